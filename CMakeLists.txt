@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.20)
+project(Switchyard VERSION 0.1.0 LANGUAGES C)
+
+option(SW_WERROR "Treat warnings as errors" OFF)
+option(SW_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SW_BUILD_PERF "Build sw-perf, if MPI is found" ON)
+set(SW_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The build tree has the installed layout.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+find_package(Threads REQUIRED)
+
+add_compile_definitions(_GNU_SOURCE)
+# Contraction to FMA would make results depend on the CPU.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla -Wno-missing-field-initializers)
+if(SW_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(SW_SANITIZE)
+  add_compile_options(-fsanitize=${SW_SANITIZE} -fno-sanitize-recover=all -g
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SW_SANITIZE})
+endif()
+
+# sw_part(NAME SOURCES ... USES ...) declares one layer of the library, as the static library
+# sw_NAME. libswitchyard.so holds them all; tests and sw-info link the ones that they look into.
+function(sw_part name)
+  cmake_parse_arguments(PART "" "" "SOURCES;USES" ${ARGN})
+  add_library(sw_${name} STATIC ${PART_SOURCES})
+  target_include_directories(sw_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
+                             ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+  list(TRANSFORM PART_USES PREPEND sw_)
+  target_link_libraries(sw_${name} PUBLIC Threads::Threads ${PART_USES})
+  set_property(GLOBAL APPEND PROPERTY SW_PARTS sw_${name})
+endfunction()
+
+# SW_DIRS limits a build to some folders, while others are being written.
+set(SW_DIRS "src/base;src/topology;src/reduce;src/bootstrap;src/plan;algorithms;transports;src/window;src/host;src/comm;src/nccl;tools;perf;tests/unit/reduce;tests/unit/bootstrap;tests/unit/plan;tests/api;tests/nccl" CACHE STRING "")
+if(SW_BUILD_TESTS)
+  enable_testing()
+  include(cmake/Testing.cmake)
+endif()
+foreach(dir ${SW_DIRS})
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${dir}/CMakeLists.txt)
+    add_subdirectory(${dir})
+  endif()
+endforeach()

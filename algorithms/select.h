@@ -1,0 +1,37 @@
+/* Selection: from a call's signature and what all ranks agreed at init to a plan and a chunk size.
+ * It uses integer arithmetic only, so every rank chooses alike on any CPU and in any FP mode. */
+#ifndef SW_ALGORITHMS_SELECT_H
+#define SW_ALGORITHMS_SELECT_H
+
+#include "plan/plan.h"
+
+/* Holds one rank's plans and the cost model's summaries, each made on first use. Not thread-safe.
+ */
+typedef struct sw_selector sw_selector;
+
+/* `topology` must outlive the selector. A collective that lacks the `forced` algorithm takes its
+ * cheapest. `reproducible` admits only reductions that give the canonical sum, and makes forcing
+ * another SW_ERR_ARGUMENT. */
+sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology, int rank,
+                             sw_algo forced, bool reproducible);
+void sw_selector_free(sw_selector *selector);
+
+#define SW_SIZE_UNKNOWN UINT64_MAX
+
+typedef struct {
+    const sw_plan *plan; /* owned by the selector, and valid as long as it is */
+    /* Bytes of each block in one chunk: a multiple of 64, such that every slice of every rank's
+     * plan fits a slot. Like block_count, it is the same on all ranks. */
+    uint64_t chunk_size;
+    /* Every element is reduced by one step, so partial results are never rounded or sent. */
+    bool single_step;
+    uint64_t predicted_ns;
+} sw_choice;
+
+/* `size` is the bytes of the whole message for all-reduce, broadcast and reduce, and of the largest
+ * block otherwise. It is SW_SIZE_UNKNOWN for an uneven all-to-all, whose ranks know only their own
+ * blocks. */
+sw_status sw_select(sw_selector *selector, sw_collective collective, int root, uint64_t size,
+                    sw_choice *choice);
+
+#endif

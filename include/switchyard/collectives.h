@@ -1,0 +1,122 @@
+/* Collectives, send/receive and requests. Include <switchyard.h>, not this file.
+ *
+ * n is the number of ranks and r is this rank. Buffers are host memory. `send` and `recv` must be
+ * disjoint, or exactly in the in-place position that each call states. A buffer of no elements,
+ * or one that this rank does not use, may be NULL. Each rank chooses alone whether to work in
+ * place and whether to block. Every rank gets the same bits, and so does a rerun.
+ */
+#ifndef SWITCHYARD_COLLECTIVES_H
+#define SWITCHYARD_COLLECTIVES_H
+
+#include "comm.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct sw_request sw_request;
+
+enum {
+    /* The caller is about to wait for the request, so no background thread is woken for it. This
+     * is how to run a group: start each call so, then sw_wait_all. */
+    SW_CALL_GROUPED = 1,
+    /* Check the arguments and return. Nothing starts, and no request is made. */
+    SW_CALL_CHECK_ONLY = 2,
+};
+
+typedef struct {
+    size_t size;
+    /* If set, the call returns at once and advances in the background. The caller leaves its
+     * buffers alone until sw_test or sw_wait has ended the request. Count arrays and the scalar
+     * are copied. *request is NULL after an error. */
+    sw_request **request;
+    const void *scalar; /* for SW_PREMUL_SUM: one element of the call's type */
+    uint64_t flags;     /* SW_CALL_* */
+} sw_call_options;
+
+/* recv = the reduction of every rank's send. In place: send == recv. */
+SW_API sw_status sw_all_reduce(sw_comm *comm, const void *send, void *recv, size_t count,
+                               sw_type type, sw_op op, const sw_call_options *options);
+
+/* As sw_all_reduce, but only the root has a recv. */
+SW_API sw_status sw_reduce(sw_comm *comm, const void *send, void *recv, size_t count, sw_type type,
+                           sw_op op, int root, const sw_call_options *options);
+
+/* Every recv = the root's send. Only the root has a send. In place: send == recv. */
+SW_API sw_status sw_broadcast(sw_comm *comm, const void *send, void *recv, size_t count,
+                              sw_type type, int root, const sw_call_options *options);
+
+/* send holds n blocks of `count`; recv = the reduction of every rank's block r.
+ * In place: recv == block r of send. */
+SW_API sw_status sw_reduce_scatter(sw_comm *comm, const void *send, void *recv, size_t count,
+                                   sw_type type, sw_op op, const sw_call_options *options);
+
+/* The same with packed blocks of counts[0] ... counts[n-1], equal lists on all ranks. */
+SW_API sw_status sw_reduce_scatter_v(sw_comm *comm, const void *send, void *recv,
+                                     const size_t *counts, sw_type type, sw_op op,
+                                     const sw_call_options *options);
+
+/* recv holds n blocks of `count`; block i = rank i's send. In place: send == block r of recv. */
+SW_API sw_status sw_all_gather(sw_comm *comm, const void *send, void *recv, size_t count,
+                               sw_type type, const sw_call_options *options);
+
+/* The same with packed blocks of counts[0] ... counts[n-1], equal lists on all ranks. */
+SW_API sw_status sw_all_gather_v(sw_comm *comm, const void *send, void *recv, const size_t *counts,
+                                 sw_type type, const sw_call_options *options);
+
+/* Both buffers hold n blocks of `count`; block i of recv = block r of rank i's send.
+ * In place: send == recv. */
+SW_API sw_status sw_all_to_all(sw_comm *comm, const void *send, void *recv, size_t count,
+                               sw_type type, const sw_call_options *options);
+
+/* The same with a count and an offset, in elements, for each block. NULL offsets mean packed
+ * blocks. Rank i's send_counts[j] must equal rank j's recv_counts[i]. Receive blocks must not
+ * overlap. In place: send == recv, with the same counts and offsets on both sides. */
+SW_API sw_status sw_all_to_all_v(sw_comm *comm, const void *send, const size_t *send_counts,
+                                 const size_t *send_offsets, void *recv, const size_t *recv_counts,
+                                 const size_t *recv_offsets, sw_type type,
+                                 const sw_call_options *options);
+
+/* As sw_all_gather, but only the root has a recv. */
+SW_API sw_status sw_gather(sw_comm *comm, const void *send, void *recv, size_t count, sw_type type,
+                           int root, const sw_call_options *options);
+
+/* recv = block r of the root's send. In place, at the root: recv == block r of send. */
+SW_API sw_status sw_scatter(sw_comm *comm, const void *send, void *recv, size_t count, sw_type type,
+                            int root, const sw_call_options *options);
+
+/* Ends on no rank before every rank has started it. */
+SW_API sw_status sw_barrier(sw_comm *comm, const sw_call_options *options);
+
+#define SW_ANY_SOURCE (-1)
+
+/* Send `size` bytes to `peer`, which may be this rank. Messages with one (peer, tag) are matched
+ * in the order in which they were started; others, and collectives, pass them freely. A tag is 0
+ * or more. Up to 16 KiB, a send usually ends before its receive starts; a larger one waits for it,
+ * so two ranks that both send first should use requests. */
+SW_API sw_status sw_send(sw_comm *comm, const void *send, size_t size, int peer, int tag,
+                         const sw_call_options *options);
+
+/* Receive a message of exactly `size` bytes with this tag from `peer` or SW_ANY_SOURCE. If
+ * `source` is set, it holds the sender's rank once the call or its request has ended. A message
+ * of another size writes nothing and ends the communicator with SW_ERR_USAGE. */
+SW_API sw_status sw_recv(sw_comm *comm, void *recv, size_t size, int peer, int tag, int *source,
+                         const sw_call_options *options);
+
+/* Wait until the request has ended, free it, set *request to NULL and return the call's status.
+ * A NULL *request succeeds. */
+SW_API sw_status sw_wait(sw_request **request);
+
+/* As sw_wait for each request, advancing all of them together, so that no order of starting them
+ * can deadlock. They may belong to several communicators, or to several ranks of one. Returns the
+ * first error. */
+SW_API sw_status sw_wait_all(sw_request **requests, size_t count);
+
+/* Set *done to 0 and return SW_OK, or set it to 1 and act as sw_wait. Never blocks. */
+SW_API sw_status sw_test(sw_request **request, int *done);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,94 @@
+/* Communicators: starting, splitting and ending them. Include <switchyard.h>, not this file. */
+#ifndef SWITCHYARD_COMM_H
+#define SWITCHYARD_COMM_H
+
+#include "core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SW_MAX_RANKS 65536
+#define SW_UNIQUE_ID_SIZE 128
+#define SW_NO_COLOR (-1)
+
+typedef struct sw_comm sw_comm;
+
+/* Where a job's ranks meet, and the secret that they prove to each other. Copy it as bytes. */
+typedef struct {
+    char bytes[SW_UNIQUE_ID_SIZE];
+} sw_unique_id;
+
+typedef struct {
+    size_t size;
+    uint64_t timeout_ms;   /* replaces SW_TIMEOUT */
+    const char *algorithm; /* replaces SW_ALGO */
+} sw_comm_options;
+
+/* Make an id for one sw_comm_init. One process calls this and hands the id to all ranks. It need
+ * not be a rank, but must live until their init has returned. With SW_COMM_ID set, every process
+ * gets the same id, and rank 0 listens at that address. */
+SW_API sw_status sw_unique_id_create(sw_unique_id *id);
+
+/* Join a communicator of `size` ranks. Blocks until all have joined; ranks of one process call it
+ * from different threads. Settings are read from the environment now. On failure *comm is NULL. */
+SW_API sw_status sw_comm_init(sw_comm **comm, const sw_unique_id *id, int rank, int size,
+                              const sw_comm_options *options);
+
+/* As sw_comm_init, with rank, size and meeting place taken from the variables that mpirun, srun
+ * or torchrun set. */
+SW_API sw_status sw_comm_init_from_env(sw_comm **comm, const sw_comm_options *options);
+
+/* Gathers `size` bytes from every rank into `all`, in rank order. Returns 0 on success. */
+typedef int (*sw_all_gather_fn)(void *context, const void *mine, void *all, size_t size);
+
+/* As sw_comm_init, for a caller that has an all-gather already, such as MPI's. The callback runs
+ * on the calling thread, and only during this call. */
+SW_API sw_status sw_comm_init_from_callback(sw_comm **comm, int rank, int size,
+                                            sw_all_gather_fn all_gather, void *context,
+                                            const sw_comm_options *options);
+
+/* Collective. Ranks with equal `color` (0 or more) form a new communicator, ordered by `key` and
+ * then by their old rank. SW_NO_COLOR gives NULL. The child inherits the parent's settings,
+ * except those in `options`, and may outlive it. */
+SW_API sw_status sw_comm_split(sw_comm *parent, int color, int key, sw_comm **child,
+                               const sw_comm_options *options);
+
+/* Finish this rank's requests, deliver what it has sent, and free the communicator with its
+ * windows. Peers need not call it at the same time. It frees even when it returns an error.
+ * Finished requests stay valid until they are waited for. NULL succeeds. */
+SW_API sw_status sw_comm_destroy(sw_comm *comm);
+
+/* Free the communicator without waiting for any peer. Its unfinished calls and requests, on any
+ * thread, end with SW_ERR_ABORTED. NULL succeeds. */
+SW_API sw_status sw_comm_abort(sw_comm *comm);
+
+/* This rank, and the number of ranks; -1 for NULL. */
+SW_API int sw_comm_rank(const sw_comm *comm);
+SW_API int sw_comm_size(const sw_comm *comm);
+
+/* SW_OK, or the error that ended the communicator, with its text in sw_last_error. Every later
+ * call on it returns the same error. */
+SW_API sw_status sw_comm_error(sw_comm *comm);
+
+/* The transport that carries traffic to `peer`: "shm", "tcp" or "self"; NULL for a bad rank. */
+SW_API const char *sw_comm_transport(const sw_comm *comm, int peer);
+
+/* Totals for this rank since init. */
+typedef struct {
+    size_t size;
+    uint64_t staging_size;  /* staging memory that peers and this rank have had cause to touch */
+    uint64_t staging_limit; /* the most that it can become */
+    uint64_t staged_bytes;  /* payload sent through a staging copy */
+    uint64_t direct_bytes;  /* payload that left straight from the caller's buffer */
+    uint64_t network_bytes; /* bytes handed to network transports, puts included */
+} sw_comm_stats;
+
+/* Fill in `stats`, whose `size` the caller has set. */
+SW_API sw_status sw_comm_get_stats(sw_comm *comm, sw_comm_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,1 @@
+sw_part(base SOURCES status.c thread.c types.c)

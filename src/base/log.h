@@ -1,0 +1,15 @@
+/* The log: off but for warnings, unless SW_DEBUG asks for more. */
+#ifndef SW_BASE_LOG_H
+#define SW_BASE_LOG_H
+
+#include "base/status.h"
+
+typedef enum { SW_LOG_NONE, SW_LOG_WARN, SW_LOG_INFO } sw_log_level;
+
+/* Process-wide. `file` is "" for standard error; in it, %h and %p are the host and the pid. */
+void sw_log_configure(sw_log_level level, const char *file);
+
+/* One line, prefixed with the library's name, host and pid. Safe from any thread. */
+void sw_log(sw_log_level level, const char *format, ...) SW_PRINTF(2);
+
+#endif

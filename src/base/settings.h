@@ -1,0 +1,47 @@
+/* Settings: one table drives parsing, sw-info and the docs. */
+#ifndef SW_BASE_SETTINGS_H
+#define SW_BASE_SETTINGS_H
+
+#include "base/log.h"
+#include "base/types.h"
+
+/* Bit i of sw_settings.transports allows transport i. */
+typedef enum { SW_TRANSPORT_SHM, SW_TRANSPORT_TCP, SW_NUM_TRANSPORTS } sw_transport_id;
+
+/* How a payload crosses shared memory. */
+typedef enum {
+    SW_COPY_CACHED,   /* ordinary stores into a slot */
+    SW_COPY_STREAMED, /* non-temporal stores into a slot */
+    SW_COPY_READ,     /* the receiver reads the sender's buffer with process_vm_readv */
+    SW_COPY_AUTO,     /* whichever is measured to be fastest, for each pair and size */
+} sw_copy_method;
+
+enum { SW_SETTING_TEXT_SIZE = 256 };
+
+typedef struct {
+    char socket_ifname[SW_SETTING_TEXT_SIZE]; /* "" where unset, like the other texts */
+    int socket_family;                        /* AF_UNSPEC, AF_INET or AF_INET6 */
+    char comm_id[SW_SETTING_TEXT_SIZE];
+    char secret[SW_SETTING_TEXT_SIZE];
+    char host_id[SW_SETTING_TEXT_SIZE];
+    uint32_t transports;
+    uint64_t timeout_ns;
+    sw_algo algo;
+    bool reproducible;
+    sw_simd simd;       /* the highest level to use */
+    uint64_t slot_size; /* 0 chooses by rank count; otherwise a power of two, 4 KiB to 16 MiB */
+    sw_copy_method shm_copy;
+    uint64_t shm_latency_ns, net_latency_ns;
+    uint64_t shm_rate, net_rate; /* bytes a second */
+    sw_log_level debug;
+    char debug_file[SW_SETTING_TEXT_SIZE];
+} sw_settings;
+
+/* Defaults, then the environment. A malformed value is SW_ERR_ARGUMENT, naming the variable, the
+ * value and what is expected. */
+sw_status sw_settings_load(sw_settings *settings);
+
+/* Set one setting from text, as if the variable `name`, such as "SW_ALGO", held it. */
+sw_status sw_settings_set(sw_settings *settings, const char *name, const char *text);
+
+#endif

@@ -1,0 +1,13 @@
+/* Background threads. */
+#ifndef SW_BASE_THREAD_H
+#define SW_BASE_THREAD_H
+
+#include "base/status.h"
+
+#include <pthread.h>
+
+/* Start a joinable thread with every signal blocked, so that the caller's handlers never run on
+ * it. `name` has at most 15 characters. */
+sw_status sw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
+#endif

@@ -1,0 +1,36 @@
+/* Socket addresses, in a form that can travel between ranks, and the choice of an interface. */
+#ifndef SW_BOOTSTRAP_ADDRESS_H
+#define SW_BOOTSTRAP_ADDRESS_H
+
+#include "base/settings.h"
+
+typedef enum {
+    SW_ADDRESS_NONE,
+    SW_ADDRESS_IPV4,
+    SW_ADDRESS_IPV6,
+    SW_ADDRESS_LOCAL
+} sw_address_kind;
+
+typedef struct {
+    uint16_t kind;
+    uint16_t port;     /* 0 lets the system choose */
+    uint32_t scope;    /* the interface of a link-local IPv6 address, on the host that uses it */
+    uint8_t bytes[16]; /* an IP address, or the name of an abstract Unix socket */
+} sw_address;
+
+typedef struct {
+    char text[80];
+} sw_address_text;
+
+sw_address_text sw_address_format(const sw_address *address);
+
+/* The address of the best interface that SW_SOCKET_IFNAME and SW_SOCKET_FAMILY allow, port 0. */
+sw_status sw_address_choose(const sw_settings *settings, sw_address *address);
+
+/* A local address with a random name. */
+sw_status sw_address_local(sw_address *address);
+
+/* Make a peer's address usable here: a link-local one takes the scope of our own interface. */
+void sw_address_adopt(sw_address *peers, const sw_address *ours);
+
+#endif

@@ -1,0 +1,109 @@
+/* Plans: what one rank does in one collective, with no pointer, byte count or transport in it.
+ *
+ * A plan is a few concurrent lanes. A lane is a list of steps that runs once for each chunk of the
+ * message, so a plan does not grow with the message.
+ *
+ * Messages travel on channels. There are SW_PLAN_CHANNELS from each rank to each other rank. A
+ * channel is a queue of slots at the receiver, which lasts as long as the communicator, so calls
+ * and algorithms can follow each other without a barrier. Within a plan, each end of a channel
+ * belongs to one lane.
+ *
+ * Blocks. For all-reduce, broadcast and reduce, each chunk is cut into plan->block_count nearly
+ * equal blocks, and a slice may span several. For the other collectives block i is the caller's
+ * block for rank i, a slice spans one, and chunk c is the c-th piece of every block; a buffer that
+ * holds one block (all-gather's input, reduce-scatter's output) has only the block of its own
+ * rank. A barrier has one block, which is empty. In place, input block i is output block i.
+ *
+ * Blocks may be empty or run out early. Every step runs for chunk 0, even on nothing. For later
+ * chunks a step is skipped when its slice is empty, which both ends of a message see alike.
+ */
+#ifndef SW_PLAN_PLAN_H
+#define SW_PLAN_PLAN_H
+
+#include "base/status.h"
+#include "base/types.h"
+#include "topology/topology.h"
+
+enum {
+    SW_PLAN_CHANNELS = 2,
+    SW_PLAN_MAX_LANES = 8,
+    SW_PLAN_DEPTH = 2, /* slots that a plan may count on in a channel; executors have more */
+};
+
+typedef enum {
+    SW_INPUT,
+    SW_OUTPUT,
+    SW_SCRATCH, /* one for each lane, as large as a slot, shaped like the input's blocks */
+    SW_SLOT,    /* the message that the lane holds from a peer; only as a source */
+} sw_buffer;
+
+typedef struct {
+    sw_buffer buffer;
+    int block; /* the first block; for SW_SLOT, the peer */
+    int span;  /* blocks; for SW_SLOT, the channel */
+} sw_slice;
+
+typedef enum {
+    /* Wait for a free slot on (peer, channel), put `slice` there and signal. */
+    SW_STEP_PUT,
+    /* Wait for the next message on (peer, channel), which is shaped like `slice`, and hold it.
+     * A lane holds at most one message from a channel. */
+    SW_STEP_WAIT,
+    /* Signal to the peer that the held slot is free. `slice` is that of the wait. */
+    SW_STEP_RELEASE,
+    /* slice = its one source. Skipped where both are the same memory. */
+    SW_STEP_COPY,
+    /* slice = its sources, combined pairwise in order. `slice` may be one of them. */
+    SW_STEP_REDUCE,
+    /* Wait until lane `peer` has passed its step number `channel` in this chunk, or has ended. */
+    SW_STEP_AFTER,
+} sw_step_kind;
+
+enum {
+    /* PUT, from the builder: even in place, nothing overwrites the source until the peer has
+     * released the message. An executor may then lend the source in place of copying it: the peer
+     * reads it at any time before the release, and the plan ends when every loan is back. Out of
+     * place, an executor may also lend any put of the input. */
+    SW_STEP_LEND = 1,
+    /* REDUCE, from the builder: the result holds every rank's input, so an average divides here.
+     * With one rank, a reducing collective is one such step with one source. */
+    SW_STEP_COMPLETE = 2,
+    /* COPY and REDUCE, from sealing: no step of the plan reads these output blocks. */
+    SW_STEP_UNREAD = 4,
+};
+
+typedef struct {
+    sw_step_kind kind;
+    unsigned flags;
+    int peer, channel;
+    sw_slice slice;
+    int first_source, source_count; /* in plan->sources */
+} sw_step;
+
+typedef struct {
+    int first_step, step_count; /* in plan->steps */
+} sw_lane;
+
+typedef struct {
+    sw_collective collective;
+    sw_algo algo;
+    int rank, size, root; /* root is 0 where the collective has none */
+    int block_count;
+    int lane_count;
+    sw_lane lanes[SW_PLAN_MAX_LANES];
+    sw_step *steps;
+    sw_slice *sources;
+    int step_count, source_count;
+
+    /* From sealing. */
+    int max_sources;   /* of any step */
+    bool uses_scratch; /* in any lane */
+
+    /* While building. */
+    int step_capacity, source_capacity;
+    sw_status status; /* the first error, which sealing reports */
+} sw_plan;
+
+void sw_plan_free(sw_plan *plan);
+
+#endif

@@ -1,0 +1,55 @@
+/* Arithmetic on buffers. Every SIMD level gives the same bits. No pointer needs alignment, and no
+ * byte outside a buffer is read or written. */
+#ifndef SW_REDUCE_REDUCE_H
+#define SW_REDUCE_REDUCE_H
+
+#include "base/types.h"
+#include "reduce/fp_mode.h"
+
+/* The highest level that this CPU and this build have. */
+sw_simd sw_simd_best(void);
+
+/* out[i] = the sources' elements combined pairwise in order (0+1, 2+3, ..., then those results
+ * likewise; an odd one out moves up unchanged), divided by `divisor`, and rounded once. Floating
+ * types narrower than fp32 are combined in fp32. Every NaN result has one bit pattern for each
+ * type; fp8 saturates. Call it between sw_fp_enter and sw_fp_leave. */
+typedef struct {
+    void *out; /* may equal any source, but not otherwise overlap one */
+    const void *const *sources;
+    int source_count; /* 1 to SW_MAX_RANKS */
+    size_t count;
+    /* 0 for none; sums only. It is exact in fp32, and a whole number for integer types, whose
+     * wrapped sum is divided toward zero. */
+    float divisor;
+    bool stream; /* a hint that `out` is too large to cache; the kernel fences its own stores */
+} sw_reduction;
+
+typedef void (*sw_reduce_fn)(const sw_reduction *reduction);
+
+/* NULL if the type does not take the operator. SW_AVG and SW_PREMUL_SUM give the sum's kernel. */
+sw_reduce_fn sw_reduce_kernel(sw_simd simd, sw_type type, sw_op op);
+
+/* A factor, widened so that it can also hold values that its type cannot. */
+typedef union {
+    uint64_t integer; /* for integer types */
+    double real;      /* for floating types; exact in fp32 unless the type is fp64 */
+} sw_factor;
+
+/* The factor that one element of `type` stands for, whatever the FP mode. */
+sw_factor sw_factor_of(sw_type type, const void *element);
+
+/* out[i] = in[i] * factor, computed and rounded as a reduction is. `out` may equal `in`. */
+void sw_scale(sw_simd simd, sw_type type, void *out, const void *in, size_t count,
+              sw_factor factor);
+
+/* Copies between disjoint buffers. `cached` uses ordinary vector stores at every size, where
+ * memcpy would switch to string or non-temporal instructions. `streamed` bypasses the cache where
+ * the CPU can, and ends with the fence that orders its stores before later ones. */
+typedef void (*sw_copy_fn)(void *out, const void *in, size_t size);
+typedef struct {
+    sw_copy_fn cached, streamed;
+} sw_copiers;
+
+sw_copiers sw_copy_kernels(sw_simd simd);
+
+#endif

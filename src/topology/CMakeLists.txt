@@ -1,0 +1,1 @@
+sw_part(topology SOURCES topology.c USES base)

@@ -1,0 +1,26 @@
+/* The machine as all ranks agreed on it at init: all that algorithms and the cost model know. */
+#ifndef SW_TOPOLOGY_TOPOLOGY_H
+#define SW_TOPOLOGY_TOPOLOGY_H
+
+#include <stdint.h>
+
+typedef struct {
+    uint64_t latency_ns; /* from the start of a small put to its arrival */
+    uint64_t rate;       /* bytes a second that one rank can send */
+} sw_link_model;
+
+typedef struct {
+    int size;
+    int node_count;
+    const int *node; /* for each rank, 0 to node_count - 1; a node's ranks share memory */
+    /* Ranks for each core on the most crowded machine, rounded up. Above 1 ranks take turns, so
+     * total work counts, and every dependent hop costs a round of context switches. */
+    int crowding;
+    sw_link_model shm, net;
+    uint64_t slot_size; /* the largest message of a plan; a power of two */
+} sw_topology;
+
+/* The slot size that keeps a rank's staging within its budget. */
+uint64_t sw_default_slot_size(int size, int node_count);
+
+#endif
