@@ -12,4 +12,11 @@ void sw_log_configure(sw_log_level level, const char *file);
 /* One line, prefixed with the library's name, host and pid. Safe from any thread. */
 void sw_log(sw_log_level level, const char *format, ...) SW_PRINTF(2);
 
+typedef struct {
+    char text[68];
+} sw_host_text;
+
+/* This host's name, for messages. It is never resolved. */
+sw_host_text sw_host_name(void);
+
 #endif

@@ -38,10 +38,28 @@ typedef struct {
 } sw_settings;
 
 /* Defaults, then the environment. A malformed value is SW_ERR_ARGUMENT, naming the variable, the
- * value and what is expected. */
+ * value and what is expected. An empty value counts as unset. It also configures the log. */
 sw_status sw_settings_load(sw_settings *settings);
 
 /* Set one setting from text, as if the variable `name`, such as "SW_ALGO", held it. */
 sw_status sw_settings_set(sw_settings *settings, const char *name, const char *text);
+
+typedef struct {
+    const char *name, *alias, *initial, *help; /* "" where there is none */
+    char value[SW_SETTING_TEXT_SIZE];          /* "" where unset; the secret is hidden */
+} sw_setting_info;
+
+size_t sw_setting_count(void);
+
+/* The row `index`, below sw_setting_count(), with the value that it has in `settings`. */
+void sw_setting_describe(const sw_settings *settings, size_t index, sw_setting_info *info);
+
+/* SW_SOCKET_IFNAME, taken apart. */
+typedef struct {
+    bool exclude, exact;
+    const char *names; /* a list for sw_next_item */
+} sw_name_filter;
+
+sw_name_filter sw_name_filter_of(const char *text);
 
 #endif
