@@ -1,0 +1,58 @@
+/* The AVX-512 level: F, BW, DQ and VL, which Skylake servers and Zen 4 have. */
+#define VECTOR_SIZE 64
+#define LEVEL sw_level_avx512
+
+#include "reduce/kernels.h"
+
+#include <immintrin.h>
+
+INLINE __mmask64 first_bytes(size_t size)
+{
+    return UINT64_MAX >> (VECTOR_SIZE - size);
+}
+
+INLINE vector load_part(const char *in, size_t size)
+{
+    return (vector)_mm512_maskz_loadu_epi8(first_bytes(size), in);
+}
+
+INLINE void store_part(char *out, vector v, size_t size)
+{
+    _mm512_mask_storeu_epi8(out, first_bytes(size), (__m512i)v);
+}
+
+INLINE void store_streamed(char *out, vector v)
+{
+    _mm512_stream_si512((void *)out, (__m512i)v);
+}
+
+INLINE bool any_nan(wide w)
+{
+    return _mm512_cmp_ps_mask(w.a, w.b, _CMP_UNORD_Q) != 0;
+}
+
+INLINE vu16 subtract_saturating(vu16 a, vu16 b)
+{
+    return (vu16)_mm512_subs_epu16((__m512i)a, (__m512i)b);
+}
+
+INLINE vector join_halves(vector low, vector high)
+{
+    return (vector)_mm512_mask_blend_epi16(0xaaaaaaaau, (__m512i)low, (__m512i)high);
+}
+
+INLINE wide widen_f16(vector v)
+{
+    __m256i low = _mm512_castsi512_si256((__m512i)v);
+    __m256i high = _mm512_extracti64x4_epi64((__m512i)v, 1);
+
+    return (wide){ _mm512_cvtph_ps(low), _mm512_cvtph_ps(high) };
+}
+
+INLINE vector narrow_f16(wide w)
+{
+    __m256i low = _mm512_cvtps_ph(w.a, _MM_FROUND_TO_NEAREST_INT);
+    __m256i high = _mm512_cvtps_ph(w.b, _MM_FROUND_TO_NEAREST_INT);
+
+    return (vector)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
+}

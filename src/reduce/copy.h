@@ -1,0 +1,73 @@
+/* The copy kernels. */
+#ifndef SW_REDUCE_COPY_H
+#define SW_REDUCE_COPY_H
+
+#include "reduce/vector.h"
+
+INLINE void copy_two(char *out, const char *in, size_t first, size_t second)
+{
+    vector a = load(in + first), b = load(in + second);
+
+    store(out + first, a);
+    store(out + second, b);
+}
+
+INLINE void copy_four(char *out, const char *in, size_t at)
+{
+    copy_two(out, in, at, at + VECTOR_SIZE);
+    copy_two(out, in, at + 2 * VECTOR_SIZE, at + 3 * VECTOR_SIZE);
+}
+
+/* The last vectors overlap earlier ones, so that no size needs a loop over its remainder. */
+static void copy_cached(void *to, const void *from, size_t size)
+{
+    char *out = to;
+    const char *in = from;
+
+    if (size < VECTOR_SIZE) {
+        if (size)
+            store_part(out, load_part(in, size), size);
+    } else if (size <= 2 * VECTOR_SIZE) {
+        copy_two(out, in, 0, size - VECTOR_SIZE);
+    } else if (size <= 4 * VECTOR_SIZE) {
+        copy_two(out, in, 0, VECTOR_SIZE);
+        copy_two(out, in, size - 2 * VECTOR_SIZE, size - VECTOR_SIZE);
+    } else {
+        size_t last = size - 4 * VECTOR_SIZE;
+
+        copy_four(out, in, 0);
+        for (size_t at = 4 * VECTOR_SIZE - (uintptr_t)out % VECTOR_SIZE; at < last;
+             at += 4 * VECTOR_SIZE)
+            copy_four(out, in, at);
+        copy_four(out, in, last);
+    }
+}
+
+/* Whole cache lines, to the start of one. */
+INLINE void stream_lines(char *out, const char *in, size_t size)
+{
+    for (size_t line = 0; line < size; line += CACHE_LINE) {
+#pragma GCC unroll 4
+        for (size_t at = 0; at < CACHE_LINE; at += VECTOR_SIZE)
+            store_streamed(out + line + at, load(in + line + at));
+    }
+}
+
+/* Partial lines take ordinary stores: streaming one costs a read of it in memory. */
+static void copy_streamed(void *to, const void *from, size_t size)
+{
+    char *out = to;
+    const char *in = from;
+    size_t head = smaller(to_line_start(out), size), tail = (size - head) % CACHE_LINE;
+
+    if (!size)
+        return;
+    if (head)
+        copy_cached(out, in, head);
+    if (tail)
+        copy_cached(out + size - tail, in + size - tail, tail);
+    stream_lines(out + head, in + head, size - head - tail);
+    fence_streamed();
+}
+
+#endif

@@ -1,0 +1,133 @@
+/* Sums of up to eight sources of fp32, fp16 or bf16, in registers and in one pass. A step fills two
+ * fp32 vectors, or takes a remainder of at most one vector of elements. */
+#ifndef SW_REDUCE_SUMS_H
+#define SW_REDUCE_SUMS_H
+
+#include "reduce/tiled.h"
+
+enum { FEW_SOURCES = 8, WHOLE_STEP = 0 };
+
+INLINE size_t element_size(sw_type type)
+{
+    return type == SW_F32 ? 4 : 2;
+}
+
+INLINE size_t step_size(sw_type type)
+{
+    return VECTOR_SIZE * element_size(type) / 2;
+}
+
+/* `part` is the remainder's size, or WHOLE_STEP. */
+INLINE wide load_step(sw_type type, const void *source, size_t at, size_t part)
+{
+    const char *in = (const char *)source + at;
+
+    if (type != SW_F32)
+        return widen(type, part ? load_part(in, part) : load(in));
+    return part ? (wide){ (vf32)load_part(in, part) } : load_two(in);
+}
+
+INLINE void store_step(sw_type type, char *out, wide w, size_t part, bool stream)
+{
+    if (type == SW_F32)
+        w = settle_nans(type, w);
+    vector first = type == SW_F32 ? (vector)w.a : narrow(type, w);
+
+    if (part) {
+        store_part(out, first, part);
+    } else if (stream) {
+        store_streamed(out, first);
+        if (type == SW_F32)
+            store_streamed(out + VECTOR_SIZE, (vector)w.b);
+    } else {
+        store(out, first);
+        if (type == SW_F32)
+            store(out + VECTOR_SIZE, (vector)w.b);
+    }
+}
+
+INLINE wide add(wide x, wide y)
+{
+    return (wide){ x.a + y.a, x.b + y.b };
+}
+
+/* The pairwise sum of the first 2, 4 or 8 sources, or of all `n` if there are fewer. The branches
+ * go the same way in every step. */
+INLINE wide sum_2(sw_type type, const void *const *sources, int n, size_t at, size_t part)
+{
+    wide left = load_step(type, sources[0], at, part);
+
+    return n > 1 ? add(left, load_step(type, sources[1], at, part)) : left;
+}
+
+#define SUM_OF_HALVES(whole, half)                                                                \
+    INLINE wide sum_##whole(sw_type type, const void *const *sources, int n, size_t at,           \
+                            size_t part)                                                          \
+    {                                                                                             \
+        wide left = sum_##half(type, sources, n, at, part);                                       \
+        return n > half ? add(left, sum_##half(type, sources + half, n - half, at, part)) : left; \
+    }
+
+SUM_OF_HALVES(4, 2)
+SUM_OF_HALVES(8, 4)
+
+INLINE void sum_span(sw_type type, char *out, const void *const *sources, int n, float divisor,
+                     span s, bool stream)
+{
+    size_t at = s.begin;
+
+    for (; at + step_size(type) <= s.end; at += step_size(type)) {
+        wide sum = divide(sum_8(type, sources, n, at, WHOLE_STEP), divisor);
+        store_step(type, out + at, sum, WHOLE_STEP, stream);
+    }
+    for (; at < s.end; at += VECTOR_SIZE) {
+        size_t part = smaller(s.end - at, VECTOR_SIZE);
+        store_step(type, out + at, divide(sum_8(type, sources, n, at, part), divisor), part, false);
+    }
+}
+
+typedef void sum_span_fn(const sw_reduction *r, span s, bool stream);
+
+OUTLINE void sum_any(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
+{
+    size_t size = r->count * element_size(type);
+    span lines = streamed_span(r, size, element_size(type));
+
+    if (r->source_count > FEW_SOURCES) {
+        reduce_tiled(r, type, SW_SUM);
+        return;
+    }
+    sum_few(r, (span){ 0, lines.begin }, false);
+    if (lines.begin < size) {
+        sum_few(r, lines, true);
+        sum_few(r, (span){ lines.end, size }, false);
+        fence_streamed();
+    }
+}
+
+/* A plain sum of two sources is the hottest call of all, and gets a loop with nothing to decide. */
+INLINE void sum_entry(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
+{
+    if (UNLIKELY(r->source_count != 2 || r->divisor != 0 || r->stream)) {
+        sum_any(r, type, sum_few);
+        return;
+    }
+    const void *pair[2] = { r->sources[0], r->sources[1] };
+    sum_span(type, r->out, pair, 2, 0, (span){ 0, r->count * element_size(type) }, false);
+}
+
+#define FAST_SUM(type)                                                              \
+    static void sum_few_##type(const sw_reduction *r, span s, bool stream)          \
+    {                                                                               \
+        sum_span(type, r->out, r->sources, r->source_count, r->divisor, s, stream); \
+    }                                                                               \
+    static void fast_sum_##type(const sw_reduction *r)                              \
+    {                                                                               \
+        sum_entry(r, type, sum_few_##type);                                         \
+    }
+
+FAST_SUM(SW_F32)
+FAST_SUM(SW_F16)
+FAST_SUM(SW_BF16)
+
+#endif

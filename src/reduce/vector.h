@@ -1,0 +1,99 @@
+/* Vectors of VECTOR_SIZE bytes, and the few operations on them that depend on the CPU. */
+#ifndef SW_REDUCE_VECTOR_H
+#define SW_REDUCE_VECTOR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* For functions whose constant arguments select their code. */
+#define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+#define VECTOR_OF(element) element __attribute__((vector_size(VECTOR_SIZE)))
+typedef VECTOR_OF(int8_t) vi8;
+typedef VECTOR_OF(uint8_t) vu8;
+typedef VECTOR_OF(int16_t) vi16;
+typedef VECTOR_OF(uint16_t) vu16;
+typedef VECTOR_OF(int32_t) vi32;
+typedef VECTOR_OF(uint32_t) vu32;
+typedef VECTOR_OF(int64_t) vi64;
+typedef VECTOR_OF(uint64_t) vu64;
+typedef VECTOR_OF(float) vf32;
+typedef VECTOR_OF(double) vf64;
+
+/* Bytes of any type. */
+typedef vu32 vector;
+typedef vector unaligned_vector __attribute__((aligned(1), may_alias));
+
+/* The fp32 values of one vector of 16-bit elements, in an order that only the conversions know. */
+typedef struct {
+    vf32 a, b;
+} wide;
+
+enum { CACHE_LINE = 64 };
+
+/* ---- Supplied by each level ---- */
+
+/* Move 1 to VECTOR_SIZE bytes, touching no others. The elements may take any lanes, as long as the
+ * load and the store agree. */
+INLINE vector load_part(const char *in, size_t size);
+INLINE void store_part(char *out, vector v, size_t size);
+
+/* Store to an aligned address, past the cache. */
+INLINE void store_streamed(char *out, vector v);
+
+INLINE bool any_nan(wide w);
+
+/* a - b, or 0 where b is the larger. */
+INLINE vu16 subtract_saturating(vu16 a, vu16 b);
+
+/* The low 16 bits of each lane of `low`, under the high 16 bits of `high`. */
+INLINE vector join_halves(vector low, vector high);
+
+/* Narrowing rounds to nearest even, and takes no NaN but the canonical one. */
+INLINE wide widen_f16(vector v);
+INLINE vector narrow_f16(wide w);
+
+/* ---- The same at every level ---- */
+
+INLINE vector load(const char *in)
+{
+    return *(const unaligned_vector *)in;
+}
+
+INLINE void store(char *out, vector v)
+{
+    *(unaligned_vector *)out = v;
+}
+
+/* Orders streamed stores before later ones, such as the release store of a signal. */
+INLINE void fence_streamed(void)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("sfence" : : : "memory");
+#endif
+}
+
+INLINE vector splat(uint32_t value)
+{
+    return (vector){ 0 } + value;
+}
+
+/* `yes` in the lanes where a comparison holds, `no` in the rest. */
+#define SELECT(holds, yes, no) \
+    (((vector)(holds) & (vector)(yes)) | (~(vector)(holds) & (vector)(no)))
+
+INLINE size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Bytes from `address` to the next start of a cache line. */
+INLINE size_t to_line_start(const void *address)
+{
+    return -(uintptr_t)address % CACHE_LINE;
+}
+
+#endif
