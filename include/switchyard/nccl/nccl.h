@@ -1,0 +1,390 @@
+/* The NCCL interface of Switchyard's libnccl.so.2. Names, values and layouts are NCCL's, so a
+ * program may be built with either project's header and run on either library.
+ *
+ *   - n is the number of ranks and r is this rank. A `count` is elements.
+ *   - Buffers are host memory. The stream is ignored, and the result is ready when the call, or
+ *     the outermost ncclGroupEnd, returns.
+ *   - After a failure, ncclGetLastError says why. After ncclInvalidArgument nothing was sent or
+ *     written, and the communicator is as usable as before.
+ *   - What is not supported yet returns ncclInvalidUsage.
+ */
+#ifndef NCCL_H_
+#define NCCL_H_
+
+#include <limits.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Programs count on nccl.h to bring in CUDA's headers, so it does where they are installed, unless
+ * SW_NCCL_NO_CUDA is defined. */
+#if !defined(SW_NCCL_NO_CUDA) && defined(__has_include)
+#if __has_include(<cuda_runtime.h>) && __has_include(<crt/host_config.h>)
+#define SW_NCCL_HAS_CUDA 1
+#endif
+#endif
+
+#ifdef SW_NCCL_HAS_CUDA
+#include <cuda_runtime.h>
+
+#include <cuda_fp16.h>
+#if CUDART_VERSION >= 11000
+#include <cuda_bf16.h>
+#endif
+#if defined(__cplusplus) && CUDART_VERSION >= 11080
+#include <cuda_fp8.h>
+#endif
+#else
+/* The same types as CUDA's, so its headers may still come before or after this one. */
+typedef struct CUstream_st *cudaStream_t;
+typedef struct CUevent_st *cudaEvent_t;
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* The last version for which callers compile no code for NCCL's device API. A few later calls are
+ * declared here all the same. */
+#define NCCL_MAJOR 2
+#define NCCL_MINOR 27
+#define NCCL_PATCH 7
+#define NCCL_SUFFIX ""
+#define NCCL_VERSION_CODE 22707
+#define NCCL_VERSION(major, minor, patch) \
+    ((major) * ((major) <= 2 && (minor) <= 8 ? 1000 : 10000) + (minor)*100 + (patch))
+
+/* Tells this header from NCCL's own. */
+#define NCCL_SWITCHYARD 1
+
+#define NCCL_COMM_NULL NULL
+#define NCCL_UNIQUE_ID_BYTES 128
+#define NCCL_SPLIT_NOCOLOR (-1)
+#define NCCL_API_MAGIC 0xcafebeef
+#define NCCL_CONFIG_UNDEF_INT INT_MIN
+#define NCCL_CONFIG_UNDEF_PTR NULL
+#define NCCL_UNDEF_FLOAT (-1.0f)
+#define NCCL_WIN_DEFAULT 0
+#define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_REQUIRED_ALIGNMENT 4096
+#define NCCL_CTA_POLICY_DEFAULT 0
+#define NCCL_CTA_POLICY_EFFICIENCY 1
+#define NCCL_SHRINK_DEFAULT 0
+#define NCCL_SHRINK_ABORT 1
+#define NCCL_REVOKE_DEFAULT 0
+
+typedef struct ncclComm *ncclComm_t;
+typedef struct ncclWindow_vidmem *ncclWindow_t;
+
+typedef struct {
+    char internal[NCCL_UNIQUE_ID_BYTES];
+} ncclUniqueId;
+
+typedef enum {
+    ncclSuccess = 0,
+    ncclUnhandledCudaError = 1,
+    ncclSystemError = 2,
+    ncclInternalError = 3,
+    ncclInvalidArgument = 4,
+    ncclInvalidUsage = 5,
+    ncclRemoteError = 6,
+    ncclInProgress = 7,
+    ncclTimeout = 8,
+    ncclNumResults = 9
+} ncclResult_t;
+
+typedef enum {
+    ncclInt8 = 0,
+    ncclChar = 0,
+    ncclUint8 = 1,
+    ncclInt32 = 2,
+    ncclInt = 2,
+    ncclUint32 = 3,
+    ncclInt64 = 4,
+    ncclUint64 = 5,
+    ncclFloat16 = 6,
+    ncclHalf = 6,
+    ncclFloat32 = 7,
+    ncclFloat = 7,
+    ncclFloat64 = 8,
+    ncclDouble = 8,
+    ncclBfloat16 = 9,
+    ncclFloat8e4m3 = 10,
+    ncclFloat8e5m2 = 11,
+    ncclNumTypes = 12
+} ncclDataType_t;
+
+/* ncclRedOpCreatePreMulSum makes the values from ncclNumOps up. */
+typedef enum {
+    ncclSum = 0,
+    ncclProd = 1,
+    ncclMax = 2,
+    ncclMin = 3,
+    ncclAvg = 4,
+    ncclNumOps = 5,
+    ncclMaxRedOp = 0x7fffffff
+} ncclRedOp_t;
+
+typedef enum {
+    ncclScalarDevice = 0,       /* read each time that a collective starts */
+    ncclScalarHostImmediate = 1 /* read when the operator is created */
+} ncclScalarResidence_t;
+
+/* Start from NCCL_CONFIG_INITIALIZER. The struct of any NCCL version is accepted. The fields after
+ * `version` do not change how a call on host memory runs. */
+typedef struct ncclConfig_v22700 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    int blocking;
+    int cgaClusterSize;
+    int minCTAs;
+    int maxCTAs;
+    const char *netName;
+    int splitShare;
+    int trafficClass;
+    const char *commName;
+    int collnetEnable;
+    int CTAPolicy;
+    int shrinkShare;
+    int nvlsCTAs;
+} ncclConfig_t;
+
+#define NCCL_CONFIG_INITIALIZER                                                             \
+    {                                                                                       \
+        sizeof(ncclConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, \
+            INT_MIN, NULL, INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN       \
+    }
+
+/* ---- The library ---- */
+
+/* Gives NCCL_VERSION_CODE. */
+ncclResult_t ncclGetVersion(int *version);
+
+/* A few words for a result. Never NULL. */
+const char *ncclGetErrorString(ncclResult_t result);
+
+/* The message of this thread's latest failure, if it has not been read yet; otherwise that of the
+ * latest on any thread, or "". Valid until the thread's next call. `comm` is ignored. */
+const char *ncclGetLastError(ncclComm_t comm);
+
+/* Host memory that ranks on this node read where it lies, which saves a copy. */
+ncclResult_t ncclMemAlloc(void **ptr, size_t size);
+ncclResult_t ncclMemFree(void *ptr);
+
+/* ---- Communicators ---- */
+
+/* One process makes the id, hands it to all ranks, and lives until they have joined. */
+ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId);
+
+/* Join as `rank` of `nranks`, and wait for the others. A thread that starts several ranks does so
+ * in a group. If such a group fails, its communicators must still be aborted or destroyed. */
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank);
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config);
+
+/* The same with a list of ids, equal on all ranks. The ranks meet at the first. */
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myrank, int nId,
+                                      ncclUniqueId *commIds, ncclConfig_t *config);
+
+/* Start all `ndev` ranks in this process. Rank i's device is devlist[i], or i for a NULL list. */
+ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist);
+
+/* Collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
+ * NCCL_SPLIT_NOCOLOR gives NULL. */
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
+                           ncclConfig_t *config);
+
+/* Declare that no more communication follows. A second call is ncclInvalidArgument. */
+ncclResult_t ncclCommFinalize(ncclComm_t comm);
+
+/* Deliver what this rank has sent, and free the communicator. NULL succeeds. */
+ncclResult_t ncclCommDestroy(ncclComm_t comm);
+
+/* Free it without waiting for a peer. Calls that other threads are in fail. NULL succeeds. */
+ncclResult_t ncclCommAbort(ncclComm_t comm);
+
+/* Gives ncclSuccess, or the error that has ended the communicator. */
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError);
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count);
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank);
+
+/* Gives the CUDA device that was current at init, or 0 if none was. */
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device);
+
+/* ---- Registration and operators; the communicator frees those that are left ---- */
+
+/* Host memory needs no registration, so these only keep a handle, and wait for no peer. Size 0
+ * gives NULL, and deregistering NULL succeeds. */
+ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle);
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle);
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
+                                    int winFlags);
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUserPtr);
+
+/* A sum in which each rank first multiplies its input by its own scalar. The operator serves one
+ * communicator and one type. It may be destroyed while a group still holds calls that use it. */
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t comm);
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
+
+/* ---- Collectives. Buffers are disjoint or exactly in place; an unused one may be NULL ---- */
+
+/* recvbuff = the reduction of every rank's sendbuff. In place: sendbuff == recvbuff. */
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream);
+
+/* The same, but only the root has a recvbuff. */
+ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream);
+
+/* Every recvbuff = the root's sendbuff. ncclBcast is the in-place form. */
+ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream);
+ncclResult_t ncclBcast(void *buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm,
+                       cudaStream_t stream);
+
+/* sendbuff holds n blocks; recvbuff = the reduction of every rank's block r.
+ * In place: recvbuff == block r of sendbuff. */
+ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
+                               ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream);
+
+/* Block i of recvbuff = rank i's sendbuff. In place: sendbuff == block r of recvbuff. */
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream);
+
+/* The same, but only the root has a recvbuff. */
+ncclResult_t ncclGather(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
+                        int root, ncclComm_t comm, cudaStream_t stream);
+
+/* recvbuff = block r of the root's sendbuff. In place: recvbuff == block r of sendbuff. */
+ncclResult_t ncclScatter(const void *sendbuff, void *recvbuff, size_t count,
+                         ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream);
+
+/* Block i of recvbuff = block r of rank i's sendbuff. In place: sendbuff == recvbuff. */
+ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
+                          ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream);
+
+/* ---- Send, receive and groups ---- */
+
+/* Messages between two ranks match in order, and must agree in size. Two ranks that both send
+ * first need a group, and so does a rank that sends to itself. */
+ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream);
+ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
+                      ncclComm_t comm, cudaStream_t stream);
+
+/* Between these, the thread's inits, splits and communication are checked and recorded. The
+ * outermost ncclGroupEnd runs them together. If one was refused, it runs none and returns that
+ * error. */
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
+
+/* ---- Collectives with a config; NULL means the plain call ---- */
+
+typedef struct ncclConfigExt ncclConfigExt_t;
+
+/* Start from NCCL_COLLCONFIG_INITIALIZER. A forced algSelection and a launchCompletionEvent are not
+ * supported yet; the other fields do not change how a call on host memory runs. */
+typedef struct ncclCollConfig_v23200 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    ncclConfigExt_t *ext;
+    int minCTAs;
+    int maxCTAs;
+    int nvlsCTAs;
+    int cgaClusterSize;
+    const char *algSelection;
+    int forceAlgSelection;
+    int CTAPolicy;
+    uint64_t userProfilerTag;
+    cudaEvent_t launchCompletionEvent;
+} ncclCollConfig_t;
+
+#define NCCL_COLLCONFIG_INITIALIZER                                                               \
+    {                                                                                             \
+        sizeof(ncclCollConfig_t), NCCL_API_MAGIC, NCCL_VERSION(2, 32, 0), NULL, INT_MIN, INT_MIN, \
+            INT_MIN, INT_MIN, NULL, 1, INT_MIN, 0, NULL                                           \
+    }
+
+ncclResult_t ncclAllReduceConfig(const void *sendbuff, void *recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                 cudaStream_t stream, const ncclCollConfig_t *config);
+ncclResult_t ncclReduceConfig(const void *sendbuff, void *recvbuff, size_t count,
+                              ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm,
+                              cudaStream_t stream, const ncclCollConfig_t *config);
+ncclResult_t ncclBroadcastConfig(const void *sendbuff, void *recvbuff, size_t count,
+                                 ncclDataType_t datatype, int root, ncclComm_t comm,
+                                 cudaStream_t stream, const ncclCollConfig_t *config);
+ncclResult_t ncclReduceScatterConfig(const void *sendbuff, void *recvbuff, size_t recvcount,
+                                     ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                     cudaStream_t stream, const ncclCollConfig_t *config);
+ncclResult_t ncclAllGatherConfig(const void *sendbuff, void *recvbuff, size_t sendcount,
+                                 ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream,
+                                 const ncclCollConfig_t *config);
+ncclResult_t ncclGatherConfig(const void *sendbuff, void *recvbuff, size_t count,
+                              ncclDataType_t datatype, int root, ncclComm_t comm,
+                              cudaStream_t stream, const ncclCollConfig_t *config);
+ncclResult_t ncclScatterConfig(const void *sendbuff, void *recvbuff, size_t count,
+                               ncclDataType_t datatype, int root, ncclComm_t comm,
+                               cudaStream_t stream, const ncclCollConfig_t *config);
+ncclResult_t ncclAlltoAllConfig(const void *sendbuff, void *recvbuff, size_t count,
+                                ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream,
+                                const ncclCollConfig_t *config);
+
+/* ---- Not supported yet; declared so that their callers compile ---- */
+
+typedef struct ncclSimInfo_v22200 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    float estimatedTime;
+} ncclSimInfo_t;
+
+#define NCCL_SIM_INFO_INITIALIZER                                              \
+    {                                                                          \
+        sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT \
+    }
+
+/* Closes the group as ncclGroupEnd does, but runs nothing. */
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo);
+
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
+ncclResult_t ncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
+                            ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags);
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId);
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId, int rank,
+                          ncclComm_t *newcomm, ncclConfig_t *config);
+void ncclResetDebugInit(void);
+
+/* ---- For profilers: pncclX is another name for ncclX ---- */
+
+/* clang-format off */
+#define SW_NCCL_EACH(X) \
+    X(GetVersion) X(GetErrorString) X(GetLastError) X(MemAlloc) X(MemFree) X(GetUniqueId) \
+    X(CommInitRank) X(CommInitRankConfig) X(CommInitRankScalable) X(CommInitAll) X(CommSplit) \
+    X(CommFinalize) X(CommDestroy) X(CommAbort) X(CommGetAsyncError) X(CommCount) \
+    X(CommUserRank) X(CommCuDevice) X(CommRegister) X(CommDeregister) X(CommWindowRegister) \
+    X(CommWindowDeregister) X(WinGetUserPtr) X(RedOpCreatePreMulSum) X(RedOpDestroy) \
+    X(AllReduce) X(Reduce) X(Broadcast) X(Bcast) X(ReduceScatter) X(AllGather) X(Gather) \
+    X(Scatter) X(AlltoAll) X(Send) X(Recv) X(GroupStart) X(GroupEnd) X(AllReduceConfig) \
+    X(ReduceConfig) X(BroadcastConfig) X(ReduceScatterConfig) X(AllGatherConfig) X(GatherConfig) \
+    X(ScatterConfig) X(AlltoAllConfig) X(GroupSimulateEnd) X(CommRevoke) X(CommShrink) \
+    X(CommGetUniqueId) X(CommGrow) X(ResetDebugInit)
+/* clang-format on */
+#define SW_NCCL_TWIN(name) extern __typeof__(nccl##name) pnccl##name;
+SW_NCCL_EACH(SW_NCCL_TWIN)
+#undef SW_NCCL_TWIN
+#undef SW_NCCL_EACH
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif
