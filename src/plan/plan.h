@@ -33,8 +33,10 @@ enum {
 typedef enum {
     SW_INPUT,
     SW_OUTPUT,
-    SW_SCRATCH, /* one for each lane, as large as a slot, shaped like the input's blocks */
-    SW_SLOT,    /* the message that the lane holds from a peer; only as a source */
+    /* One for each lane, as large as a slot. It holds one slice at a time, at its start, shaped
+     * like the input's blocks. */
+    SW_SCRATCH,
+    SW_SLOT, /* the message that the lane holds from a peer; only as a source */
 } sw_buffer;
 
 typedef struct {
@@ -55,7 +57,8 @@ typedef enum {
     SW_STEP_COPY,
     /* slice = its sources, combined pairwise in order. `slice` may be one of them. */
     SW_STEP_REDUCE,
-    /* Wait until lane `peer` has passed its step number `channel` in this chunk, or has ended. */
+    /* Wait until lane `peer` has passed its step number `channel` (from 0 in that lane) in this
+     * chunk, or has ended. It has no slice and is never skipped. */
     SW_STEP_AFTER,
 } sw_step_kind;
 
@@ -101,9 +104,25 @@ typedef struct {
 
     /* While building. */
     int step_capacity, source_capacity;
+    int channel;      /* of the newest lane */
     sw_status status; /* the first error, which sealing reports */
 } sw_plan;
 
+/* Whether chunks are cut into blocks, rather than blocks into chunks. */
+static inline bool sw_collective_cuts_chunks(sw_collective collective)
+{
+    return collective == SW_ALL_REDUCE || collective == SW_BROADCAST || collective == SW_REDUCE;
+}
+
+static inline bool sw_slice_equal(sw_slice a, sw_slice b)
+{
+    return a.buffer == b.buffer && a.block == b.block && a.span == b.span;
+}
+
+/* Whether the plan's rank has this block in its SW_INPUT or SW_OUTPUT. */
+bool sw_plan_has_block(const sw_plan *plan, sw_buffer buffer, int block);
+
+/* Free what the plan holds, but not the struct. */
 void sw_plan_free(sw_plan *plan);
 
 #endif

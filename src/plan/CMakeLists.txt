@@ -1,0 +1,1 @@
+sw_part(plan SOURCES build.c plan.c print.c seal.c USES base topology)

@@ -1,0 +1,189 @@
+/* Sealing: validate one rank's plan, so that executors need not, and derive what they ask of it.
+ * Each check returns what is wrong, or NULL. */
+#include "plan/build.h"
+
+#include <stdlib.h>
+
+/* This rank's two ends of a channel with one peer. */
+typedef struct {
+    int sender, receiver; /* the owning lane plus one, or 0 */
+    const sw_step *held;  /* the wait whose message is not yet released */
+} channel_ends;
+
+typedef struct {
+    sw_plan *plan;
+    channel_ends *ends;
+    bool *output_read; /* for each block */
+    int lane, held_count;
+    sw_slice scratch; /* what the lane's scratch holds */
+} sealer;
+
+static channel_ends *ends_of(const sealer *s, int peer, int channel)
+{
+    if (peer < 0 || peer >= s->plan->size || peer == s->plan->rank || channel < 0 ||
+        channel >= SW_PLAN_CHANNELS)
+        return NULL;
+    return &s->ends[peer * SW_PLAN_CHANNELS + channel];
+}
+
+static bool slice_exists(const sw_plan *plan, sw_slice slice)
+{
+    if (slice.buffer == SW_SLOT || slice.block < 0 || slice.span < 1 ||
+        slice.span > plan->block_count - slice.block)
+        return false;
+    if (slice.span > 1 && !sw_collective_cuts_chunks(plan->collective))
+        return false;
+    return slice.buffer == SW_SCRATCH || sw_plan_has_block(plan, slice.buffer, slice.block);
+}
+
+static const char *note_read(sealer *s, sw_slice slice)
+{
+    if (slice.buffer == SW_SCRATCH && !sw_slice_equal(slice, s->scratch))
+        return "scratch holds another slice";
+    for (int i = 0; slice.buffer == SW_OUTPUT && i < slice.span; i++)
+        s->output_read[slice.block + i] = true;
+    return NULL;
+}
+
+static const char *check_message(sealer *s, const sw_step *step)
+{
+    channel_ends *ends = ends_of(s, step->peer, step->channel);
+    if (!ends)
+        return "no such peer or channel";
+
+    int *owner = step->kind == SW_STEP_PUT ? &ends->sender : &ends->receiver;
+    if (*owner && *owner != s->lane + 1)
+        return "this end of the channel belongs to another lane";
+    *owner = s->lane + 1;
+
+    if (step->kind == SW_STEP_PUT) {
+        if ((step->flags & SW_STEP_LEND) && step->slice.buffer == SW_SCRATCH)
+            return "scratch cannot be lent";
+        return note_read(s, step->slice);
+    }
+    bool waits = step->kind == SW_STEP_WAIT;
+    if (waits && ends->held)
+        return "the lane already holds a message from this channel";
+    if (!waits && !(ends->held && sw_slice_equal(ends->held->slice, step->slice)))
+        return "the release matches no wait";
+    ends->held = waits ? step : NULL;
+    s->held_count += waits ? 1 : -1;
+    return NULL;
+}
+
+static const char *check_source(sealer *s, sw_slice source, sw_slice to)
+{
+    sw_slice shape = source;
+
+    if (source.buffer == SW_SLOT) {
+        const channel_ends *ends = ends_of(s, source.block, source.span);
+        if (!ends || !ends->held)
+            return "a source is a slot that the lane does not hold";
+        shape = ends->held->slice;
+    } else if (!slice_exists(s->plan, source)) {
+        return "this rank has no such source";
+    }
+    if (shape.block != to.block || shape.span != to.span)
+        return "a source and the result differ in shape";
+    return note_read(s, source);
+}
+
+static const char *check_local(sealer *s, const sw_step *step)
+{
+    sw_plan *plan = s->plan;
+
+    if (step->slice.buffer == SW_INPUT)
+        return "the input cannot be written";
+    if (step->kind == SW_STEP_REDUCE && !sw_collective_reduces(plan->collective))
+        return "this collective does not reduce";
+    if (step->source_count < 1 || (step->kind == SW_STEP_COPY && step->source_count > 1))
+        return "wrong number of sources";
+    for (int i = 0; i < step->source_count; i++) {
+        const char *fault = check_source(s, plan->sources[step->first_source + i], step->slice);
+        if (fault)
+            return fault;
+    }
+    if (step->source_count > plan->max_sources)
+        plan->max_sources = step->source_count;
+    if (step->slice.buffer == SW_SCRATCH) {
+        s->scratch = step->slice;
+        plan->uses_scratch = true;
+    }
+    return NULL;
+}
+
+static const char *check_after(const sealer *s, const sw_step *step)
+{
+    if (step->peer < 0 || step->peer >= s->plan->lane_count || step->peer == s->lane ||
+        step->channel < 0 || step->channel >= s->plan->lanes[step->peer].step_count)
+        return "no such step in another lane";
+    return NULL;
+}
+
+static bool is_local(const sw_step *step)
+{
+    return step->kind == SW_STEP_COPY || step->kind == SW_STEP_REDUCE;
+}
+
+static const char *check_step(sealer *s, const sw_step *step)
+{
+    if (!is_local(step) && step->source_count > 0)
+        return "only a copy or a reduction has sources";
+    if (step->kind == SW_STEP_AFTER)
+        return check_after(s, step);
+    if (!slice_exists(s->plan, step->slice))
+        return "this rank has no such slice";
+    return is_local(step) ? check_local(s, step) : check_message(s, step);
+}
+
+static sw_status check_lane(sealer *s, int lane)
+{
+    const sw_plan *plan = s->plan;
+    int count = plan->lanes[lane].step_count;
+
+    s->lane = lane;
+    s->scratch = (sw_slice){ 0 };
+    for (int i = 0; i < count; i++) {
+        const char *fault = check_step(s, &plan->steps[plan->lanes[lane].first_step + i]);
+        if (!fault && i == count - 1 && s->held_count > 0)
+            fault = "the lane ends with a message unreleased";
+        if (fault)
+            return sw_fail(SW_ERR_INTERNAL, "%s %s plan, rank %d of %d, lane %d, step %d: %s",
+                           sw_algo_names[plan->algo], sw_collective_names[plan->collective],
+                           plan->rank, plan->size, lane, i, fault);
+    }
+    return SW_OK;
+}
+
+static void mark_unread(const sealer *s)
+{
+    for (int i = 0; i < s->plan->step_count; i++) {
+        sw_step *step = &s->plan->steps[i];
+        bool unread = is_local(step) && step->slice.buffer == SW_OUTPUT;
+
+        for (int j = 0; unread && j < step->slice.span; j++)
+            unread = !s->output_read[step->slice.block + j];
+        if (unread)
+            step->flags |= SW_STEP_UNREAD;
+    }
+}
+
+sw_status sw_plan_seal(sw_plan *plan)
+{
+    if (plan->status != SW_OK)
+        return plan->status;
+
+    sealer s = {
+        .plan = plan,
+        .ends = calloc((size_t)plan->size * SW_PLAN_CHANNELS, sizeof *s.ends),
+        .output_read = calloc((size_t)plan->block_count, sizeof *s.output_read),
+    };
+    sw_status status = s.ends && s.output_read ? SW_OK : sw_fail_memory("a plan");
+    for (int lane = 0; status == SW_OK && lane < plan->lane_count; lane++)
+        status = check_lane(&s, lane);
+    if (status == SW_OK)
+        mark_unread(&s);
+    free(s.ends);
+    free(s.output_read);
+    return plan->status = status;
+}
