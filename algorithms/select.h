@@ -3,7 +3,7 @@
 #ifndef SW_ALGORITHMS_SELECT_H
 #define SW_ALGORITHMS_SELECT_H
 
-#include "plan/plan.h"
+#include "algorithms/algorithm.h"
 
 /* Holds one rank's plans and the cost model's summaries, each made on first use. Not thread-safe.
  */
@@ -33,5 +33,16 @@ typedef struct {
  * blocks. */
 sw_status sw_select(sw_selector *selector, sw_collective collective, int root, uint64_t size,
                     sw_choice *choice);
+
+typedef struct {
+    const sw_form *form; /* its `algo` and `variant` name it */
+    uint64_t chunk_size, predicted_ns;
+    const char *excluded; /* why it would not be chosen even if it were the fastest, or NULL */
+    bool chosen;
+} sw_candidate;
+
+/* List all that sw_select weighs for a call, with any root. */
+sw_status sw_select_explain(sw_selector *selector, sw_collective collective, uint64_t size,
+                            sw_candidate candidates[SW_MAX_FORMS], int *count);
 
 #endif

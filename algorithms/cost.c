@@ -1,0 +1,271 @@
+/* The cost model. It builds the plans of a few ranks and prices their steps. */
+#include "algorithms/cost.h"
+
+#include <stdlib.h>
+
+/* Every constant of the model, besides the topology's latencies and rates. */
+enum {
+    /* A rank's time to send or to take one message in shared memory, apart from its bytes. */
+    SHM_MESSAGE_NS = 40,
+    /* The same on the network, where it is mostly system calls, as shares of the latency. */
+    NET_SEND_PERCENT = 50,
+    NET_RECEIVE_PERCENT = 20,
+    /* Reading one source of a copy or reduction. With the cost of a hop, it sets the size at which
+     * two-shot overtakes one-shot, measured between 16 and 64 KiB for two ranks. */
+    LOCAL_MIB_NS = 26000,
+    /* What each lane after the first adds to a chunk, for being polled and taking turns. */
+    LANE_NS = 400,
+    /* What each rank that shares a core adds to a hop. */
+    CONTEXT_SWITCH_NS = 1500,
+    /* Reductions in shared memory are fastest when the blocks in flight stay in the cache. Copies,
+     * the network and ranks that share cores gain more from fewer chunks, and take whole slots. */
+    SHM_REDUCE_CHUNK_SIZE = 64 << 10,
+    /* Each peer costs staging and a connection. */
+    MAX_PEERS = 64,
+    /* Up to this many ranks, all plans are priced. Beyond, a sample keeps the first call cheap. */
+    MAX_PRICED_RANKS = 16,
+};
+
+typedef enum { SHM, NET, LINK_KINDS } link_kind;
+
+/* What some steps do in one chunk. */
+typedef struct {
+    uint64_t puts[LINK_KINDS], waits[LINK_KINDS];
+    uint64_t blocks_out[LINK_KINDS], blocks_in[LINK_KINDS], blocks_read;
+} tally;
+
+/* What the priced ranks have shown. */
+typedef struct {
+    sw_work busiest_rank, busiest_lane;
+    sw_work root, others; /* `others` is a sum */
+    int other_count, peers, span, block_count;
+} survey;
+
+/* Arithmetic saturates, so that absurd sizes and link models cannot wrap around to look cheap. */
+static uint64_t add(uint64_t a, uint64_t b)
+{
+    return a + b < a ? UINT64_MAX : a + b;
+}
+
+static uint64_t multiply(uint64_t a, uint64_t b)
+{
+    uint64_t product;
+
+    return __builtin_mul_overflow(a, b, &product) ? UINT64_MAX : product;
+}
+
+static uint64_t max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static uint64_t min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static uint64_t divide_up(uint64_t a, uint64_t b)
+{
+    return a / b + (a % b != 0);
+}
+
+static sw_work add_work(sw_work a, sw_work b)
+{
+    return (sw_work){ add(a.chunk_ns, b.chunk_ns), add(a.mib_ns, b.mib_ns) };
+}
+
+static sw_work max_work(sw_work a, sw_work b)
+{
+    return (sw_work){ max(a.chunk_ns, b.chunk_ns), max(a.mib_ns, b.mib_ns) };
+}
+
+static sw_work scale_work(sw_work work, uint64_t times, uint64_t over)
+{
+    return (sw_work){ multiply(work.chunk_ns, times) / over, multiply(work.mib_ns, times) / over };
+}
+
+static tally count_steps(const sw_plan *plan, sw_lane steps, const sw_topology *topology)
+{
+    tally t = { 0 };
+
+    for (int i = 0; i < steps.step_count; i++) {
+        const sw_step *step = &plan->steps[steps.first_step + i];
+        uint64_t blocks = (uint64_t)step->slice.span;
+
+        t.blocks_read += blocks * (uint64_t)step->source_count;
+        if (step->kind != SW_STEP_PUT && step->kind != SW_STEP_WAIT)
+            continue;
+        link_kind link = topology->node[step->peer] == topology->node[plan->rank] ? SHM : NET;
+        (step->kind == SW_STEP_PUT ? t.puts : t.waits)[link]++;
+        (step->kind == SW_STEP_PUT ? t.blocks_out : t.blocks_in)[link] += blocks;
+    }
+    return t;
+}
+
+static uint64_t link_mib_ns(uint64_t blocks, sw_link_model link)
+{
+    return multiply(blocks, (UINT64_C(1000000000) << 20) / max(link.rate, 1));
+}
+
+static sw_work price_steps(const sw_plan *plan, sw_lane steps, const sw_topology *topology)
+{
+    tally t = count_steps(plan, steps, topology);
+    uint64_t net_percent = t.puts[NET] * NET_SEND_PERCENT + t.waits[NET] * NET_RECEIVE_PERCENT;
+    /* In shared memory the two ranks split the time. A network carries both directions at once. */
+    uint64_t shm_ns = link_mib_ns(t.blocks_out[SHM] + t.blocks_in[SHM], topology->shm) / 2;
+    uint64_t net_ns = link_mib_ns(max(t.blocks_out[NET], t.blocks_in[NET]), topology->net);
+
+    return (sw_work){
+        .chunk_ns = (t.puts[SHM] + t.waits[SHM]) * SHM_MESSAGE_NS +
+                    multiply(net_percent, topology->net.latency_ns) / 100,
+        .mib_ns = add(add(shm_ns, net_ns), t.blocks_read * LOCAL_MIB_NS),
+    };
+}
+
+/* Note the plan's longest slice and its number of peers. */
+static sw_status survey_extent(survey *s, const sw_plan *plan)
+{
+    bool *seen = calloc((size_t)plan->size, sizeof *seen);
+    int peers = 0;
+
+    if (!seen)
+        return sw_fail_memory("the cost model");
+    for (int i = 0; i < plan->step_count; i++) {
+        const sw_step *step = &plan->steps[i];
+
+        if (step->slice.span > s->span)
+            s->span = step->slice.span;
+        if ((step->kind == SW_STEP_PUT || step->kind == SW_STEP_WAIT) && !seen[step->peer]) {
+            seen[step->peer] = true;
+            peers++;
+        }
+    }
+    if (peers > s->peers)
+        s->peers = peers;
+    free(seen);
+    return SW_OK;
+}
+
+/* Rank 0 stands for any root, so that one summary serves them all. */
+static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_topology *topology)
+{
+    sw_plan plan;
+    sw_status status = sw_form_build(form, rank, topology->size, 0, &plan);
+    if (status != SW_OK)
+        return status;
+
+    sw_work work = price_steps(&plan, (sw_lane){ 0, plan.step_count }, topology);
+    work.chunk_ns += (uint64_t)(plan.lane_count - 1) * LANE_NS;
+    s->busiest_rank = max_work(s->busiest_rank, work);
+    for (int lane = 0; lane < plan.lane_count; lane++)
+        s->busiest_lane = max_work(s->busiest_lane, price_steps(&plan, plan.lanes[lane], topology));
+    if (rank == 0) {
+        s->root = work;
+    } else {
+        s->others = add_work(s->others, work);
+        s->other_count++;
+    }
+    s->block_count = plan.block_count;
+    status = survey_extent(s, &plan);
+    sw_plan_free(&plan);
+    return status;
+}
+
+/* The sample has the root, leaves and inner nodes of trees, and the link that closes a ring. */
+static bool is_priced(int rank, int n)
+{
+    return n <= MAX_PRICED_RANKS || rank < 4 || rank == n / 2 || rank == n - 1;
+}
+
+static sw_work mean_work(const survey *s, int n)
+{
+    sw_work others = scale_work(s->others, (uint64_t)n - 1, max((uint64_t)s->other_count, 1));
+
+    return scale_work(add_work(s->root, others), 1, (uint64_t)n);
+}
+
+/* Runs of neighbouring ranks on one node. Algorithms keep neighbours close, so a chain of messages
+ * crosses the network about as often as it would with one rank for each run. */
+static int count_runs(const sw_topology *topology)
+{
+    int runs = 1;
+
+    for (int rank = 1; rank < topology->size; rank++)
+        runs += topology->node[rank] != topology->node[rank - 1];
+    return runs;
+}
+
+static uint64_t core_wait_ns(uint64_t sharers)
+{
+    return sharers ? (sharers + 1) * CONTEXT_SWITCH_NS : 0;
+}
+
+/* The time that a chunk's longest chain of messages spends in flight or waiting for a core. */
+static uint64_t chain_ns(const sw_form *form, const sw_topology *topology, uint64_t sharers)
+{
+    uint64_t hops = (uint64_t)form->hops(topology->size);
+    uint64_t net_hops = min(hops, (uint64_t)form->hops(count_runs(topology)));
+    /* The rest of the network's latency is the work of the two ranks. */
+    uint64_t flight_percent = 100 - NET_SEND_PERCENT - NET_RECEIVE_PERCENT;
+    uint64_t net_ns = multiply(net_hops * flight_percent, topology->net.latency_ns) / 100;
+    uint64_t shm_ns = multiply(hops - net_hops, topology->shm.latency_ns);
+
+    return add(add(net_ns, shm_ns), hops * core_wait_ns(sharers));
+}
+
+static uint64_t chunk_size(const sw_form *form, const sw_topology *topology, int span)
+{
+    uint64_t size = topology->slot_size / (uint64_t)span / 64 * 64;
+
+    if (sw_collective_reduces(form->collective) && topology->node_count == 1 &&
+        topology->crowding <= 1)
+        return min(size, SHM_REDUCE_CHUNK_SIZE);
+    return size;
+}
+
+sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology)
+{
+    int n = topology->size;
+    uint64_t sharers = topology->crowding > 1 ? (uint64_t)topology->crowding - 1 : 0;
+    survey s = { .span = 1, .block_count = 1 };
+
+    for (int rank = 0; rank < n; rank++) {
+        sw_status status = is_priced(rank, n) ? survey_rank(&s, form, rank, topology) : SW_OK;
+        if (status != SW_OK)
+            return status;
+    }
+    *cost = (sw_cost){
+        .chunk_size = chunk_size(form, topology, s.span),
+        .block_count = sw_collective_cuts_chunks(form->collective) ? (uint64_t)s.block_count : 1,
+        .too_wide = s.peers > MAX_PEERS,
+        .work = add_work(s.busiest_rank, scale_work(mean_work(&s, n), sharers, 1)),
+    };
+    uint64_t latency_ns = chain_ns(form, topology, sharers);
+    if (form->flags & SW_FORM_PIPELINED) {
+        /* A rank also gives up its core each time that it has filled or drained its channels. */
+        cost->work.chunk_ns = add(cost->work.chunk_ns, core_wait_ns(sharers) / SW_PLAN_DEPTH);
+        cost->start_ns = latency_ns;
+        cost->fill = scale_work(s.busiest_lane, max((uint64_t)form->hops(n), 1) - 1, 1);
+    } else {
+        cost->work.chunk_ns = add(cost->work.chunk_ns, latency_ns);
+    }
+    return SW_OK;
+}
+
+static uint64_t work_ns(sw_work work, uint64_t chunks, uint64_t block_size)
+{
+    const uint64_t mib = 1 << 20;
+    uint64_t bytes_ns =
+        add(multiply(work.mib_ns, block_size / mib), multiply(work.mib_ns, block_size % mib) / mib);
+
+    return add(multiply(work.chunk_ns, chunks), bytes_ns);
+}
+
+uint64_t sw_cost_predict_ns(const sw_cost *cost, uint64_t size)
+{
+    uint64_t block_size = divide_up(size, cost->block_count);
+    uint64_t chunks = max(divide_up(block_size, cost->chunk_size), 1);
+    uint64_t fill_ns = work_ns(cost->fill, 1, min(block_size, cost->chunk_size));
+
+    return add(add(cost->start_ns, fill_ns), work_ns(cost->work, chunks, block_size));
+}

@@ -1,0 +1,221 @@
+/* Selection: the cheapest admitted form of a collective, and a cache of this rank's plans. */
+#include "algorithms/select.h"
+
+#include "algorithms/cost.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct {
+    const sw_form *form;
+    sw_cost cost;
+    const char *excluded;
+    sw_plan **plans; /* by root; the array and each plan are made on first use */
+} option;
+
+/* One collective's options. It has none until its first use. */
+typedef struct {
+    option options[SW_MAX_FORMS];
+    int count;
+} menu;
+
+struct sw_selector {
+    const sw_topology *topology;
+    int rank;
+    sw_algo forced;
+    bool reproducible;
+    menu menus[SW_NUM_COLLECTIVES];
+};
+
+sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology, int rank,
+                             sw_algo forced, bool reproducible)
+{
+    *selector = NULL;
+    if (rank < 0 || rank >= topology->size)
+        return sw_fail(SW_ERR_ARGUMENT, "rank %d is not one of %d ranks", rank, topology->size);
+    if (topology->slot_size < 64 * SW_MAX_SLICE_SPAN)
+        return sw_fail(SW_ERR_ARGUMENT, "slots of %" PRIu64 " bytes are too small; plans need %d",
+                       topology->slot_size, 64 * SW_MAX_SLICE_SPAN);
+    if (reproducible && forced != SW_ALGO_AUTO && !sw_algo_is_canonical(forced))
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "SW_ALGO=%s does not give the canonical sum that SW_REPRODUCIBLE asks for; "
+                       "use auto, oneshot, twoshot or star",
+                       sw_algo_names[forced]);
+
+    sw_selector *made = malloc(sizeof *made);
+    if (!made)
+        return sw_fail_memory("a selector");
+    *made = (sw_selector){ topology, rank, forced, reproducible };
+    *selector = made;
+    return SW_OK;
+}
+
+static int root_count(const sw_selector *selector, const option *o)
+{
+    return sw_collective_has_root(o->form->collective) ? selector->topology->size : 1;
+}
+
+static void free_plans(const sw_selector *selector, option *o)
+{
+    for (int root = 0; o->plans && root < root_count(selector, o); root++) {
+        if (o->plans[root])
+            sw_plan_free(o->plans[root]);
+        free(o->plans[root]);
+    }
+    free(o->plans);
+}
+
+void sw_selector_free(sw_selector *selector)
+{
+    for (int collective = 0; selector && collective < SW_NUM_COLLECTIVES; collective++)
+        for (int i = 0; i < selector->menus[collective].count; i++)
+            free_plans(selector, &selector->menus[collective].options[i]);
+    free(selector);
+}
+
+static bool is_canonical(const sw_form *form)
+{
+    return !sw_collective_reduces(form->collective) || (form->flags & SW_FORM_CANONICAL);
+}
+
+static bool suits_numerics(const sw_selector *selector, const option *o)
+{
+    return !selector->reproducible || is_canonical(o->form);
+}
+
+static bool is_forced(const sw_selector *selector, const option *o)
+{
+    return o->form->algo == selector->forced;
+}
+
+static bool has_few_peers(const sw_selector *selector, const option *o)
+{
+    (void)selector;
+    return !o->cost.too_wide;
+}
+
+/* Keep only the options that pass the test, unless none of those that are left does. */
+static void prefer(const sw_selector *selector, menu *m,
+                   bool (*test)(const sw_selector *, const option *), const char *reason)
+{
+    bool any = false;
+
+    for (int i = 0; i < m->count; i++)
+        any |= !m->options[i].excluded && test(selector, &m->options[i]);
+    for (int i = 0; any && i < m->count; i++)
+        if (!m->options[i].excluded && !test(selector, &m->options[i]))
+            m->options[i].excluded = reason;
+}
+
+static sw_status fill_menu(const sw_selector *selector, sw_collective collective, menu *m)
+{
+    const sw_form *forms[SW_MAX_FORMS];
+    int count = sw_list_forms(collective, forms);
+
+    for (int i = 0; i < count; i++) {
+        m->options[i].form = forms[i];
+        sw_status status = sw_cost_summarize(&m->options[i].cost, forms[i], selector->topology);
+        if (status != SW_OK)
+            return status;
+    }
+    m->count = count;
+    prefer(selector, m, suits_numerics, "not the canonical sum");
+    prefer(selector, m, is_forced, "another algorithm is forced");
+    prefer(selector, m, has_few_peers, "too many peers");
+    return SW_OK;
+}
+
+static sw_status open_menu(sw_selector *selector, sw_collective collective, menu **m)
+{
+    *m = &selector->menus[collective];
+    return SW_LIKELY((*m)->count > 0) ? SW_OK : fill_menu(selector, collective, *m);
+}
+
+static uint64_t predict_ns(const option *o, uint64_t size)
+{
+    return sw_cost_predict_ns(&o->cost, size == SW_SIZE_UNKNOWN ? o->cost.chunk_size : size);
+}
+
+/* A tie goes to the earlier, simpler form. */
+static option *cheapest(menu *m, uint64_t size, uint64_t *best_ns)
+{
+    option *best = m->options;
+
+    while (best->excluded)
+        best++;
+    *best_ns = predict_ns(best, size);
+    for (option *o = best + 1; o < m->options + m->count; o++) {
+        uint64_t ns = o->excluded ? UINT64_MAX : predict_ns(o, size);
+        if (ns < *best_ns) {
+            best = o;
+            *best_ns = ns;
+        }
+    }
+    return best;
+}
+
+static sw_status make_plan(const sw_selector *selector, option *o, int root)
+{
+    if (!o->plans)
+        o->plans = calloc((size_t)root_count(selector, o), sizeof(sw_plan *));
+    sw_plan *plan = o->plans ? malloc(sizeof *plan) : NULL;
+    if (!plan)
+        return sw_fail_memory("a plan");
+
+    sw_status status = sw_form_build(o->form, selector->rank, selector->topology->size, root, plan);
+    if (status == SW_OK)
+        o->plans[root] = plan;
+    else
+        free(plan);
+    return status;
+}
+
+sw_status sw_select(sw_selector *selector, sw_collective collective, int root, uint64_t size,
+                    sw_choice *choice)
+{
+    int n = selector->topology->size;
+    uint64_t ns;
+    menu *m;
+
+    if (!sw_collective_has_root(collective))
+        root = 0;
+    if (root < 0 || root >= n)
+        return sw_fail(SW_ERR_ARGUMENT, "root %d is not one of %d ranks", root, n);
+    sw_status status = open_menu(selector, collective, &m);
+    if (status != SW_OK)
+        return status;
+
+    option *o = cheapest(m, size, &ns);
+    if (SW_UNLIKELY(!o->plans || !o->plans[root])) {
+        status = make_plan(selector, o, root);
+        if (status != SW_OK)
+            return status;
+    }
+    *choice = (sw_choice){
+        .plan = o->plans[root],
+        .chunk_size = o->cost.chunk_size,
+        .single_step = n <= 2 || is_canonical(o->form),
+        .predicted_ns = ns,
+    };
+    return SW_OK;
+}
+
+sw_status sw_select_explain(sw_selector *selector, sw_collective collective, uint64_t size,
+                            sw_candidate candidates[SW_MAX_FORMS], int *count)
+{
+    uint64_t ns;
+    menu *m;
+
+    sw_status status = open_menu(selector, collective, &m);
+    if (status != SW_OK)
+        return status;
+
+    const option *chosen = cheapest(m, size, &ns);
+    for (int i = 0; i < m->count; i++) {
+        const option *o = &m->options[i];
+        candidates[i] = (sw_candidate){ o->form, o->cost.chunk_size, predict_ns(o, size),
+                                        o->excluded, o == chosen };
+    }
+    *count = m->count;
+    return SW_OK;
+}
