@@ -1,0 +1,154 @@
+/* Results as JSON. Keys may be added within a version; any other change raises it. */
+#include "json.h"
+
+#include "output_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { FORMAT_VERSION = 1 };
+
+static const char *const placement_keys[] = { "out_of_place", "in_place" };
+
+/* Bytes outside ASCII are escaped one by one, so the file is valid whatever their encoding. */
+static void put_string(FILE *out, const char *text, size_t length)
+{
+    fputc('"', out);
+    for (size_t i = 0; i < length; i++) {
+        unsigned char c = (unsigned char)text[i];
+
+        if (c < ' ' || c > '~' || c == '"' || c == '\\')
+            fprintf(out, "\\u%04x", c);
+        else
+            fputc(c, out);
+    }
+    fputc('"', out);
+}
+
+static void put_text_member(FILE *out, const char *key, const char *text)
+{
+    fprintf(out, " \"%s\": ", key);
+    put_string(out, text, strlen(text));
+    fputs(",\n", out);
+}
+
+static void put_settings(FILE *out)
+{
+    const char *separator = "";
+
+    fputs(" \"settings\": {", out);
+    for (char **entry = environ; *entry; entry++) {
+        if (!is_reported_setting(*entry))
+            continue;
+
+        size_t name_length = strcspn(*entry, "=");
+        const char *value = *entry + name_length + 1;
+        fputs(separator, out);
+        put_string(out, *entry, name_length);
+        fputs(": ", out);
+        put_string(out, value, strlen(value));
+        separator = ", ";
+    }
+    fputs("},\n", out);
+}
+
+static void put_description(FILE *out, const job *j)
+{
+    const options *opts = j->opts;
+    platform p = describe_platform();
+
+    fprintf(out, " \"format\": \"sw-perf\",\n \"version\": %d,\n", FORMAT_VERSION);
+    put_text_member(out, "switchyard", SW_PERF_VERSION);
+    put_text_member(out, "mpi", p.mpi);
+    put_text_member(out, "cpu", p.cpu);
+    put_text_member(out, "collective", collectives[opts->collective].name);
+    put_text_member(out, "memory", memory_names[opts->memory]);
+    put_text_member(out, "vs", baseline_names[opts->baseline]);
+    put_text_member(out, "average", average_names[opts->average]);
+    fprintf(out, " \"ranks\": %d,\n \"nodes\": %d,\n \"cores\": %ld,\n", j->ranks, j->nodes,
+            sysconf(_SC_NPROCESSORS_ONLN));
+    fprintf(out, " \"group_size\": %d,\n \"blocking\": %d,\n", opts->group_size, opts->blocking);
+    fprintf(out, " \"unalign\": %d,\n \"registration\": %d,\n", opts->unalign, opts->registration);
+    put_settings(out);
+}
+
+static void put_quartiles(FILE *out, const char *key, quartiles q)
+{
+    fprintf(out, "\"%s\": %.5g, \"%s_quartiles\": [%.5g, %.5g]", key, q.median, key, q.lower,
+            q.upper);
+}
+
+static void put_outcome(FILE *out, const workload *work, const outcome *o)
+{
+    put_quartiles(out, "time_us", o->time_us);
+    fprintf(out, ", \"algbw\": %.5g, \"busbw\": %.5g, \"iterations\": %d, \"checked\": %s",
+            algorithm_bandwidth(work, o), bus_bandwidth(work, o), o->iterations,
+            o->checked ? "true" : "false");
+}
+
+static void put_row(FILE *out, const row *r)
+{
+    const workload *work = &r->work;
+
+    fprintf(out, "  {\"size\": %" PRIu64 ", \"count\": %zu, \"type\": \"%s\", \"op\": \"%s\", ",
+            message_size(work), work->count, types[work->type].name, op_label(work));
+    fprintf(out, "\"root\": %d", root_label(work));
+    for (int i = 0; i < 2; i++) {
+        const measurement *m = &r->placement[i];
+
+        fprintf(out, ",\n   \"%s\": {\"rounds\": %d, ", placement_keys[i], m->rounds);
+        put_outcome(out, work, &m->ours);
+        if (m->compared) {
+            fputs(", ", out);
+            put_quartiles(out, "ratio", m->ratio);
+            fputs(", \"baseline\": {", out);
+            put_outcome(out, work, &m->baseline);
+            fputc('}', out);
+        }
+        fputc('}', out);
+    }
+    fputc('}', out);
+}
+
+static void put_summary(FILE *out, const options *opts, const results *all)
+{
+    fprintf(out, " \"summary\": {\"mean_busbw\": %.5g", all->busbw_sum / (double)all->busbw_count);
+    for (int i = 0; i < 2; i++) {
+        const ratio_summary *ratios = &all->ratios[i];
+
+        if (ratios->count)
+            fprintf(out, ",\n  \"%s\": {\"geomean_ratio\": %.5g, \"min_ratio\": %.5g}",
+                    placement_keys[i], geometric_mean(ratios), ratios->least);
+    }
+    if (opts->footprint)
+        fprintf(out, ",\n  \"shared_size\": %.0f, \"idle_cpu\": %.5g", all->cost.shared_size,
+                all->cost.idle_cpu);
+    fputs("}\n", out);
+}
+
+bool json_write(const char *path, const job *j, const results *all)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+
+    if (!out)
+        return false;
+    fputs("{\n", out);
+    put_description(out, j);
+    fputs(" \"rows\": [", out);
+    for (size_t i = 0; i < all->row_count; i++) {
+        fputs(i ? ",\n" : "\n", out);
+        put_row(out, &all->rows[i]);
+    }
+    fputs("\n ],\n", out);
+    put_summary(out, j->opts, all);
+    fputs("}\n", out);
+
+    bool complete = !ferror(out);
+    bool written = fclose(out) == 0 && complete && output_file_write(path, text, size);
+    free(text);
+    return written;
+}

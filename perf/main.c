@@ -1,0 +1,136 @@
+/* sw-perf: walks through the sizes, types, operators and roots that the command line asks for. */
+#include "json.h"
+#include "output_file.h"
+#include "table.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static uint64_t next_size(const options *opts, uint64_t size)
+{
+    if (opts->step_factor == 1)
+        return size + opts->step_size;
+    return size ? size * (uint64_t)opts->step_factor : 1;
+}
+
+static void sweep_sizes(const job *j, workload work, results *all)
+{
+    const options *opts = j->opts;
+
+    for (uint64_t size = opts->min_size; size <= opts->max_size; size = next_size(opts, size)) {
+        workload_resize(&work, size);
+
+        row r = { work };
+        for (int i = 0; i < 2; i++) {
+            work.in_place = i;
+            r.placement[i] = measure(j, &work);
+        }
+        results_add(all, &r, j->rank == 0 && opts->json_path);
+        if (j->rank == 0)
+            table_print_row(opts, &r);
+    }
+}
+
+static bool is_chosen(int choice, int value)
+{
+    return choice == EVERY || choice == value;
+}
+
+static void sweep(const job *j, results *all)
+{
+    const options *opts = j->opts;
+
+    for (int type = 0; type < ncclNumTypes; type++)
+        for (int op = 0; op < NUM_OPS; op++)
+            for (int root = 0; root < j->ranks; root++)
+                if (is_chosen(opts->type, type) && is_chosen(opts->op, op) &&
+                    is_chosen(opts->root, root))
+                    sweep_sizes(
+                        j, (workload){ opts->collective, type, op, root, j->rank, j->ranks }, all);
+}
+
+/* Rank 0's last word. Times of wrong results are worth nothing, so they replace no file. */
+static int report(const job *j, const results *all)
+{
+    const char *path = j->opts->json_path;
+
+    table_print_footer(j->opts, all);
+    if (all->wrong || all->baseline_wrong) {
+        fprintf(stderr, "sw-perf: %s gave wrong results%s\n",
+                all->wrong ? "the library" : "the baseline", path ? "; no JSON was written" : "");
+        return EXIT_FAILED;
+    }
+    if (path && !json_write(path, j, all)) {
+        fprintf(stderr, "sw-perf: cannot write %s (%s)\n", path, strerror(errno));
+        return EXIT_FAILED;
+    }
+    return EXIT_SUCCESS;
+}
+
+static int run(const options *opts)
+{
+    double shared_before = opts->footprint ? shared_memory_size() : 0;
+    results all = { 0 };
+    job j;
+
+    job_start(&j, opts);
+    if (j.rank == 0)
+        table_print_header(&j);
+    for (int64_t cycle = 0; opts->cycles == 0 || cycle < opts->cycles; cycle++)
+        sweep(&j, &all);
+    if (opts->footprint)
+        all.cost = measure_footprint(&j, shared_before);
+
+    int status = j.rank == 0 ? report(&j, &all) : EXIT_SUCCESS;
+    job_end(&j);
+    free(all.rows);
+    return status;
+}
+
+static int explain_usage(const options *opts)
+{
+    if (opts->error[0] == '\0') {
+        options_print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    fprintf(stderr, "sw-perf: %s (see --help)\n", opts->error);
+    return EXIT_USAGE;
+}
+
+/* Collective. Only rank 0 writes the file, so only it can tell. */
+static bool can_write_json(options *opts, int rank)
+{
+    int writable = rank != 0 || !opts->json_path || output_file_probe(opts->json_path);
+
+    if (!writable)
+        snprintf(opts->error, sizeof opts->error, "cannot write %.160s (%s)", opts->json_path,
+                 strerror(errno));
+    MPI_Bcast(&writable, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    return writable;
+}
+
+int main(int argc, char **argv)
+{
+    options opts;
+    bool runnable = options_parse(&opts, argc, argv) && !opts.help;
+    bool launched = getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("OMPI_COMM_WORLD_RANK");
+    int rank, ranks, status = EXIT_SUCCESS;
+
+    if (!runnable && !launched)
+        return explain_usage(&opts);
+    if (!launched) /* a lone rank needs no daemon */
+        setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    if (runnable && opts.timeout)
+        setenv("SW_TIMEOUT", opts.timeout, 1);
+
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (runnable && options_fit(&opts, ranks) && can_write_json(&opts, rank))
+        status = run(&opts);
+    else if (rank == 0)
+        status = explain_usage(&opts);
+    MPI_Finalize();
+    return status;
+}

@@ -1,0 +1,36 @@
+/* Timing and checking one workload, beside its baseline. */
+#ifndef SW_PERF_MEASURE_H
+#define SW_PERF_MEASURE_H
+
+#include "job.h"
+
+typedef struct {
+    double lower, median, upper;
+} quartiles;
+
+typedef struct {
+    quartiles time_us; /* of one call, over the rounds */
+    int iterations;
+    bool checked;
+    uint64_t wrong; /* elements, over all ranks and checks */
+} outcome;
+
+typedef struct {
+    int rounds;
+    bool compared; /* false if there is no baseline, or it cannot do the same work */
+    outcome ours, baseline;
+    quartiles ratio; /* the baseline's time divided by ours, over pairs of rounds */
+} measurement;
+
+/* A line of the table: out of place, then in place. */
+typedef struct {
+    workload work;
+    measurement placement[2];
+} row;
+
+double clock_seconds(int clock);
+
+/* Collective; every rank gets the same answer. */
+measurement measure(const job *j, const workload *work);
+
+#endif

@@ -1,0 +1,367 @@
+/* One table of flags drives parsing and the help text. */
+#include "options.h"
+
+#include "base/parse.h"
+#include "mpi_calls.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <string.h>
+
+const char *const memory_names[NUM_MEMORIES] = { "malloc", "library", "mixed" };
+const char *const baseline_names[NUM_BASELINES] = { "none", "mpi", "malloc", "float" };
+const char *const average_names[NUM_AVERAGES] = { "rank0", "mean", "min", "max" };
+
+#define UNSET_SIZE UINT64_MAX
+#define DEFAULT_SIZE (UINT64_C(32) << 20)
+#define MAX_SIZE (UINT64_C(1) << 46)
+
+typedef struct flag flag;
+struct flag {
+    char letter;
+    const char *name;
+    bool (*parse)(const flag *self, const char *text, options *opts);
+    size_t field;
+    int least, most;
+    const char *expects; /* for an error; NULL means a number from `least` to `most` */
+    const char *help;    /* NULL for a flag that can change nothing here */
+};
+
+#define FIELD(name) offsetof(options, name)
+#define VALUE(type) (*(type *)((char *)opts + self->field))
+
+static bool parse_size(const flag *self, const char *text, options *opts)
+{
+    return sw_parse_size(text, &VALUE(uint64_t)) && VALUE(uint64_t) >= (uint64_t)self->least &&
+           VALUE(uint64_t) <= MAX_SIZE;
+}
+
+static bool read_number(const flag *self, const char *text, int *number)
+{
+    uint64_t value;
+
+    if (!sw_parse_count(text, &value) || value < (uint64_t)self->least ||
+        value > (uint64_t)self->most)
+        return false;
+    *number = (int)value;
+    return true;
+}
+
+static bool parse_number(const flag *self, const char *text, options *opts)
+{
+    return read_number(self, text, &VALUE(int));
+}
+
+/* A flag of nccl-tests, with a value that asks for what happens here anyway. */
+static bool parse_inert(const flag *self, const char *text, options *opts)
+{
+    int unused;
+
+    (void)opts;
+    return read_number(self, text, &unused);
+}
+
+static bool parse_switch(const flag *self, const char *text, options *opts)
+{
+    return sw_parse_bool(text, &VALUE(bool));
+}
+
+static bool parse_path(const flag *self, const char *text, options *opts)
+{
+    VALUE(const char *) = text;
+    return text[0] != '\0';
+}
+
+static bool parse_timeout(const flag *self, const char *text, options *opts)
+{
+    uint64_t ns;
+
+    if (!sw_parse_duration(text, 1000000000, &ns))
+        return false;
+    VALUE(const char *) = ns ? text : NULL;
+    return true;
+}
+
+static bool says_all(const char *text)
+{
+    return sw_parse_word(text, (const char *const[]){ "all" }, 1) == 0;
+}
+
+static bool parse_type(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = says_all(text) ? EVERY : find_type(text);
+    return says_all(text) || VALUE(int) >= 0;
+}
+
+static bool parse_op(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = says_all(text) ? EVERY : find_op(text);
+    return says_all(text) || VALUE(int) >= 0;
+}
+
+static bool parse_root(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = EVERY;
+    return says_all(text) || strcmp(text, "-1") == 0 || parse_number(self, text, opts);
+}
+
+static bool parse_average(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = sw_parse_word(text, average_names, NUM_AVERAGES);
+    return VALUE(int) >= 0 || parse_number(self, text, opts);
+}
+
+/* In nccl-tests, --memory is the long form of -M. */
+static bool parse_memory(const flag *self, const char *text, options *opts)
+{
+    int kind = sw_parse_word(text, memory_names, NUM_MEMORIES);
+
+    if (kind >= 0)
+        VALUE(int) = kind;
+    return kind >= 0 || sw_parse_bool(text, &opts->footprint);
+}
+
+static bool parse_baseline(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = find_type(text) == ncclFloat32
+                     ? VS_FLOAT
+                     : sw_parse_word(text, baseline_names, NUM_BASELINES);
+    return VALUE(int) >= 0;
+}
+
+#define A_SIZE "a size up to 64T, such as 8, 4K or 128MiB"
+#define MANY 1000000000
+#define ONE_RANK "1: a process is one rank here, so start more with mpirun"
+#define NO_GPU "0: the flag is for GPUs, and these buffers are host memory"
+#define BY_ROUND "0: calls are timed in rounds, whose quartiles are in the JSON"
+
+static const flag flags[] = {
+    { 'b', "minbytes", parse_size, FIELD(min_size), 0, 0, A_SIZE, "first size (32M)" },
+    { 'e', "maxbytes", parse_size, FIELD(max_size), 0, 0, A_SIZE, "last size (32M)" },
+    { 'i', "stepbytes", parse_size, FIELD(step_size), 1, 0, "a size above 0, such as 1M",
+      "step between sizes (1M)" },
+    { 'f', "stepfactor", parse_number, FIELD(step_factor), 1, 65536, NULL,
+      "factor between sizes, in place of a step" },
+    { 'd', "datatype", parse_type, FIELD(type), 0, 0,
+      "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2 or "
+      "all",
+      "one of NCCL's types, or all (float)" },
+    { 'o', "op", parse_op, FIELD(op), 0, 0, "sum, prod, max, min, avg, mulsum or all",
+      "sum, prod, max, min, avg, mulsum or all (sum)" },
+    { 'r', "root", parse_root, FIELD(root), 0, MANY, "a rank or all", "a rank, or all (0)" },
+    { 'n', "iters", parse_number, FIELD(iterations), 1, MANY, NULL,
+      "iterations in a round (enough for 2 ms)" },
+    { 'w', "warmup_iters", parse_number, FIELD(warm_ups), 0, MANY, NULL,
+      "iterations before each round (an eighth as many)" },
+    { 'm', "agg_iters", parse_number, FIELD(group_size), 1, 65536, NULL,
+      "calls in an iteration, as one group (1)" },
+    { 0, "rounds", parse_number, FIELD(rounds), 1, MAX_ROUNDS, NULL,
+      "rounds at each size (enough for 0.1 s, and 7 or more)" },
+    { 'c', "check", parse_number, FIELD(checks), 0, MANY, NULL, "checked calls at each size (1)" },
+    { 'N', "run_cycles", parse_number, FIELD(cycles), 0, MANY, NULL,
+      "repeats of the whole table; 0 is endless (1)" },
+    { 'a', "average", parse_average, FIELD(average), 0, 3, NULL,
+      "a round's time: 0 rank 0's, 1 mean, 2 fastest, 3 slowest (3)" },
+    { 'z', "blocking", parse_number, FIELD(blocking), 0, 2,
+      "0, 1 or 2: a barrier cannot be left out of a round's time",
+      "1 ends each iteration with a barrier (0)" },
+    { 'u', "unalign", parse_number, FIELD(unalign), 0, MANY, NULL,
+      "offset of both buffers, in elements (0)" },
+    { 'R', "local_register", parse_number, FIELD(registration), 0, 2, NULL,
+      "register the buffers: 1 locally, 2 as windows (0)" },
+    { 'T', "timeout", parse_timeout, FIELD(timeout), 0, 0, "a time, such as 30 or 2m",
+      "longest wait for a peer, in seconds (SW_TIMEOUT)" },
+    { 'S', "report_timestamps", parse_switch, FIELD(timestamps), 0, 0, "0 or 1",
+      "1 ends each row with the time of day (0)" },
+    { 'M', "footprint", parse_switch, FIELD(footprint), 0, 0, "0 or 1",
+      "1 reports shared memory, and CPU use when idle (0)" },
+    { 0, "memory", parse_memory, FIELD(memory), 0, 0, "malloc, library or mixed",
+      "malloc, library (ncclMemAlloc), or mixed: rank 0 on malloc" },
+    { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc or float",
+      "also time mpi, malloc memory, or float at equal bytes" },
+    { 'J', "json", parse_path, FIELD(json_path), 0, 0, "a file name", "write JSON to this file" },
+    { 0, "output_file", parse_path, FIELD(json_path), 0, 0, "a file name", "the same as --json" },
+    { 't', "nthreads", parse_inert, 0, 1, 1, ONE_RANK },
+    { 'g', "ngpus", parse_inert, 0, 1, 1, ONE_RANK },
+    { 'p', "parallel_init", parse_inert, 0, 0, 1 },
+    { 'y', "stream_null", parse_inert, 0, 0, 1 },
+    { 'C', "report_cputime", parse_inert, 0, 0, 0,
+      "0: calls on host memory block, so there is no launch time to report" },
+    { 'G', "cudagraph", parse_inert, 0, 0, 0, NO_GPU },
+    { 'x', "cta_policy", parse_inert, 0, 0, 0, NO_GPU },
+    { 'D', "device_implementation", parse_inert, 0, 0, 0, NO_GPU },
+    { 'V', "device_cta_count", parse_inert, 0, 0, 0, NO_GPU },
+    { 'I', "per_iter_timing", parse_inert, 0, 0, 0, BY_ROUND },
+    { 'K', "per_iter_skip", parse_inert, 0, 0, 0, BY_ROUND },
+};
+
+enum { NUM_FLAGS = sizeof flags / sizeof *flags, FIRST_LONG_CODE = 256 };
+
+__attribute__((format(printf, 2, 3))) static bool refuse(options *opts, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(opts->error, sizeof opts->error, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static int code_of(int index)
+{
+    return flags[index].letter ? flags[index].letter : FIRST_LONG_CODE + index;
+}
+
+static bool apply_flag(options *opts, int code, const char *text)
+{
+    const flag *f = flags;
+    char name[48];
+
+    while (code_of((int)(f - flags)) != code)
+        f++;
+    if (f->parse(f, text, opts))
+        return true;
+    if (f->letter)
+        snprintf(name, sizeof name, "-%c (--%s)", f->letter, f->name);
+    else
+        snprintf(name, sizeof name, "--%s", f->name);
+    if (f->expects)
+        return refuse(opts, "%s is \"%.40s\"; expected %s", name, text, f->expects);
+    return refuse(opts, "%s is \"%.40s\"; expected a whole number from %d to %d", name, text,
+                  f->least, f->most);
+}
+
+/* Leaves the other arguments from argv[optind] on. */
+static bool parse_flags(options *opts, int argc, char **argv)
+{
+    struct option longs[NUM_FLAGS + 2] = { [NUM_FLAGS] = { "help", no_argument, NULL, 'h' } };
+    char letters[2 * NUM_FLAGS + 3] = ":h", *end = letters + 2;
+
+    for (int i = 0; i < NUM_FLAGS; i++) {
+        longs[i] = (struct option){ flags[i].name, required_argument, NULL, code_of(i) };
+        if (flags[i].letter) {
+            *end++ = flags[i].letter;
+            *end++ = ':';
+        }
+    }
+    for (int code; (code = getopt_long(argc, argv, letters, longs, NULL)) != -1;) {
+        if (code == 'h')
+            opts->help = true;
+        else if (code == ':')
+            return refuse(opts, "%s needs a value", argv[optind - 1]);
+        else if (code == '?' && optopt)
+            return refuse(opts, "unknown flag -%c", optopt);
+        else if (code == '?')
+            return refuse(opts, "unknown flag %s", argv[optind - 1]);
+        else if (!apply_flag(opts, code, optarg))
+            return false;
+    }
+    return true;
+}
+
+static bool settle_sizes(options *opts)
+{
+    if (opts->min_size == UNSET_SIZE)
+        opts->min_size = opts->max_size < DEFAULT_SIZE ? opts->max_size : DEFAULT_SIZE;
+    if (opts->max_size == UNSET_SIZE)
+        opts->max_size = opts->min_size > DEFAULT_SIZE ? opts->min_size : DEFAULT_SIZE;
+    if (opts->min_size > opts->max_size)
+        return refuse(opts, "the first size (-b %s) is above the last (-e %s)",
+                      sw_format_size(opts->min_size).text, sw_format_size(opts->max_size).text);
+    return true;
+}
+
+/* Scripts for nccl-tests pass one set of flags to every collective, so those that a collective
+ * has no use for are dropped, as they are there. */
+static void drop_unused(options *opts)
+{
+    if (!collectives[opts->collective].reduces)
+        opts->op = OP_SUM;
+    if (!has_root(opts->collective))
+        opts->root = 0;
+}
+
+static bool settle_baseline(options *opts)
+{
+    if (opts->memory == AUTOMATIC)
+        opts->memory = opts->baseline == VS_MALLOC ? MEMORY_LIBRARY : MEMORY_MALLOC;
+    if (opts->baseline == VS_MALLOC && opts->memory == MEMORY_MALLOC)
+        return refuse(opts, "--vs malloc needs --memory library or mixed");
+    if (opts->baseline != VS_MPI || !collectives[opts->collective].reduces)
+        return true;
+    if (opts->type != EVERY && !mpi_reduces_type((ncclDataType_t)opts->type))
+        return refuse(opts, "MPI cannot reduce %s; try --vs float", types[opts->type].name);
+    if (opts->op != EVERY && !mpi_has_op((op_id)opts->op))
+        return refuse(opts, "MPI has no operator %s; leave out --vs mpi", op_names[opts->op]);
+    return true;
+}
+
+bool options_parse(options *opts, int argc, char **argv)
+{
+    *opts = (options){
+        .min_size = UNSET_SIZE,
+        .max_size = UNSET_SIZE,
+        .step_size = 1 << 20,
+        .step_factor = 1,
+        .type = ncclFloat32,
+        .iterations = AUTOMATIC,
+        .warm_ups = AUTOMATIC,
+        .rounds = AUTOMATIC,
+        .group_size = 1,
+        .checks = 1,
+        .cycles = 1,
+        .average = OF_SLOWEST,
+        .memory = AUTOMATIC,
+    };
+    if (!parse_flags(opts, argc, argv))
+        return false;
+    if (opts->help)
+        return true;
+    if (optind == argc)
+        return refuse(opts, "name a collective, such as all_reduce");
+
+    int collective = find_collective(argv[optind]);
+    if (collective < 0)
+        return refuse(opts, "unknown collective \"%.40s\"", argv[optind]);
+    if (optind + 1 < argc)
+        return refuse(opts, "unexpected argument \"%.40s\"", argv[optind + 1]);
+    if (opts->cycles == 0 && opts->json_path)
+        return refuse(opts, "-N 0 never ends, so it would never write the JSON file");
+    opts->collective = (collective_id)collective;
+    drop_unused(opts);
+    return settle_sizes(opts) && settle_baseline(opts);
+}
+
+bool options_fit(options *opts, int ranks)
+{
+    workload largest = { opts->collective, opts->type == EVERY ? ncclInt8 : opts->type,
+                         .ranks = ranks };
+
+    if (opts->root >= ranks)
+        return refuse(opts, "-r (--root) is %d, but the ranks are 0 to %d", opts->root, ranks - 1);
+    workload_resize(&largest, opts->max_size);
+    if (opts->baseline == VS_MPI && largest.count > INT_MAX)
+        return refuse(opts, "MPI takes at most %d elements; lower -e or leave out --vs mpi",
+                      INT_MAX);
+    return true;
+}
+
+void options_print_help(FILE *out)
+{
+    fputs("usage: [mpirun -n RANKS] sw-perf COLLECTIVE [FLAG VALUE]...\n\n"
+          "Times a collective through the NCCL API and checks its results. The collectives:\n ",
+          out);
+    for (int i = 0; i < NUM_COLLECTIVES; i++)
+        fprintf(out, " %s", collectives[i].name);
+    fputs("\n\n", out);
+    for (const flag *f = flags; f < flags + NUM_FLAGS; f++) {
+        char letter[] = { '-', f->letter, ',', '\0' };
+
+        if (f->help)
+            fprintf(out, "  %3s --%-18s %s\n", f->letter ? letter : "", f->name, f->help);
+    }
+    fputs("\nThe other flags of nccl-tests take only values that change nothing, such as -g 1.\n"
+          "Example: mpirun -n 2 sw-perf all_reduce -b 8 -e 128M -f 2 --vs mpi\n",
+          out);
+}
