@@ -1,0 +1,46 @@
+/* The copy kernels keep every bit and touch nothing else. */
+#include "suite.h"
+
+static uint64_t seed = 2;
+static uint64_t noise[REGION_SIZE / 8];
+
+static void check_copy(size_t size, size_t out_gap, size_t in_gap, bool at_end)
+{
+    sw_copiers copiers = sw_copy_kernels(level);
+    const char *bytes = (const char *)noise + random_below(&seed, 4096);
+    const void *in = memcpy(place(0, size, in_gap, at_end), bytes, size);
+
+    for (int streamed = 0; streamed < 2; streamed++) {
+        unsigned char *out = place(1, size, out_gap, at_end);
+
+        (streamed ? copiers.streamed : copiers.cached)(out, in, size);
+        check_same(streamed ? "streamed copy" : "cached copy", SW_U8, out, bytes, size);
+        check_margins(1, out, size);
+    }
+}
+
+static void every_small_size_is_copied_at_any_alignment(void)
+{
+    for (size_t size = 0; size <= 1100; size++) {
+        for (int at_end = 0; at_end < 2; at_end++) {
+            check_copy(size, 0, random_below(&seed, 64), at_end);
+            for (int i = 0; i < 4; i++)
+                check_copy(size, random_below(&seed, 64), 0, at_end);
+        }
+    }
+}
+
+static void large_sizes_are_copied(void)
+{
+    for (size_t size = 2048; size <= 512 << 10; size *= 2) {
+        check_copy(size, 0, 0, true);
+        check_copy(size + random_below(&seed, 256), random_below(&seed, 64), 0, true);
+    }
+}
+
+void test_copies(void)
+{
+    fill_random(SW_U64, noise, sizeof noise / 8, 0, &seed);
+    RUN(every_small_size_is_copied_at_any_alignment);
+    RUN(large_sizes_are_copied);
+}
