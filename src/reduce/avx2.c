@@ -54,3 +54,15 @@ INLINE vector narrow_f16(wide w)
     return (vector)_mm256_set_m128i(_mm256_cvtps_ph(w.b, _MM_FROUND_TO_NEAREST_INT),
                                     _mm256_cvtps_ph(w.a, _MM_FROUND_TO_NEAREST_INT));
 }
+
+INLINE wide load_f16(const char *in)
+{
+    return (wide){ _mm256_cvtph_ps(_mm_loadu_si128((const void *)in)),
+                   _mm256_cvtph_ps(_mm_loadu_si128((const void *)(in + 16))) };
+}
+
+INLINE void store_f16(char *out, wide w)
+{
+    _mm_storeu_si128((void *)out, _mm256_cvtps_ph(w.a, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128((void *)(out + 16), _mm256_cvtps_ph(w.b, _MM_FROUND_TO_NEAREST_INT));
+}

@@ -56,3 +56,17 @@ INLINE vector narrow_f16(wide w)
 
     return (vector)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
+
+INLINE wide load_f16(const char *in)
+{
+    __m256i low = _mm256_loadu_si256((const void *)in);
+    __m256i high = _mm256_loadu_si256((const void *)(in + 32));
+
+    return (wide){ _mm512_cvtph_ps(low), _mm512_cvtph_ps(high) };
+}
+
+INLINE void store_f16(char *out, wide w)
+{
+    _mm256_storeu_si256((void *)out, _mm512_cvtps_ph(w.a, _MM_FROUND_TO_NEAREST_INT));
+    _mm256_storeu_si256((void *)(out + 32), _mm512_cvtps_ph(w.b, _MM_FROUND_TO_NEAREST_INT));
+}

@@ -88,7 +88,7 @@ INLINE wide settle_nans(sw_type type, wide w)
     return w;
 }
 
-/* For fp16 and bf16. */
+/* For fp16 and bf16. Narrowing needs the NaNs settled. */
 INLINE wide widen(sw_type type, vector v)
 {
     return type == SW_BF16 ? widen_bf16(v) : widen_f16(v);
@@ -96,7 +96,6 @@ INLINE wide widen(sw_type type, vector v)
 
 INLINE vector narrow(sw_type type, wide w)
 {
-    w = settle_nans(type, w);
     return type == SW_BF16 ? narrow_bf16(w) : narrow_f16(w);
 }
 

@@ -32,6 +32,9 @@ static void copy_cached(void *to, const void *from, size_t size)
     } else if (size <= 4 * VECTOR_SIZE) {
         copy_two(out, in, 0, VECTOR_SIZE);
         copy_two(out, in, size - 2 * VECTOR_SIZE, size - VECTOR_SIZE);
+    } else if (size <= 8 * VECTOR_SIZE) {
+        copy_four(out, in, 0);
+        copy_four(out, in, size - 4 * VECTOR_SIZE);
     } else {
         size_t last = size - 4 * VECTOR_SIZE;
 

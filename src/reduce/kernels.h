@@ -10,7 +10,7 @@
 #define INTEGER_OPS(X, type) FLOAT_OPS(X, type) X(type, SW_BAND) X(type, SW_BOR) X(type, SW_BXOR)
 
 /* clang-format off */
-#define EACH_TILED_KERNEL(X)                                                               \
+#define EACH_GENERIC_KERNEL(X)                                                               \
     INTEGER_OPS(X, SW_I8) INTEGER_OPS(X, SW_U8) INTEGER_OPS(X, SW_I16)                     \
     INTEGER_OPS(X, SW_I32) INTEGER_OPS(X, SW_U32) INTEGER_OPS(X, SW_I64)                   \
     INTEGER_OPS(X, SW_U64) FLOAT_OPS(X, SW_F64) FLOAT_OPS(X, SW_F8E4M3)                    \
@@ -18,20 +18,20 @@
     ORDER_AND_PRODUCT(X, SW_BF16)
 /* clang-format on */
 
-#define DEFINE_TILED(type, op)                             \
-    static void tiled_##type##_##op(const sw_reduction *r) \
-    {                                                      \
-        reduce_tiled(r, type, op);                         \
+#define DEFINE_GENERIC(type, op)                             \
+    static void generic_##type##_##op(const sw_reduction *r) \
+    {                                                        \
+        reduce_generic(r, type, op);                         \
     }
-#define TILED_ENTRY(type, op) [type][op] = tiled_##type##_##op,
+#define GENERIC_ENTRY(type, op) [type][op] = generic_##type##_##op,
 
-EACH_TILED_KERNEL(DEFINE_TILED)
+EACH_GENERIC_KERNEL(DEFINE_GENERIC)
 
 const sw_simd_level LEVEL = {
     .kernels = { [SW_F32][SW_SUM] = fast_sum_SW_F32,
                  [SW_F16][SW_SUM] = fast_sum_SW_F16,
                  [SW_BF16][SW_SUM] = fast_sum_SW_BF16,
-                 EACH_TILED_KERNEL(TILED_ENTRY) },
+                 EACH_GENERIC_KERNEL(GENERIC_ENTRY) },
     .scale = scale,
     .copiers = { copy_cached, copy_streamed },
 };

@@ -30,6 +30,16 @@ INLINE vector narrow_f16(wide w)
     return encode(FORMAT_F16, w.a) | encode(FORMAT_F16, w.b) << 16;
 }
 
+INLINE wide load_f16(const char *in)
+{
+    return widen_f16(load(in));
+}
+
+INLINE void store_f16(char *out, wide w)
+{
+    store(out, narrow_f16(w));
+}
+
 #if defined(__x86_64__)
 
 #include <emmintrin.h>

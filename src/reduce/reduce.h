@@ -6,7 +6,8 @@
 #include "base/types.h"
 #include "reduce/fp_mode.h"
 
-/* The highest level that this CPU and this build have. */
+/* The highest level that this CPU and this build have. Call it once: under a hypervisor, asking the
+ * CPU takes microseconds. */
 sw_simd sw_simd_best(void);
 
 /* out[i] = the sources' elements combined pairwise in order (0+1, 2+3, ..., then those results
@@ -38,7 +39,8 @@ typedef union {
 /* The factor that one element of `type` stands for, whatever the FP mode. */
 sw_factor sw_factor_of(sw_type type, const void *element);
 
-/* out[i] = in[i] * factor, computed and rounded as a reduction is. `out` may equal `in`. */
+/* out[i] = in[i] * factor, computed and rounded as a reduction is. `out` may equal `in`. It sets
+ * the FP mode itself. */
 void sw_scale(sw_simd simd, sw_type type, void *out, const void *in, size_t count,
               sw_factor factor);
 

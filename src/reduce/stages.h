@@ -124,7 +124,7 @@ INLINE void widen_16(sw_type type, char *out, const char *in, size_t size)
 INLINE void finish_16(sw_type type, char *out, const char *in, size_t size, float divisor)
 {
     for (size_t at = 0; at < size; at += VECTOR_SIZE)
-        store(out + at, narrow(type, divide(load_two(in + 2 * at), divisor)));
+        store(out + at, narrow(type, settle_nans(type, divide(load_two(in + 2 * at), divisor))));
 }
 
 INLINE void widen_8(minifloat format, char *out, const char *in, size_t size)

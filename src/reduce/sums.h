@@ -22,6 +22,8 @@ INLINE wide load_step(sw_type type, const void *source, size_t at, size_t part)
 {
     const char *in = (const char *)source + at;
 
+    if (type == SW_F16 && !part)
+        return load_f16(in);
     if (type != SW_F32)
         return widen(type, part ? load_part(in, part) : load(in));
     return part ? (wide){ (vf32)load_part(in, part) } : load_two(in);
@@ -29,8 +31,7 @@ INLINE wide load_step(sw_type type, const void *source, size_t at, size_t part)
 
 INLINE void store_step(sw_type type, char *out, wide w, size_t part, bool stream)
 {
-    if (type == SW_F32)
-        w = settle_nans(type, w);
+    w = settle_nans(type, w);
     vector first = type == SW_F32 ? (vector)w.a : narrow(type, w);
 
     if (part) {
@@ -39,10 +40,12 @@ INLINE void store_step(sw_type type, char *out, wide w, size_t part, bool stream
         store_streamed(out, first);
         if (type == SW_F32)
             store_streamed(out + VECTOR_SIZE, (vector)w.b);
+    } else if (type == SW_F32) {
+        store_two(out, w);
+    } else if (type == SW_F16) {
+        store_f16(out, w);
     } else {
         store(out, first);
-        if (type == SW_F32)
-            store(out + VECTOR_SIZE, (vector)w.b);
     }
 }
 
@@ -71,11 +74,25 @@ INLINE wide sum_2(sw_type type, const void *const *sources, int n, size_t at, si
 SUM_OF_HALVES(4, 2)
 SUM_OF_HALVES(8, 4)
 
+/* A 16-bit step has so many instructions that few loads are in flight until the CPU's prefetcher
+ * takes over. With a source of 1 to 4 KiB in memory, asking at once halved the time on a Zen 3. */
+INLINE void prefetch_start(const void *const *pair, span s)
+{
+    size_t end = smaller(s.end, s.begin + 4096);
+
+    for (size_t at = s.begin + 2 * (size_t)CACHE_LINE; at < end; at += CACHE_LINE) {
+        __builtin_prefetch((const char *)pair[0] + at);
+        __builtin_prefetch((const char *)pair[1] + at);
+    }
+}
+
 INLINE void sum_span(sw_type type, char *out, const void *const *sources, int n, float divisor,
                      span s, bool stream)
 {
     size_t at = s.begin;
 
+    if (type != SW_F32 && n == 2)
+        prefetch_start(sources, s);
     for (; at + step_size(type) <= s.end; at += step_size(type)) {
         wide sum = divide(sum_8(type, sources, n, at, WHOLE_STEP), divisor);
         store_step(type, out + at, sum, WHOLE_STEP, stream);
@@ -113,7 +130,13 @@ INLINE void sum_entry(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
         return;
     }
     const void *pair[2] = { r->sources[0], r->sources[1] };
-    sum_span(type, r->out, pair, 2, 0, (span){ 0, r->count * element_size(type) }, false);
+    size_t size = r->count * element_size(type);
+
+    /* The smallest calls run straight through. */
+    if (LIKELY(size >= 4 && size <= 16))
+        store_step(type, r->out, sum_2(type, pair, 2, 0, size), size, false);
+    else
+        sum_span(type, r->out, pair, 2, 0, (span){ 0, size }, false);
 }
 
 #define FAST_SUM(type)                                                              \

@@ -132,6 +132,27 @@ OUTLINE void reduce_tiled(const sw_reduction *r, sw_type type, sw_op op)
     }
 }
 
+/* Two sources that need no conversion need no tiles. */
+OUTLINE void reduce_generic(const sw_reduction *r, sw_type type, sw_op op)
+{
+    if (UNLIKELY(r->source_count != 2 || r->divisor != 0 || r->stream || stages_of[type].widen)) {
+        reduce_tiled(r, type, op);
+        return;
+    }
+    combine_fn *combine = stages_of[type].combine[op];
+    const char *left = r->sources[0], *right = r->sources[1];
+    size_t size = r->count * sw_type_sizes[type], part = size % VECTOR_SIZE, whole = size - part;
+
+    if (whole)
+        combine(r->out, left, right, whole);
+    if (part) {
+        vector a = load_part(left + whole, part), b = load_part(right + whole, part);
+
+        combine((char *)&a, (char *)&a, (char *)&b, VECTOR_SIZE);
+        store_part((char *)r->out + whole, a, part);
+    }
+}
+
 /* The factor in every lane of the working type. */
 static vector splat_factor(sw_type type, sw_factor factor)
 {

@@ -9,6 +9,7 @@
 /* For functions whose constant arguments select their code. */
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
 #define VECTOR_OF(element) element __attribute__((vector_size(VECTOR_SIZE)))
@@ -55,6 +56,10 @@ INLINE vector join_halves(vector low, vector high);
 /* Narrowing rounds to nearest even, and takes no NaN but the canonical one. */
 INLINE wide widen_f16(vector v);
 INLINE vector narrow_f16(wide w);
+
+/* The same from and to memory, which saves splitting and joining the vector's halves. */
+INLINE wide load_f16(const char *in);
+INLINE void store_f16(char *out, wide w);
 
 /* ---- The same at every level ---- */
 
