@@ -1,0 +1,18 @@
+/* The calling thread's group. */
+#ifndef SW_NCCL_GROUP_H
+#define SW_NCCL_GROUP_H
+
+#include "call.h"
+#include "setup.h"
+
+/* Each records its work if a group is open, and otherwise does it now. */
+ncclResult_t shim_group_submit_call(const shim_call *call);
+ncclResult_t shim_group_submit_setups(const shim_setup *setups, size_t count);
+
+/* Returns `result`. If it is an error, the open group drops what it holds, and its end fails. */
+ncclResult_t shim_group_note(ncclResult_t result);
+
+/* Whether the open group holds work that creates or uses `comm`. */
+bool shim_group_uses(ncclComm_t comm);
+
+#endif

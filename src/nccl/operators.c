@@ -1,0 +1,45 @@
+/* Creating and destroying pre-multiplied sums. */
+#include "comm.h"
+#include "gpu.h"
+
+#include <string.h>
+
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t comm)
+{
+    shim_handle handle = { .kind = SHIM_OPERATOR, .type = datatype };
+    ncclResult_t result;
+
+    if (!op || !scalar)
+        return shim_null(__func__, op ? "scalar" : "op");
+    if ((result = shim_require_started(__func__, comm)) != ncclSuccess ||
+        (result = shim_check_type(__func__, datatype)) != ncclSuccess)
+        return result;
+    if (residence != ncclScalarDevice && residence != ncclScalarHostImmediate)
+        return shim_invalid(__func__, "residence %d is not an ncclScalarResidence_t",
+                            (int)residence);
+    if ((result = shim_require_host(__func__, "scalar", scalar)) != ncclSuccess)
+        return result;
+
+    if (residence == ncclScalarDevice)
+        handle.memory = scalar;
+    else
+        memcpy(&handle.immediate, scalar, sw_type_size((sw_type)datatype));
+    uintptr_t id = shim_handles_add(&comm->handles, &handle);
+    if (!id)
+        return shim_no_memory(__func__);
+    *op = (ncclRedOp_t)id;
+    return ncclSuccess;
+}
+TWIN(ncclRedOpCreatePreMulSum);
+
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
+{
+    if (!comm)
+        return shim_null(__func__, "comm");
+    if (!shim_handles_remove(&comm->handles, SHIM_OPERATOR, op))
+        return shim_invalid(
+            __func__, "op %d was not created on this communicator, or has been destroyed", (int)op);
+    return ncclSuccess;
+}
+TWIN(ncclRedOpDestroy);

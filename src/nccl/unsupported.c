@@ -1,0 +1,105 @@
+/* The functions that do not work yet. They exist because one missing name stops a program that was
+ * built for a newer NCCL from loading at all. */
+#include "group.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+/* In a group this fails the group, whose other calls may depend on the refused one. */
+static ncclResult_t refuse(const char *caller, const char *what)
+{
+    return shim_group_note(shim_unsupported(caller, what));
+}
+
+#define DECLARED(name, what, ...)      \
+    ncclResult_t name(__VA_ARGS__)     \
+    {                                  \
+        return refuse(__func__, what); \
+    }                                  \
+    TWIN(name)
+
+DECLARED(ncclCommRevoke, "revoking", ncclComm_t comm, int revokeFlags);
+DECLARED(ncclCommShrink, "shrinking", ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
+         ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags);
+DECLARED(ncclCommGetUniqueId, "growing", ncclComm_t comm, ncclUniqueId *uniqueId);
+DECLARED(ncclCommGrow, "growing", ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId,
+         int rank, ncclComm_t *newcomm, ncclConfig_t *config);
+
+/* Our nccl.h does not declare the rest. They read no argument, and in the C calling convention the
+ * caller removes those that it passed, so one parameter list serves all. */
+#define EXPORT __attribute__((visibility("default")))
+#define UNDECLARED(type, name, what, value) \
+    EXPORT type name(void);                 \
+    type name(void)                         \
+    {                                       \
+        refuse(__func__, what);             \
+        return value;                       \
+    }                                       \
+    TWIN(name)
+#define REFUSED(name, what) UNDECLARED(ncclResult_t, name, what, ncclInvalidUsage)
+
+#define ONE_SIDED "one-sided communication through the NCCL interface"
+#define GPU_MEMORY "managing GPU memory"
+#define PARAMETERS "NCCL's parameter interface"
+#define DEVICE_API "NCCL's device API"
+
+REFUSED(ncclPutSignal, ONE_SIDED);
+REFUSED(ncclSignal, ONE_SIDED);
+REFUSED(ncclWaitSignal, ONE_SIDED);
+REFUSED(ncclCommSuspend, GPU_MEMORY);
+REFUSED(ncclCommResume, GPU_MEMORY);
+REFUSED(ncclCommMemStats, GPU_MEMORY);
+REFUSED(ncclSetEncryption, "encryption");
+
+REFUSED(ncclParamBind, PARAMETERS);
+REFUSED(ncclParamGet, PARAMETERS);
+REFUSED(ncclParamGetAllParameterKeys, PARAMETERS);
+REFUSED(ncclParamGetI16, PARAMETERS);
+REFUSED(ncclParamGetI32, PARAMETERS);
+REFUSED(ncclParamGetI64, PARAMETERS);
+REFUSED(ncclParamGetI8, PARAMETERS);
+REFUSED(ncclParamGetParameter, PARAMETERS);
+REFUSED(ncclParamGetStr, PARAMETERS);
+REFUSED(ncclParamGetU16, PARAMETERS);
+REFUSED(ncclParamGetU32, PARAMETERS);
+REFUSED(ncclParamGetU64, PARAMETERS);
+REFUSED(ncclParamGetU8, PARAMETERS);
+
+REFUSED(ncclCommQueryProperties, DEVICE_API);
+REFUSED(ncclDevCommCreate, DEVICE_API);
+REFUSED(ncclDevCommDestroy, DEVICE_API);
+REFUSED(ncclGetCftDeviceLeInfo, DEVICE_API);
+REFUSED(ncclGetLsaDevicePointer, DEVICE_API);
+REFUSED(ncclGetLsaMultimemDevicePointer, DEVICE_API);
+REFUSED(ncclGetMultimemDeviceLeInfo, DEVICE_API);
+REFUSED(ncclGetMultimemDevicePointer, DEVICE_API);
+REFUSED(ncclGetPeerDeviceLeInfo, DEVICE_API);
+REFUSED(ncclGetPeerDevicePointer, DEVICE_API);
+REFUSED(ncclGinBarrierCreateRequirement, DEVICE_API);
+REFUSED(ncclGinInboxA2ACreateRequirement, DEVICE_API);
+REFUSED(ncclGinOutboxCreateRequirement, DEVICE_API);
+REFUSED(ncclLLA2ACreateRequirement, DEVICE_API);
+REFUSED(ncclLsaBarrierCreateRequirement, DEVICE_API);
+
+/* These have no result code, so they give a value that no caller can take for an answer. */
+typedef struct {
+    int rank_count, rank, stride;
+} team;
+
+static const team no_team = { .rank = -1 };
+
+UNDECLARED(team, ncclTeamWorld, DEVICE_API, no_team);
+UNDECLARED(team, ncclTeamLsa, DEVICE_API, no_team);
+UNDECLARED(team, ncclTeamRail, DEVICE_API, no_team);
+UNDECLARED(team, ncclTeamCft, DEVICE_API, no_team);
+UNDECLARED(team, ncclTeamCftMultimem, DEVICE_API, no_team);
+UNDECLARED(int, ncclTeamRankToLsa, DEVICE_API, -1);
+UNDECLARED(int, ncclTeamRankToWorld, DEVICE_API, -1);
+UNDECLARED(int, ncclLLA2ACalcSlots, DEVICE_API, -1);
+UNDECLARED(void, ncclParamDumpAll, PARAMETERS, );
+
+void ncclResetDebugInit(void)
+{
+    shim_set_error(__func__, "resetting the log is not supported yet by Switchyard");
+}
+TWIN(ncclResetDebugInit);
+EXPORT extern void ncclResetDebugInitInternal(void) __attribute__((alias("ncclResetDebugInit")));
