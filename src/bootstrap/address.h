@@ -33,4 +33,9 @@ sw_status sw_address_local(sw_address *address);
 /* Make a peer's address usable here: a link-local one takes the scope of our own interface. */
 void sw_address_adopt(sw_address *peers, const sw_address *ours);
 
+/* Reachable from this host alone: a loopback or local address. */
+bool sw_address_is_private(const sw_address *address);
+
+bool sw_address_is_link_local(const sw_address *address);
+
 #endif

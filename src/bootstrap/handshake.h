@@ -1,6 +1,7 @@
 /* Stream connections on which both ends have proved that they know the job's secret. Nothing here
  * blocks or starts a thread, and an object is used by one thread at a time. All descriptors are
- * non-blocking and close on exec; TCP sockets have TCP_NODELAY. */
+ * non-blocking and close on exec; TCP sockets have TCP_NODELAY. Gates and dials do not survive
+ * into the child of a fork, where they may only be closed or freed. */
 #ifndef SW_BOOTSTRAP_HANDSHAKE_H
 #define SW_BOOTSTRAP_HANDSHAKE_H
 
@@ -17,7 +18,8 @@ typedef struct {
  * or sends garbage is dropped, and neither delays real peers nor uses unbounded resources. */
 typedef struct sw_gate sw_gate;
 
-/* Listen at *address. If its port is 0, the port that was chosen is written back. */
+/* Listen at *address. If its port is 0, the port that was chosen is written back. If the
+ * system refuses, errno says why. */
 sw_status sw_gate_open(sw_gate **gate, sw_address *address, const sw_secret *secret);
 void sw_gate_close(sw_gate *gate);
 
@@ -37,7 +39,7 @@ sw_status sw_dial_start(sw_dial **dial, const sw_address *address, const sw_secr
 void sw_dial_free(sw_dial *dial);
 
 /* The socket, and the poll events (POLLIN or POLLOUT) that the next step waits for. The socket
- * stays the same from start to end. */
+ * stays the same from start to end. POLLHUP and POLLERR are no verdict: advance on them too. */
 int sw_dial_fd(const sw_dial *dial);
 short sw_dial_events(const sw_dial *dial);
 

@@ -1,0 +1,397 @@
+/* A rank's side of the meeting. */
+#include "bootstrap/meeting.h"
+
+#include "base/clock.h"
+#include "bootstrap/channel.h"
+#include "bootstrap/descriptor.h"
+#include "bootstrap/root.h"
+#include "bootstrap/secret.h"
+#include "bootstrap/socket.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CANCEL_CHECK_NS (20 * SW_MS)
+#define LONGEST_RETRY_NS (50 * SW_MS)
+/* The root's time to say who is late, once this rank's timeout has passed. */
+#define VERDICT_WAIT_NS SW_SECOND
+/* How long an address in use is given to come free, and then its user to answer. */
+#define ADDRESS_WAIT_NS (400 * SW_MS)
+
+struct sw_meeting {
+    sw_id id;
+    int rank, size;
+    uint64_t timeout_ns;
+    const atomic_int *cancel;
+    sw_root *root; /* if this rank has claimed it */
+    sw_channel channel;
+    sw_person host; /* whose process the root is in */
+    bool heard;     /* the root has answered the join */
+    sw_secret secret;
+};
+
+/* Wait until `watched` is ready; its fd may be -1. SW_ERR_TIMEOUT comes with no message. */
+static sw_status await(const sw_meeting *meeting, struct pollfd watched, uint64_t deadline_ns,
+                       const sw_side_work *side)
+{
+    uint64_t longest_ns = meeting->cancel ? CANCEL_CHECK_NS : 3600 * SW_SECOND;
+
+    for (;;) {
+        struct pollfd fds[] = { watched, { side ? side->fd : -1, POLLIN } };
+        uint64_t now = sw_now_ns();
+
+        /* Relaxed: the flag carries no data. */
+        if (meeting->cancel && atomic_load_explicit(meeting->cancel, memory_order_relaxed))
+            return sw_fail(SW_ERR_ABORTED, "init was aborted");
+        if (now >= deadline_ns)
+            return SW_ERR_TIMEOUT;
+        uint64_t ns = deadline_ns - now < longest_ns ? deadline_ns - now : longest_ns;
+        struct timespec span = { (time_t)(ns / SW_SECOND), (long)(ns % SW_SECOND) };
+        if (ppoll(fds, 2, &span, NULL) < 0 && errno != EINTR)
+            return sw_fail_errno(NULL, "cannot wait for the other ranks");
+        sw_status status = side && fds[1].revents ? side->run(side->context) : SW_OK;
+        if (status != SW_OK || fds[0].revents)
+            return status;
+    }
+}
+
+static sw_status nap(const sw_meeting *meeting, uint64_t ns)
+{
+    sw_status status = await(meeting, (struct pollfd){ -1 }, sw_now_ns() + ns, NULL);
+
+    return status == SW_ERR_TIMEOUT ? SW_OK : status;
+}
+
+static sw_status fail_at_root(const sw_meeting *meeting, sw_status status, const char *what)
+{
+    return sw_fail(status, "%s, where the ranks meet, %s", sw_person_format(&meeting->host).text,
+                   what);
+}
+
+static sw_status fail_to_receive(const sw_meeting *meeting, sw_channel_result result)
+{
+    if (result == SW_CHANNEL_NO_MEMORY)
+        return sw_fail_memory("what the ranks exchange");
+    if (result != SW_CHANNEL_CLOSED)
+        return fail_at_root(meeting, SW_ERR_REMOTE, "sent a malformed message");
+    if (!meeting->heard)
+        return sw_fail(SW_ERR_REMOTE, "%s closed the connection",
+                       sw_address_format(&meeting->id.address).text);
+    return fail_at_root(meeting, SW_ERR_REMOTE, "died or lost its connection during init");
+}
+
+typedef struct {
+    sw_wire_kind kind;
+    size_t shares_size;
+    uint64_t deadline_ns;
+    const sw_side_work *side;
+    bool overdue;
+} expectation;
+
+/* Only the root knows who is late, so at the deadline it is asked. */
+static sw_status await_root(sw_meeting *meeting, expectation *expected)
+{
+    sw_channel *channel = &meeting->channel;
+    struct pollfd watched = { channel->fd, channel->queued ? POLLIN | POLLOUT : POLLIN };
+    sw_status status = await(meeting, watched, expected->deadline_ns, expected->side);
+
+    sw_channel_flush(channel);
+    if (status != SW_ERR_TIMEOUT || sw_now_ns() < expected->deadline_ns)
+        return status;
+    if (expected->overdue)
+        return fail_at_root(meeting, SW_ERR_TIMEOUT, "did not answer within SW_TIMEOUT");
+    sw_channel_send(channel, SW_WIRE_OVERDUE, NULL, 0);
+    expected->overdue = true;
+    expected->deadline_ns = sw_now_ns() + VERDICT_WAIT_NS;
+    return SW_OK;
+}
+
+static sw_status receive(sw_meeting *meeting, expectation expected, sw_wire_message *message)
+{
+    for (;;) {
+        sw_channel_result result =
+            sw_channel_receive(&meeting->channel, expected.shares_size, message);
+
+        if (result == SW_CHANNEL_EMPTY) {
+            sw_status status = await_root(meeting, &expected);
+            if (status != SW_OK)
+                return status;
+            continue;
+        }
+        if (result != SW_CHANNEL_MESSAGE)
+            return fail_to_receive(meeting, result);
+        meeting->heard = true;
+        if (message->kind == expected.kind)
+            return SW_OK;
+        if (message->kind == SW_WIRE_VERDICT && message->verdict.status != SW_OK)
+            return sw_fail(message->verdict.status, "%s", message->verdict.text);
+        if (message->kind != SW_WIRE_SEATED)
+            return fail_to_receive(meeting, SW_CHANNEL_MALFORMED);
+        meeting->host = message->host;
+    }
+}
+
+static sw_status advance_dial(sw_meeting *meeting, sw_dial *dial)
+{
+    int fd;
+
+    sw_fork_lock();
+    sw_status status = sw_dial_advance(dial, &fd);
+    if (fd >= 0)
+        meeting->channel.fd = sw_fd_keep(fd);
+    sw_fork_unlock();
+    return fd >= 0 && meeting->channel.fd < 0 ? sw_fail_memory("a connection") : status;
+}
+
+static sw_status connect_to_root(sw_meeting *meeting, uint64_t deadline_ns)
+{
+    const sw_address *address = &meeting->id.address;
+    bool local = address->kind == SW_ADDRESS_LOCAL;
+    sw_dial *dial;
+    sw_status status = sw_dial_start(&dial, address, &meeting->id.secret, (uint64_t)meeting->rank);
+
+    while (status == SW_OK && meeting->channel.fd < 0) {
+        struct pollfd watched = { sw_dial_fd(dial), sw_dial_events(dial) };
+
+        if (local && watched.events == POLLOUT) /* a full backlog, which poll cannot wait for */
+            status = nap(meeting, SW_MS);
+        if (status == SW_OK)
+            status = await(meeting, watched, deadline_ns, NULL);
+        if (status == SW_OK)
+            status = advance_dial(meeting, dial);
+    }
+    sw_dial_free(dial);
+    if (status == SW_ERR_TIMEOUT)
+        return sw_fail(status, "no answer from %s through %s; check SW_SOCKET_IFNAME",
+                       sw_address_format(address).text,
+                       local ? "a local socket" : sw_route_format(address).text);
+    if (status == SW_OK && local && !sw_socket_is_own_user(meeting->channel.fd))
+        return sw_fail(SW_ERR_USAGE, "another user listens at %s; set SW_COMM_ID",
+                       sw_address_format(address).text);
+    return status;
+}
+
+static sw_status try_to_join(sw_meeting *meeting, const sw_join *join, uint64_t deadline_ns)
+{
+    sw_status status = meeting->channel.fd < 0 ? connect_to_root(meeting, deadline_ns) : SW_OK;
+    sw_wire_message welcome;
+
+    if (status != SW_OK)
+        return status;
+    sw_channel_send(&meeting->channel, SW_WIRE_JOIN, join, sizeof *join);
+    status = receive(meeting, (expectation){ SW_WIRE_WELCOME, 0, deadline_ns }, &welcome);
+    if (status == SW_OK)
+        meeting->secret =
+            sw_derive(&meeting->id.secret, SW_FOR_MEETING, &welcome.nonce, sizeof welcome.nonce);
+    return status;
+}
+
+/* Rank 0 may not be listening yet, or may still be busy with the previous meeting. */
+static sw_status join_when_open(sw_meeting *meeting, const sw_join *join, uint64_t deadline_ns)
+{
+    for (uint64_t pause_ns = 200 * SW_US;;
+         pause_ns += pause_ns < LONGEST_RETRY_NS ? pause_ns / 2 : 0) {
+        sw_status status = try_to_join(meeting, join, deadline_ns);
+
+        if (status != SW_ERR_REMOTE || meeting->heard)
+            return status;
+        sw_channel_close(&meeting->channel);
+        status = nap(meeting, pause_ns);
+        if (status != SW_OK || sw_now_ns() >= deadline_ns)
+            return status == SW_OK ? SW_ERR_TIMEOUT : status;
+    }
+}
+
+/* Whoever holds the address may be another rank 0, and then all ranks should hear of that. */
+static sw_status host_as_rank_0(sw_meeting *meeting)
+{
+    uint64_t deadline_ns = sw_now_ns() + ADDRESS_WAIT_NS;
+    char why[SW_MESSAGE_SIZE];
+    sw_status status;
+    bool in_use;
+
+    do {
+        status = sw_root_start(&meeting->id, &meeting->root);
+        if (status == SW_OK)
+            return SW_OK;
+        in_use = errno == EADDRINUSE;
+        snprintf(why, sizeof why, "%s", sw_last_error());
+    } while (in_use && sw_now_ns() < deadline_ns && nap(meeting, 10 * SW_MS) == SW_OK);
+    sw_status rival = in_use ? connect_to_root(meeting, sw_now_ns() + ADDRESS_WAIT_NS) : status;
+    if (rival == SW_OK || rival == SW_ERR_ABORTED)
+        return rival;
+    return sw_fail(status, "rank 0 %s; SW_COMM_ID can name a free port on rank 0's host", why);
+}
+
+/* A link-local address needs this host's own number for the link. */
+static sw_status adopt_address(sw_id *id, const sw_settings *settings)
+{
+    sw_address ours;
+
+    if (id->address.kind != SW_ADDRESS_IPV6 || !sw_address_is_link_local(&id->address) ||
+        (id->flags & SW_ID_AGREED && id->address.scope))
+        return SW_OK;
+    sw_status status = sw_address_choose(settings, &ours);
+    if (status == SW_OK)
+        sw_address_adopt(&id->address, &ours);
+    return status;
+}
+
+static sw_status find_root(sw_meeting *meeting, const sw_settings *settings)
+{
+    sw_id *id = &meeting->id;
+    bool agreed = id->flags & SW_ID_AGREED;
+    /* Every process of a job may make a communicator of its own at once. */
+    sw_status status =
+        agreed && meeting->size == 1 ? sw_address_local(&id->address) : adopt_address(id, settings);
+
+    meeting->host = (sw_person){ agreed ? 0 : -1, id->pid };
+    memcpy(meeting->host.host.text, id->host, sizeof id->host);
+    if (status == SW_OK && !agreed)
+        meeting->root = sw_root_claim(id);
+    return status == SW_OK && agreed && meeting->rank == 0 ? host_as_rank_0(meeting) : status;
+}
+
+/* Add who could not be reached to the message that says how. */
+static sw_status explain_silence(const sw_meeting *meeting, sw_status status)
+{
+    sw_person_text host = sw_person_format(&meeting->host);
+
+    if (status == SW_ERR_TIMEOUT)
+        return sw_fail(status, "%s was not reached within SW_TIMEOUT: %s", host.text,
+                       sw_last_error());
+    if (status == SW_ERR_REMOTE && !(meeting->id.flags & SW_ID_AGREED))
+        return sw_fail(status,
+                       "this unique id has been used already, or %s has exited or is out of "
+                       "reach: %s",
+                       host.text, sw_last_error());
+    return status;
+}
+
+static sw_status attend(sw_meeting *meeting, const sw_meeting_request *request)
+{
+    uint64_t deadline_ns = sw_now_ns() + meeting->timeout_ns;
+    sw_status status = find_root(meeting, request->settings);
+    sw_join join = { SW_WIRE_VERSION, meeting->size, meeting->root != NULL,
+                     sw_person_self(meeting->rank) };
+
+    if (status != SW_OK)
+        return status;
+    snprintf(join.terms, sizeof join.terms, "%s", request->terms ? request->terms : "");
+    if (meeting->id.flags & SW_ID_AGREED && meeting->rank != 0)
+        status = join_when_open(meeting, &join, deadline_ns);
+    else
+        status = try_to_join(meeting, &join, deadline_ns);
+    return meeting->heard ? status : explain_silence(meeting, status);
+}
+
+static sw_status check_request(const sw_meeting_request *request, sw_id *id)
+{
+    if (request->size < 1 || request->size > SW_MAX_RANKS)
+        return sw_fail(SW_ERR_ARGUMENT, "the size is %d; expected 1 to %d ranks", request->size,
+                       SW_MAX_RANKS);
+    if (request->rank < 0 || request->rank >= request->size)
+        return sw_fail(SW_ERR_ARGUMENT, "the rank is %d; expected 0 to %d", request->rank,
+                       request->size - 1);
+    if (!request->id || !sw_id_decode(request->id, id))
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "the unique id is not valid; pass all %d bytes that this library made",
+                       SW_UNIQUE_ID_SIZE);
+    if (request->terms && strlen(request->terms) > SW_TERMS_SIZE)
+        return sw_fail(SW_ERR_ARGUMENT, "the terms of a meeting are over %d bytes", SW_TERMS_SIZE);
+    return SW_OK;
+}
+
+/* `linger` lets a root in this process finish telling the other ranks. */
+static void depart(sw_meeting *meeting, sw_status status, bool linger)
+{
+    sw_verdict verdict = { status };
+
+    snprintf(verdict.text, sizeof verdict.text, "%s", sw_last_error());
+    sw_channel_send(&meeting->channel, SW_WIRE_VERDICT, &verdict, sizeof verdict);
+    sw_channel_close(&meeting->channel);
+    if (meeting->root) {
+        struct pollfd done = { sw_root_done_fd(meeting->root), POLLIN };
+
+        if (linger)
+            await(meeting, done, sw_now_ns() + meeting->timeout_ns, NULL);
+        sw_root_free(meeting->root);
+    }
+    sw_set_error("%s", verdict.text);
+    free(meeting);
+}
+
+sw_status sw_meeting_join(sw_meeting **meeting, const sw_meeting_request *request)
+{
+    sw_id id;
+    sw_status status = check_request(request, &id);
+
+    *meeting = NULL;
+    if (status != SW_OK)
+        return status;
+    sw_meeting *made = malloc(sizeof *made);
+    if (!made)
+        return sw_fail_memory("a meeting");
+    *made = (sw_meeting){ id,
+                          request->rank,
+                          request->size,
+                          request->settings->timeout_ns,
+                          request->cancel,
+                          .channel.fd = -1 };
+    status = attend(made, request);
+    if (status == SW_OK)
+        *meeting = made;
+    else /* To the others, this rank's abort is a peer's failure. */
+        depart(made, status == SW_ERR_ABORTED ? SW_ERR_REMOTE : status, made->heard);
+    return status;
+}
+
+const sw_secret *sw_meeting_secret(const sw_meeting *meeting)
+{
+    return &meeting->secret;
+}
+
+sw_status sw_meeting_gather(sw_meeting *meeting, const void *mine, void *all, size_t size,
+                            const sw_side_work *side)
+{
+    expectation expected = { SW_WIRE_SHARES, size * (size_t)meeting->size,
+                             sw_now_ns() + meeting->timeout_ns, side };
+    sw_wire_message shares;
+
+    if (size > SW_SHARE_SIZE)
+        return sw_fail(SW_ERR_ARGUMENT, "cannot gather %zu bytes a rank; the limit is %d", size,
+                       SW_SHARE_SIZE);
+    sw_channel_send(&meeting->channel, SW_WIRE_SHARE, mine, size);
+    sw_status status = receive(meeting, expected, &shares);
+    if (status == SW_OK && size > 0)
+        memcpy(all, shares.body, shares.size);
+    return status;
+}
+
+void sw_meeting_leave(sw_meeting *meeting, sw_status status)
+{
+    if (meeting)
+        depart(meeting, status, true);
+}
+
+sw_status sw_meeting_create_id(const sw_settings *settings, sw_unique_id *id)
+{
+    sw_person self = sw_person_self(-1);
+    sw_id made = { .pid = self.pid };
+    sw_endpoint endpoint;
+
+    if (sw_parse_endpoint(settings->comm_id, &endpoint))
+        return sw_id_at_endpoint(settings, &endpoint, "SW_COMM_ID", &(sw_secret){ { 0 } }, id);
+    memcpy(made.host, self.host.text, strnlen(self.host.text, sizeof made.host - 1));
+    sw_status status = sw_address_choose(settings, &made.address);
+    if (status == SW_OK)
+        status = sw_random(&made.secret, sizeof made.secret);
+    if (status == SW_OK)
+        status = sw_root_start(&made, NULL);
+    if (status == SW_OK)
+        sw_id_encode(&made, id);
+    return status;
+}

@@ -1,0 +1,28 @@
+/* Random bytes, and values that only the holder of a secret can compute. */
+#ifndef SW_BOOTSTRAP_SECRET_H
+#define SW_BOOTSTRAP_SECRET_H
+
+#include "bootstrap/handshake.h"
+
+sw_status sw_random(void *bytes, size_t size);
+
+/* SipHash-2-4 (Aumasson and Bernstein, 2012). */
+uint64_t sw_siphash(const sw_secret *key, const void *data, size_t size);
+
+/* What is derived for one purpose says nothing about any other. The values are on the wire. */
+typedef enum {
+    SW_FOR_HELLO,
+    SW_FOR_CHALLENGE,
+    SW_FOR_ANSWER,
+    SW_FOR_MEETING,
+    SW_FOR_JOB,
+    SW_FOR_PLACE,
+} sw_purpose;
+
+/* A 128-bit MAC of `data`, fit to be a proof or a further secret. */
+sw_secret sw_derive(const sw_secret *key, sw_purpose purpose, const void *data, size_t size);
+
+/* Takes the same time wherever the two differ. */
+bool sw_secret_equal(const sw_secret *a, const sw_secret *b);
+
+#endif

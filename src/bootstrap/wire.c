@@ -1,0 +1,76 @@
+/* The meeting's messages. */
+#include "bootstrap/wire.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <switchyard/comm.h>
+#include <unistd.h>
+
+#define ENDS(array) (memchr(array, '\0', sizeof(array)) != NULL)
+
+bool sw_wire_header_valid(const sw_wire_header *header, size_t shares_size)
+{
+    switch (header->kind) {
+    case SW_WIRE_JOIN:
+        return header->size == sizeof(sw_join);
+    case SW_WIRE_SHARE:
+        return header->size <= SW_SHARE_SIZE;
+    case SW_WIRE_OVERDUE:
+        return header->size == 0;
+    case SW_WIRE_VERDICT:
+        return header->size == sizeof(sw_verdict);
+    case SW_WIRE_SEATED:
+        return header->size == sizeof(sw_person);
+    case SW_WIRE_WELCOME:
+        return header->size == sizeof(sw_secret);
+    default:
+        return header->kind == SW_WIRE_SHARES && header->size == shares_size;
+    }
+}
+
+static bool person_valid(const sw_person *person, int least_rank, int size)
+{
+    return person->rank >= least_rank && person->rank < size && ENDS(person->host.text);
+}
+
+bool sw_wire_parse(const sw_wire_header *header, const void *body, sw_wire_message *message)
+{
+    message->kind = (sw_wire_kind)header->kind;
+    message->body = body;
+    message->size = header->size;
+    switch (message->kind) {
+    case SW_WIRE_JOIN:
+        memcpy(&message->join, body, sizeof message->join);
+        return message->join.size <= SW_MAX_RANKS && ENDS(message->join.terms) &&
+               person_valid(&message->join.person, 0, message->join.size);
+    case SW_WIRE_VERDICT:
+        memcpy(&message->verdict, body, sizeof message->verdict);
+        return message->verdict.status <= SW_ERR_INTERNAL && ENDS(message->verdict.text);
+    case SW_WIRE_SEATED:
+        memcpy(&message->host, body, sizeof message->host);
+        return person_valid(&message->host, -1, SW_MAX_RANKS);
+    case SW_WIRE_WELCOME:
+        memcpy(&message->nonce, body, sizeof message->nonce);
+        return true;
+    default:
+        return true;
+    }
+}
+
+sw_person sw_person_self(int rank)
+{
+    return (sw_person){ rank, getpid(), sw_host_name() };
+}
+
+sw_person_text sw_person_format(const sw_person *person)
+{
+    sw_person_text out = { "the process that made the id" };
+
+    if (person->rank >= 0)
+        snprintf(out.text, sizeof out.text, "rank %d", person->rank);
+    size_t used = strlen(out.text);
+    if (person->pid)
+        snprintf(out.text + used, sizeof out.text - used, " (host %s, pid %d)", person->host.text,
+                 person->pid);
+    return out;
+}

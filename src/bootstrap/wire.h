@@ -1,0 +1,76 @@
+/* The messages between a rank and the meeting's root, and their parser, which is a pure function.
+ * The header, the join and the verdict are the same in every wire version. */
+#ifndef SW_BOOTSTRAP_WIRE_H
+#define SW_BOOTSTRAP_WIRE_H
+
+#include "bootstrap/handshake.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "structs go on the wire as they are");
+
+enum { SW_TERMS_SIZE = 512, SW_SHARE_SIZE = 4096 };
+
+typedef enum {
+    /* From a rank. */
+    SW_WIRE_JOIN = 1, /* sw_join */
+    SW_WIRE_SHARE,    /* its part of a gather */
+    SW_WIRE_OVERDUE,  /* empty: it has waited for its whole timeout */
+    /* From either: why a rank leaves, or why the meeting is over. */
+    SW_WIRE_VERDICT, /* sw_verdict */
+    /* From the root. */
+    SW_WIRE_SEATED,  /* sw_person: the join is noted, and this is whose process the root is in */
+    SW_WIRE_WELCOME, /* a nonce: all have joined */
+    SW_WIRE_SHARES,  /* all parts of a gather */
+} sw_wire_kind;
+
+typedef struct {
+    uint32_t kind, size; /* the size of the body that follows */
+} sw_wire_header;
+
+typedef struct {
+    int32_t rank; /* -1 for a process that is not known to be a rank */
+    int32_t pid;  /* 0 where pid and host are unknown */
+    sw_host_text host;
+} sw_person;
+
+typedef struct {
+    uint32_t version;
+    int32_t size;
+    uint32_t hosts_root;
+    sw_person person;
+    char terms[SW_TERMS_SIZE + 4];
+} sw_join;
+
+typedef struct {
+    uint32_t status;
+    char text[SW_MESSAGE_SIZE];
+} sw_verdict;
+
+typedef struct {
+    sw_wire_kind kind;
+    const void *body; /* the bytes that were parsed */
+    size_t size;
+    union {
+        sw_join join;
+        sw_verdict verdict;
+        sw_person host;
+        sw_secret nonce;
+    };
+} sw_wire_message;
+
+/* Whether a body should be read for this header. Only SW_WIRE_SHARES of exactly `shares_size`
+ * bytes may be larger than SW_SHARE_SIZE. */
+bool sw_wire_header_valid(const sw_wire_header *header, size_t shares_size);
+
+/* Parse the body of a valid header. On success every number is in range and every text ends. */
+bool sw_wire_parse(const sw_wire_header *header, const void *body, sw_wire_message *message);
+
+sw_person sw_person_self(int rank);
+
+typedef struct {
+    char text[144];
+} sw_person_text;
+
+/* "rank N (host H, pid P)", or as much of it as is known. */
+sw_person_text sw_person_format(const sw_person *person);
+
+#endif
