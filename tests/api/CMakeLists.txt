@@ -5,3 +5,43 @@ target_include_directories(sw_test_ranks PUBLIC ${PROJECT_SOURCE_DIR}/include
 target_link_libraries(sw_test_ranks PUBLIC Threads::Threads)
 
 sw_test(job SOURCES job_test.c LINK sw_test_ranks)
+
+add_library(sw_test_trials STATIC call.c data.c layouts.c trial.c ../support/reference.c)
+target_link_libraries(sw_test_trials PUBLIC sw_test_ranks)
+
+# api_test(NAME [REORDER] [THREADS] [LABELS ...]) builds NAME_test.c. REORDER also runs it on the
+# transport that delays and reorders, and THREADS also runs it with threads for ranks.
+function(api_test name)
+  cmake_parse_arguments(TEST "REORDER;THREADS" "" "LABELS" ${ARGN})
+  add_library(api_${name} OBJECT ${name}_test.c)
+  target_link_libraries(api_${name} PRIVATE sw_test_trials)
+  set(objects $<TARGET_OBJECTS:api_${name}>)
+  if(NOT TARGET switchyard)
+    return()
+  endif()
+  sw_test(api_${name} SOURCES ${objects} LINK sw_test_trials switchyard LABELS ${TEST_LABELS})
+  if(TEST_REORDER AND TARGET sw_test_reorder)
+    sw_test(api_${name}_reorder SOURCES ${objects} LINK sw_test_trials sw_test_reorder ARGS reorder
+            ENV REORDER_SEED=1)
+  endif()
+  if(TEST_THREADS)
+    sw_test_run(api_${name}_threads test_api_${name} ARGS threads LABELS threads)
+  endif()
+endfunction()
+
+api_test(abort THREADS)
+api_test(bad_input)
+api_test(collectives REORDER)
+api_test(containers)
+api_test(failure)
+api_test(huge LABELS slow)
+api_test(init THREADS)
+api_test(memory)
+api_test(messages REORDER THREADS)
+api_test(mismatch)
+api_test(numerics)
+api_test(requests REORDER THREADS)
+api_test(resources)
+api_test(seccomp)
+api_test(window REORDER THREADS)
+api_test(window_limits REORDER)

@@ -1,0 +1,27 @@
+/* Runs a test over every transport: on one node, over the network alone, and on two nodes. */
+#ifndef SW_TESTS_LAYOUTS_H
+#define SW_TESTS_LAYOUTS_H
+
+#include "support/ranks.h"
+
+/* Read the program's argument. With "reorder" it is linked against the transport that delays and
+ * reorders, and runs only what uses the network. With "threads" its ranks are threads. */
+void layouts_select(int argc, char **argv);
+bool layouts_are_usual(void);
+
+/* Each run first checks that every peer is reached by the transport that the layout should give.
+ * If `hosts` is set, that is the only layout. */
+#define RUN_EVERYWHERE(test, ...) run_everywhere(#test, test, (rank_options){ __VA_ARGS__ })
+void run_everywhere(const char *name, rank_test test, rank_options options);
+
+/* Run one of several tests that share a communicator. */
+#define CASE(test)                      \
+    do {                                \
+        test(comm, rank);               \
+        job_barrier();                  \
+        if (rank == 0)                  \
+            printf("  ok %s\n", #test); \
+        fflush(stdout);                 \
+    } while (0)
+
+#endif
