@@ -124,11 +124,6 @@ static void reduce_scatter(sw_plan *plan, int rank, int n)
     }
 }
 
-static int dissemination_rounds(int n)
-{
-    return sw_log2(2 * n - 1);
-}
-
 static int blocks_in_round(int n, int distance)
 {
     return distance < n - distance ? distance : n - distance;
@@ -138,23 +133,24 @@ static int blocks_in_round(int n, int distance)
  * hold more messages than a channel, so one lane receives while another sends. */
 static void all_gather(sw_plan *plan, int rank, int n)
 {
-    int rounds = dissemination_rounds(n);
-    sw_mark received[MAX_ROUNDS];
+    sw_mark ready[MAX_ROUNDS] = { 0 }; /* where the last block that each round sends comes in */
 
-    for (int round = 0; round < rounds; round++) {
-        int peer = sw_wrap(rank - (1 << round), n);
+    for (int distance = 1; distance < n; distance *= 2) {
+        int peer = sw_wrap(rank - distance, n);
 
-        for (int i = 0; i < blocks_in_round(n, 1 << round); i++)
+        for (int i = 0; i < blocks_in_round(n, distance); i++) {
             sw_receive(plan, peer, sw_output(sw_wrap(peer - i, n)));
-        received[round] = sw_plan_mark(plan);
+            if (distance + i < blocks_in_round(n, 2 * distance))
+                ready[sw_log2(2 * distance)] = sw_plan_mark(plan);
+        }
     }
     sw_plan_lane(plan, 0);
-    for (int round = 0; round < rounds; round++) {
-        int peer = sw_wrap(rank + (1 << round), n), blocks = blocks_in_round(n, 1 << round);
+    for (int distance = 1; distance < n; distance *= 2) {
+        int peer = sw_wrap(rank + distance, n), blocks = blocks_in_round(n, distance);
 
         sw_plan_lend(plan, peer, sw_input(rank));
-        if (round > 0 && blocks > 1)
-            sw_plan_after(plan, received[round - 1]);
+        if (distance > 1 && blocks > distance / 2)
+            sw_plan_after(plan, ready[sw_log2(distance)]);
         for (int i = 1; i < blocks; i++)
             sw_plan_lend(plan, peer, sw_output(sw_wrap(rank - i, n)));
     }
@@ -168,6 +164,11 @@ static void barrier(sw_plan *plan, int rank, int n)
         sw_notify(plan, sw_wrap(rank + distance, n));
         sw_await(plan, sw_wrap(rank - distance, n));
     }
+}
+
+static int dissemination_rounds(int n)
+{
+    return sw_log2(2 * n - 1);
 }
 
 static int doubling_hops(int n)
