@@ -1,0 +1,101 @@
+/* Building and varying jobs for the checker. */
+#include "fixture.h"
+
+const sw_form *const *all_forms(void)
+{
+    static const sw_form *forms[MOST_FORMS + 1];
+    int count = 0;
+
+    for (int collective = 0; collective < SW_NUM_COLLECTIVES; collective++)
+        count += sw_list_forms(collective, forms + count);
+    return forms;
+}
+
+const sw_form *find_form(sw_collective collective, sw_algo algo)
+{
+    for (const sw_form *const *form = all_forms(); *form; form++)
+        if ((*form)->collective == collective && (*form)->algo == algo)
+            return *form;
+    return NULL;
+}
+
+job *job_new(const sw_form *form, int size, int root)
+{
+    job *j = calloc(1, sizeof *j);
+
+    CHECK(j && form && size <= MOST_RANKS);
+    j->size = size;
+    j->call = (sw_check_call){
+        .plans = j->plans,
+        .chunk_count = 1,
+        .in_place = j->in_place,
+        .lends = j->lends,
+        .canonical = form->flags & SW_FORM_CANONICAL,
+    };
+    for (int rank = 0; rank < size; rank++)
+        CHECK_OK(sw_form_build(form, rank, size, root, &j->plans[rank]));
+    return j;
+}
+
+void job_free(job *j)
+{
+    for (int rank = 0; rank < j->size; rank++)
+        sw_plan_free(&j->plans[rank]);
+    free(j);
+}
+
+void job_choose(job *j, bool in_place, bool lends)
+{
+    for (int rank = 0; rank < j->size; rank++) {
+        j->in_place[rank] = in_place;
+        j->lends[rank] = lends;
+    }
+}
+
+static int draw(uint64_t *seed, int most)
+{
+    return (int)random_below(seed, (uint64_t)most + 1);
+}
+
+/* A rank that works in place sends each peer as much as it gets from it. */
+static void draw_pair_lengths(job *j, int chunk_count, uint64_t *seed)
+{
+    int n = j->size;
+
+    for (int a = 0; a < n; a++) {
+        for (int b = 0; b <= a; b++) {
+            bool even = j->in_place[a] || j->in_place[b];
+
+            j->lengths[a * n + b] = draw(seed, chunk_count);
+            j->lengths[b * n + a] = even ? j->lengths[a * n + b] : draw(seed, chunk_count);
+        }
+    }
+}
+
+void job_shuffle(job *j, int chunk_count, uint64_t *seed)
+{
+    sw_collective collective = j->plans->collective;
+    int blocks = j->plans->block_count, filled_at_end = draw(seed, blocks);
+
+    for (int rank = 0; rank < j->size; rank++) {
+        j->in_place[rank] = draw(seed, 1);
+        j->lends[rank] = draw(seed, 1);
+    }
+    j->call.chunk_count = chunk_count;
+    j->call.lengths = j->lengths;
+    for (int block = 0; block < blocks; block++) {
+        if (sw_collective_cuts_chunks(collective))
+            j->lengths[block] = block < filled_at_end ? chunk_count : chunk_count - 1;
+        else if (collective == SW_ALL_GATHER || collective == SW_REDUCE_SCATTER)
+            j->lengths[block] = draw(seed, chunk_count);
+        else
+            j->lengths[block] = chunk_count;
+    }
+    if (collective == SW_ALL_TO_ALL)
+        draw_pair_lengths(j, chunk_count, seed);
+}
+
+sw_status job_check(const job *j)
+{
+    return sw_check_plans(&j->call, 1, NULL);
+}

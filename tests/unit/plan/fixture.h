@@ -1,0 +1,37 @@
+/* All ranks' plans for one call, ready for the checker. */
+#ifndef SW_TESTS_PLAN_FIXTURE_H
+#define SW_TESTS_PLAN_FIXTURE_H
+
+#include "algorithms/algorithm.h"
+#include "plan/check.h"
+#include "support/check.h"
+
+enum { MOST_RANKS = 64, MOST_FORMS = SW_NUM_COLLECTIVES * SW_MAX_FORMS };
+
+typedef struct {
+    sw_check_call call; /* points into this struct */
+    int size;
+    sw_plan plans[MOST_RANKS];
+    bool in_place[MOST_RANKS], lends[MOST_RANKS];
+    int lengths[MOST_RANKS * MOST_RANKS];
+} job;
+
+/* Every form of every collective, up to a NULL. */
+const sw_form *const *all_forms(void);
+
+/* The algorithm's first form of this collective. */
+const sw_form *find_form(sw_collective collective, sw_algo algo);
+
+/* A job of one full chunk, out of place, with no loans. */
+job *job_new(const sw_form *form, int size, int root);
+void job_free(job *j);
+
+/* Make the choice of every rank. */
+void job_choose(job *j, bool in_place, bool lends);
+
+/* Draw each rank's choices, and block lengths that the collective can have. */
+void job_shuffle(job *j, int chunk_count, uint64_t *seed);
+
+sw_status job_check(const job *j);
+
+#endif

@@ -1,0 +1,171 @@
+/* Sealing refuses malformed plans and describes sound ones, and the printer shows them. */
+#include "algorithms/patterns.h"
+#include "fixture.h"
+#include "plan/print.h"
+
+static sw_plan draft;
+
+/* A plan for rank 1 of 3, with root 0. */
+static sw_plan *start(sw_collective collective)
+{
+    sw_plan_init(&draft, collective, SW_ALGO_RING, 1, 3, 0);
+    return &draft;
+}
+
+static void expect_refusal(const char *part)
+{
+    CHECK_FAILS(sw_plan_seal(&draft), SW_ERR_INTERNAL, part);
+    sw_plan_free(&draft);
+}
+
+static void peers_and_channels_must_exist(void)
+{
+    for (int peer = -1; peer <= 3; peer += 2) {
+        sw_notify(start(SW_BARRIER), peer);
+        expect_refusal("ring barrier plan, rank 1 of 3, lane 0, step 0: no such peer");
+    }
+    sw_plan_lane(start(SW_BARRIER), SW_PLAN_CHANNELS);
+    sw_notify(&draft, 0);
+    expect_refusal("no such peer or channel");
+}
+
+static void slices_must_exist(void)
+{
+    const struct {
+        sw_collective collective;
+        sw_slice slice;
+    } missing[] = {
+        { SW_BROADCAST, sw_input(0) },         { SW_REDUCE, sw_output(0) },
+        { SW_GATHER, sw_output(1) },           { SW_SCATTER, sw_input(1) },
+        { SW_ALL_GATHER, sw_input(2) },        { SW_REDUCE_SCATTER, sw_output(0) },
+        { SW_ALL_TO_ALL, { SW_INPUT, 0, 2 } }, { SW_ALL_REDUCE, { SW_INPUT, 0, 2 } },
+        { SW_ALL_REDUCE, { SW_SLOT, 0, 1 } },  { SW_ALL_TO_ALL, sw_input(3) },
+    };
+
+    for (size_t i = 0; i < sizeof missing / sizeof *missing; i++) {
+        sw_plan_put(start(missing[i].collective), 0, missing[i].slice);
+        expect_refusal("no such slice");
+    }
+}
+
+static void slots_are_held_between_wait_and_release(void)
+{
+    sw_plan_wait(start(SW_ALL_REDUCE), 0, sw_input(0));
+    expect_refusal("unreleased");
+
+    sw_plan_release(start(SW_ALL_REDUCE), 0, sw_input(0));
+    expect_refusal("matches no wait");
+
+    sw_plan_wait(start(SW_ALL_REDUCE), 0, sw_input(0));
+    sw_await(&draft, 0);
+    expect_refusal("already holds");
+
+    sw_await(start(SW_ALL_REDUCE), 0);
+    sw_plan_copy(&draft, sw_output(0), sw_slot(&draft, 0));
+    expect_refusal("does not hold");
+}
+
+static void local_steps_must_make_sense(void)
+{
+    sw_plan_copy(start(SW_ALL_TO_ALL), sw_input(0), sw_output(0));
+    expect_refusal("input cannot be written");
+
+    sw_plan_copy(start(SW_ALL_TO_ALL), sw_output(0), sw_input(1));
+    expect_refusal("differ in shape");
+
+    sw_plan_reduce(start(SW_ALL_REDUCE), sw_output(0), true);
+    expect_refusal("wrong number of sources");
+
+    sw_reduce_from_all(start(SW_ALL_TO_ALL), sw_output(0));
+    expect_refusal("does not reduce");
+}
+
+static void scratch_holds_one_slice_and_is_not_lent(void)
+{
+    sw_receive(start(SW_ALL_GATHER), 0, sw_scratch(0));
+    sw_plan_put(&draft, 2, sw_scratch(1));
+    expect_refusal("scratch holds another slice");
+
+    sw_receive(start(SW_ALL_GATHER), 0, sw_scratch(0));
+    sw_plan_lend(&draft, 2, sw_scratch(0));
+    expect_refusal("scratch cannot be lent");
+}
+
+static void lanes_keep_to_their_limits(void)
+{
+    sw_notify(start(SW_BARRIER), 0);
+    sw_plan_lane(&draft, 0);
+    sw_notify(&draft, 0);
+    expect_refusal("belongs to another lane");
+
+    sw_plan_after(start(SW_BARRIER), (sw_mark){ 1, 0 });
+    expect_refusal("no such step");
+
+    start(SW_ALL_REDUCE);
+    for (int lane = 0; lane <= SW_PLAN_MAX_LANES; lane++) {
+        sw_plan_lane(&draft, 0);
+        sw_plan_copy(&draft, sw_output(0), sw_input(0));
+    }
+    expect_refusal("too many lanes");
+}
+
+static void sealing_describes_the_plan(void)
+{
+    CHECK_OK(sw_form_build(find_form(SW_ALL_REDUCE, SW_ALGO_TWOSHOT), 1, 5, 0, &draft));
+    CHECK_EQ(draft.max_sources, 5);
+    CHECK(!draft.uses_scratch);
+    /* The reduced block is sent on; the copied ones are final. */
+    for (int i = 0; i < draft.step_count; i++)
+        CHECK_EQ(!!(draft.steps[i].flags & SW_STEP_UNREAD), draft.steps[i].kind == SW_STEP_COPY);
+    sw_plan_free(&draft);
+
+    CHECK_OK(sw_form_build(find_form(SW_REDUCE_SCATTER, SW_ALGO_RING), 1, 5, 0, &draft));
+    CHECK_EQ(draft.max_sources, 2);
+    CHECK(draft.uses_scratch);
+    sw_plan_free(&draft);
+}
+
+static void expect_text(sw_collective collective, sw_algo algo, int size, const char *part)
+{
+    char text[4096] = "";
+    FILE *out = fmemopen(text, sizeof text, "w");
+
+    CHECK(out);
+    CHECK_OK(sw_form_build(find_form(collective, algo), 0, size, 0, &draft));
+    sw_plan_print(&draft, out);
+    CHECK_EQ(fclose(out), 0);
+    CHECK_CONTAINS(text, part);
+    sw_plan_free(&draft);
+}
+
+static void the_printer_shows_every_step(void)
+{
+    expect_text(SW_ALL_REDUCE, SW_ALGO_TWOSHOT, 2,
+                "twoshot all_reduce, rank 0 of 2, 2 blocks\n"
+                "lane 0\n"
+                "   0  put     input[1] to rank 1, may lend\n"
+                "   1  wait    input[0] from rank 1\n"
+                "   2  reduce  output[0] = input[0] + slot[rank 1], complete\n"
+                "   3  release input[0] from rank 1\n"
+                "   4  put     output[0] to rank 1, may lend\n"
+                "   5  wait    output[1] from rank 1\n"
+                "   6  copy    output[1] = slot[rank 1]\n"
+                "   7  release output[1] from rank 1\n");
+    expect_text(SW_ALL_REDUCE, SW_ALGO_HALVING, 4, "put     input[2..3] to rank 1");
+    expect_text(SW_ALL_REDUCE, SW_ALGO_TREE, 2, "slot[rank 1 channel 1]");
+    expect_text(SW_ALL_GATHER, SW_ALGO_HALVING, 4, "after   lane 0 step 2");
+    expect_text(SW_REDUCE, SW_ALGO_RING, 2, "rank 0 of 2, root 0, 1 block\n");
+}
+
+int main(void)
+{
+    RUN(peers_and_channels_must_exist);
+    RUN(slices_must_exist);
+    RUN(slots_are_held_between_wait_and_release);
+    RUN(local_steps_must_make_sense);
+    RUN(scratch_holds_one_slice_and_is_not_lent);
+    RUN(lanes_keep_to_their_limits);
+    RUN(sealing_describes_the_plan);
+    RUN(the_printer_shows_every_step);
+    return 0;
+}
