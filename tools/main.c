@@ -1,0 +1,72 @@
+/* sw-info: chooses the subcommand and reports its error. */
+#include "commands.h"
+
+#include "base/parse.h"
+#include "base/status.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EXIT_USAGE = 2 };
+
+static const struct {
+    const char *name, *arguments, *help;
+    sw_status (*run)(const sw_settings *settings, int argc, char **argv);
+} commands[] = {
+    { "system", "", "Version, transports, CPU features and the value of each setting. The default.",
+      show_system },
+    { "settings", "", "Each setting with its value, default, alias and meaning.", show_settings },
+    { "plan", " COLLECTIVE [--size 1M] [--ranks 2] [--nodes 1] [--cores N] [--rank 0] [--root 0]",
+      "The algorithms weighed for a call, their predicted times, and one rank's plan.\n"
+      "    --size is the larger buffer, as in sw-perf. --cores is for each node; the default is\n"
+      "    one for each rank.",
+      show_plan },
+};
+
+enum { NUM_COMMANDS = sizeof commands / sizeof *commands };
+
+static bool has_argument(int argc, char **argv, const char *spellings)
+{
+    for (int i = 1; i < argc; i++)
+        if (sw_parse_word(argv[i], &spellings, 1) == 0)
+            return true;
+    return false;
+}
+
+static sw_status run_command(int argc, char **argv)
+{
+    sw_settings settings;
+    int i = 0;
+
+    while (argc > 0 && i < NUM_COMMANDS && sw_parse_word(argv[0], &commands[i].name, 1) != 0)
+        i++;
+    if (i == NUM_COMMANDS)
+        return sw_fail(SW_ERR_ARGUMENT, "unknown command \"%s\" (see --help)", argv[0]);
+    if (argc > 1 && commands[i].arguments[0] == '\0')
+        return sw_fail(SW_ERR_ARGUMENT, "unexpected argument \"%s\"", argv[1]);
+
+    sw_status status = sw_settings_load(&settings);
+    return status == SW_OK ? commands[i].run(&settings, argc, argv) : status;
+}
+
+int main(int argc, char **argv)
+{
+    sw_status status = SW_OK;
+
+    if (has_argument(argc, argv, "help|h")) {
+        for (int i = 0; i < NUM_COMMANDS; i++)
+            printf("sw-info %s%s\n    %s\n", commands[i].name, commands[i].arguments,
+                   commands[i].help);
+    } else if (has_argument(argc, argv, "version")) {
+        printf("Switchyard %d.%d.%d\n", SW_VERSION_MAJOR, SW_VERSION_MINOR, SW_VERSION_PATCH);
+    } else {
+        status = run_command(argc - 1, argv + 1);
+    }
+    if (status == SW_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        status = sw_fail_errno(NULL, "cannot write the output");
+    if (status == SW_OK)
+        return EXIT_SUCCESS;
+    fprintf(stderr, "sw-info: %s\n", sw_last_error());
+    return status == SW_ERR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+}

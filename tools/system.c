@@ -1,0 +1,95 @@
+/* What this build, this CPU and this environment give a job. */
+#include "commands.h"
+
+#include "reduce/reduce.h"
+
+#include <sched.h>
+#include <stdio.h>
+#include <sys/utsname.h>
+
+static void print_transports(const sw_settings *settings)
+{
+    static const struct {
+        const char *name, *reach;
+    } transports[] = {
+        [SW_TRANSPORT_SHM] = { "shm", "shared memory, within a node" },
+        [SW_TRANSPORT_TCP] = { "tcp", "sockets, between any two ranks" },
+    };
+    _Static_assert(sizeof transports / sizeof *transports == SW_NUM_TRANSPORTS, "one row each");
+
+    puts("\nTransports");
+    for (int i = 0; i < SW_NUM_TRANSPORTS; i++)
+        printf("  %-18s %s: %s\n", transports[i].name, settings->transports >> i & 1 ? "on" : "off",
+               transports[i].reach);
+}
+
+/* Those that the kernels' choice rests on. */
+static void print_cpu_features(void)
+{
+    printf("  %-18s", "features");
+#if defined(__x86_64__)
+#define FEATURE(name) fputs(__builtin_cpu_supports(name) ? " " name : "", stdout)
+    FEATURE("sse2");
+    FEATURE("avx");
+    FEATURE("avx2");
+    FEATURE("avx512f");
+    FEATURE("avx512bw");
+    FEATURE("avx512dq");
+    FEATURE("avx512vl");
+#else
+    fputs(" none beyond the architecture's baseline are used", stdout);
+#endif
+    putchar('\n');
+}
+
+static void print_cpu(const sw_settings *settings)
+{
+    sw_simd best = sw_simd_best();
+    struct utsname system;
+    cpu_set_t allowed;
+
+    puts("\nCPU");
+    if (uname(&system) == 0)
+        printf("  %-18s %s\n", "architecture", system.machine);
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        printf("  %-18s %d\n", "allowed CPUs", CPU_COUNT(&allowed));
+    print_cpu_features();
+    printf("  %-18s %s (the best here is %s)\n", "SIMD level",
+           sw_simd_names[settings->simd < best ? settings->simd : best], sw_simd_names[best]);
+}
+
+static void print_settings(const sw_settings *settings, bool explain)
+{
+    for (size_t i = 0; i < sw_setting_count(); i++) {
+        sw_setting_info info;
+
+        sw_setting_describe(settings, i, &info);
+        printf("%s%-18s %s\n", explain ? "" : "  ", info.name,
+               info.value[0] ? info.value : "(unset)");
+        if (!explain)
+            continue;
+        printf("    %s\n", info.help);
+        if (info.initial[0])
+            printf("    Default: %s\n", info.initial);
+        if (info.alias[0])
+            printf("    Alias: %s\n", info.alias);
+    }
+}
+
+sw_status show_system(const sw_settings *settings, int argc, char **argv)
+{
+    (void)argc, (void)argv;
+    printf("Switchyard %d.%d.%d\n", SW_VERSION_MAJOR, SW_VERSION_MINOR, SW_VERSION_PATCH);
+    print_transports(settings);
+    print_cpu(settings);
+    puts("\nSettings");
+    print_settings(settings, false);
+    return SW_OK;
+}
+
+sw_status show_settings(const sw_settings *settings, int argc, char **argv)
+{
+    (void)argc, (void)argv;
+    print_settings(settings, true);
+    return SW_OK;
+}
