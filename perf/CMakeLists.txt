@@ -21,3 +21,5 @@ target_link_libraries(sw_perf_objects PUBLIC nccl MPI::MPI_C m -Wl,--disable-new
 
 add_executable(sw-perf)
 target_link_libraries(sw-perf PRIVATE sw_perf_objects)
+set_target_properties(sw-perf PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/switchyard:$ORIGIN/../lib")
+install(TARGETS sw-perf RUNTIME DESTINATION bin)

@@ -214,10 +214,11 @@ static bool make_baseline(const job *j, const workload *ours, contender *baselin
 
 measurement measure(const job *j, const workload *work)
 {
-    side sides[2] = { { nccl_contender(work, operands_in(j, &j->buffers, work), j->comm) } };
+    side sides[2] = { 0 };
     measurement m = { .compared = make_baseline(j, work, &sides[1].who) };
     int count = m.compared ? 2 : 1;
 
+    sides[0].who = nccl_contender(work, operands_in(j, &j->buffers, work), j->comm);
     time_sides(j, sides, count, &m);
     for (int i = 0; i < count; i++) {
         check(j, &sides[i].who, i ? &m.baseline : &m.ours);

@@ -1,0 +1,37 @@
+# Installs libswitchyard.so with its headers, CMake package and pkg-config file, and says what the
+# build holds. The programs and the NCCL library have their rules beside their targets.
+include(CMakePackageConfigHelpers)
+
+add_library(Switchyard::switchyard ALIAS switchyard)
+install(TARGETS switchyard EXPORT switchyard-targets LIBRARY DESTINATION lib
+        INCLUDES DESTINATION include)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include FILES_MATCHING PATTERN "*.h")
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/switchyard)
+
+# With a lower-case file name, find_package finds the package as Switchyard and as switchyard.
+install(EXPORT switchyard-targets NAMESPACE Switchyard:: DESTINATION lib/cmake/switchyard)
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/switchyard-config-version.cmake
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/switchyard-config.cmake
+              ${PROJECT_BINARY_DIR}/switchyard-config-version.cmake
+        DESTINATION lib/cmake/switchyard)
+
+configure_file(${CMAKE_CURRENT_LIST_DIR}/switchyard.pc.in ${PROJECT_BINARY_DIR}/switchyard.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/switchyard.pc DESTINATION lib/pkgconfig)
+
+function(sw_say_what_is_built)
+  set(perf "yes")
+  if(NOT SW_BUILD_PERF)
+    set(perf "no (SW_BUILD_PERF is off)")
+  elseif(NOT TARGET sw-perf)
+    set(perf "no (MPI was not found; on Debian, install libopenmpi-dev)")
+  endif()
+  set(tests "no")
+  if(SW_BUILD_TESTS)
+    set(tests "yes")
+  endif()
+  message(STATUS "Switchyard ${PROJECT_VERSION}: libswitchyard.so (shm, tcp), libnccl.so.2, sw-info")
+  message(STATUS "  sw-perf: ${perf}")
+  message(STATUS "  tests: ${tests}")
+endfunction()
+cmake_language(DEFER CALL sw_say_what_is_built)
