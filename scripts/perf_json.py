@@ -1,0 +1,98 @@
+"""Reads the JSON that sw-perf writes."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+VERSION = 1
+PLACEMENTS = ("out_of_place", "in_place")
+
+
+class ReportError(Exception):
+    """A file is not a report that we can read."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    time_us: float
+    busbw: float
+
+
+@dataclass(frozen=True)
+class Point:
+    """One size in one placement. `case` tells apart a run's types, operators and roots."""
+
+    case: str
+    size: int
+    ours: Timing
+    baseline: Timing | None
+    ratio: float | None
+
+
+@dataclass(frozen=True)
+class Report:
+    collective: str
+    ranks: int
+    cpu: str
+    label: str
+    baseline_label: str
+    points: dict[str, list[Point]]  # by placement
+    summary: dict[str, float]  # the numbers only
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:g} {unit}"
+        size /= 1024
+    return f"{size:g} GiB"
+
+
+def _timing(entry: dict[str, Any]) -> Timing:
+    return Timing(float(entry["time_us"]), float(entry["busbw"]))
+
+
+def _point(row: dict[str, Any], placement: str) -> Point:
+    entry = row[placement]
+    case = str(row["type"])
+    if row["op"] != "none":
+        case += f" {row['op']}"
+    if row["root"] >= 0:
+        case += f", root {row['root']}"
+    if "baseline" not in entry:
+        return Point(case, int(row["size"]), _timing(entry), None, None)
+    baseline = _timing(entry["baseline"])
+    return Point(case, int(row["size"]), _timing(entry), baseline, float(entry["ratio"]))
+
+
+def _report(data: dict[str, Any]) -> Report:
+    memory = "" if data["memory"] == "malloc" else f", {data['memory']} memory"
+    return Report(
+        collective=str(data["collective"]),
+        ranks=int(data["ranks"]),
+        cpu=str(data["cpu"]),
+        label=f"Switchyard{memory}",
+        baseline_label=str(data["mpi"]) if data["vs"] == "mpi" else f"Switchyard, {data['vs']}",
+        points={p: [_point(row, p) for row in data["rows"]] for p in PLACEMENTS},
+        summary={k: float(v) for k, v in data["summary"].items() if k not in PLACEMENTS},
+    )
+
+
+def load(path: Path) -> Report:
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise ReportError(f"cannot read {path} ({error.strerror})") from error
+    except ValueError as error:
+        raise ReportError(f"{path} is not JSON ({error}); write it with sw-perf --json") from error
+    if not isinstance(data, dict) or data.get("format") != "sw-perf":
+        raise ReportError(f"{path} was not written by sw-perf --json")
+    if data.get("version") != VERSION:
+        raise ReportError(f"{path} has version {data.get('version')}; we read version {VERSION}")
+    try:
+        return _report(data)
+    except KeyError as error:
+        raise ReportError(f"{path} lacks the key {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ReportError(f"{path} has a malformed value ({error})") from error

@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# The set-up that the other scripts share: packages, Python tools and builds. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cpus=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+
+say() {
+    echo "== $*" >&2
+}
+
+die() {
+    echo "$(basename "$0"): $*" >&2
+    exit 2
+}
+
+# Print the script's first comment, which is its manual.
+usage() {
+    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# need PACKAGE[=COMMAND]... installs the Debian packages that are missing. One whose command is on
+# the PATH is not missing, wherever that came from.
+need() {
+    local entry missing=() sudo=()
+    for entry; do
+        if [[ $entry == *=* ]] && command -v "${entry#*=}" >/dev/null; then
+            continue
+        fi
+        is_installed "${entry%=*}" || missing+=("${entry%=*}")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ! command -v apt-get >/dev/null; then
+        say "There is no apt-get. Going on as if this system had its own ${missing[*]}"
+        return 0
+    fi
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "first run this as root: apt-get install ${missing[*]}"
+        sudo=(sudo)
+    fi
+    say "Installing ${missing[*]}"
+    local apt=("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+        -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3)
+    # One broken source fails the update, though the packages may come from another.
+    "${apt[@]}" update >/dev/null || say "apt-get update failed; trying the lists at hand"
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+        die "cannot install ${missing[*]}"
+}
+
+need_build_tools() {
+    need gcc=cc libc6-dev cmake=cmake ninja-build=ninja openmpi-bin=mpirun libopenmpi-dev "$@"
+}
+
+need_test_tools() {
+    need_build_tools pkgconf=pkg-config binutils=readelf python3=python3 python3-venv iproute2=ip
+}
+
+# need_python NAME... installs these packages, at the versions in requirements.txt, into a virtual
+# environment, and puts that on the PATH. Returns 1 if it cannot.
+need_python() {
+    local venv=$root/build-venv pins=$root/scripts/requirements.txt name missing=()
+    for name; do
+        cmp -s "$pins" "$venv/has-$name" || missing+=("$name")
+    done
+    if ((${#missing[@]})); then
+        say "Installing ${missing[*]} into $venv"
+        "$venv/bin/python3" -m pip --version &>/dev/null || python3 -m venv --clear "$venv" ||
+            return 1
+        "$venv/bin/python3" -m pip install -q --no-compile --disable-pip-version-check \
+            -c "$pins" "${missing[@]}" || return 1
+        for name in "${missing[@]}"; do
+            cp "$pins" "$venv/has-$name"
+        done
+    fi
+    PATH=$venv/bin:$PATH
+}
+
+# configure FOLDER [CMAKE FLAG]... sets up a build folder under the root.
+configure() {
+    local folder=$root/$1 generator=()
+    shift
+    # A cache that came along with a moved or copied tree points at the old one.
+    if [[ ! $(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$folder/CMakeCache.txt" 2>/dev/null) \
+        -ef $root ]]; then
+        rm -f "$folder/CMakeCache.txt"
+        generator=(-G Ninja)
+    fi
+    cmake -S "$root" -B "$folder" "${generator[@]}" "$@" >&2
+}
+
+# build FOLDER [TARGET]...
+build() {
+    local folder=$root/$1
+    shift
+    cmake --build "$folder" -j "$cpus" ${1:+--target} "$@" >&2
+}
