@@ -1,0 +1,36 @@
+# These tests run the programs and scripts as a user would. Python is taken from the PATH when they
+# run, so that scripts/test can supply one with matplotlib.
+find_program(SW_PYTHON python3)
+
+function(sw_tool_test name)
+  if(NOT SW_PYTHON)
+    sw_skipped_tool_test(${name} "python3 is missing")
+    return()
+  endif()
+  sw_test_run(tools_${name} python3 ARGS -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py
+              ENV TEST_BUILD_DIR=${PROJECT_BINARY_DIR} TEST_CMAKE=${CMAKE_COMMAND}
+                  TEST_CC=${CMAKE_C_COMPILER})
+endfunction()
+
+function(sw_skipped_tool_test name reason)
+  sw_test_run(tools_${name} sh ARGS -c "echo 'skipped: ${reason}' && exit 77")
+endfunction()
+
+sw_tool_test(info)
+
+if(TARGET sw-perf)
+  add_executable(faulty_perf faults.c)
+  set_target_properties(faulty_perf PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                        ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(faulty_perf PRIVATE sw_perf_objects)
+  sw_tool_test(perf)
+else()
+  sw_skipped_tool_test(perf "sw-perf is not built")
+endif()
+
+# Sanitizers have nothing to find in the scripts, and a library built with them needs theirs.
+if(NOT SW_SANITIZE)
+  sw_tool_test(install)
+  sw_tool_test(plot)
+  sw_tool_test(scripts)
+endif()

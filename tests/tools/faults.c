@@ -1,0 +1,62 @@
+/* Faults for sw-perf to find. Linked into a copy of it, these functions stand between it and the
+ * libraries, and misbehave on the last rank as the variable FAULT says. */
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <switchyard/nccl/nccl.h>
+#include <unistd.h>
+
+static bool strikes(const char *fault)
+{
+    const char *chosen = getenv("FAULT");
+    int rank, size;
+
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    return rank == size - 1 && chosen && strcmp(chosen, fault) == 0;
+}
+
+static void flip_last_float(void *buffer, size_t count)
+{
+    ((unsigned char *)buffer)[(count - 1) * sizeof(float)] ^= 1;
+}
+
+ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                           cudaStream_t stream)
+{
+    static float elsewhere[1 << 16];
+
+    if (strikes("error"))
+        return ncclSystemError;
+
+    ncclResult_t result = pncclAllReduce(sendbuff, strikes("no_output") ? elsewhere : recvbuff,
+                                         count, datatype, op, comm, stream);
+    if (strikes("bit"))
+        flip_last_float(recvbuff, count);
+    if (strikes("misplaced"))
+        memcpy((float *)recvbuff + count / 2, recvbuff, count / 2 * sizeof(float));
+    return result;
+}
+
+ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
+{
+    ncclResult_t result = pncclBroadcast(sendbuff, recvbuff, count, datatype, root, comm, stream);
+
+    if (strikes("late"))
+        usleep(5000);
+    return result;
+}
+
+int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+                  MPI_Comm comm)
+{
+    int result = PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+
+    /* The benchmark's own sums are of other types. */
+    if (datatype == MPI_FLOAT && strikes("mpi"))
+        flip_last_float(recvbuf, (size_t)count);
+    return result;
+}

@@ -1,0 +1,73 @@
+"""What the tests of programs and scripts share: paths, running a command, and the exit status."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TEST_BUILD_DIR", SOURCE / "build"))
+SKIPPED = 77
+
+Word = str | Path
+
+# The caller's settings must not change what a test sees.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("SW_", "NCCL_"))} | {
+    "SW_SOCKET_IFNAME": "=lo",
+    "SW_TIMEOUT": "60s",
+    # Open MPI starts and stops much sooner if it probes no network and grants no time to die.
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    # Open MPI leaks, from components that it has unloaded, so no suppression can name them.
+    "ASAN_OPTIONS": "detect_leaks=0",
+}
+
+
+def launched(ranks: int, *command: Word) -> list[Word]:
+    return [SOURCE / "scripts/launch", str(ranks), *command]
+
+
+class Case(unittest.TestCase):
+    """Each test gets an empty folder, in which its commands run."""
+
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def execute(self, command: list[Word], **settings: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            command,
+            env=ENVIRONMENT | settings,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=False,
+        )
+
+    def succeeds(self, command: list[Word], **settings: str) -> str:
+        """Returns the standard output."""
+        done = self.execute(command, **settings)
+        self.assertEqual(done.returncode, 0, f"{command}\n{done.stdout}{done.stderr}")
+        return done.stdout
+
+    def fails(self, command: list[Word], status: int, message: str, **settings: str) -> str:
+        """Returns the standard output."""
+        done = self.execute(command, **settings)
+        self.assertEqual(done.returncode, status, f"{command}\n{done.stdout}{done.stderr}")
+        self.assertIn(message, done.stderr)
+        self.assertNotIn("Traceback", done.stderr)
+        return done.stdout
+
+
+def main() -> None:
+    result = unittest.main(exit=False, verbosity=2).result
+    if not result.wasSuccessful() or result.testsRun == 0:
+        sys.exit(1)
+    sys.exit(SKIPPED if len(result.skipped) == result.testsRun else 0)

@@ -1,0 +1,73 @@
+"""sw-info: what it says of the machine, the settings and a call's plan."""
+
+import re
+from pathlib import Path
+
+from support import BUILD, Case, main
+
+INFO = BUILD / "bin/sw-info"
+
+
+class Info(Case):
+    def plan(self, arguments: str, **settings: str) -> str:
+        return self.succeeds([INFO, "plan", *arguments.split()], **settings)
+
+    def test_settings_show_their_values_but_not_the_secret(self) -> None:
+        output = self.succeeds(
+            [INFO], SW_TRANSPORTS="TCP", SW_SIMD="portable", NCCL_HOSTID="n7", SW_SECRET="hush"
+        )
+        self.assertRegex(output, r"^Switchyard \d+\.\d+\.\d+\n")
+        self.assertRegex(output, r"shm +off.*\n +tcp +on")
+        self.assertRegex(output, r"SIMD level +portable")
+        self.assertRegex(output, r"SW_HOST_ID +n7\n")
+        self.assertNotIn("hush", output)
+        self.assertIn("Alias: NCCL_SOCKET_IFNAME", self.succeeds([INFO, "settings"]))
+
+    def test_cpu_features_are_the_kernels(self) -> None:
+        known = Path("/proc/cpuinfo").read_text().split()
+        shown = self.succeeds([INFO]).split()
+        for feature in ("avx2", "avx512f"):
+            self.assertEqual(feature in shown, feature in known, feature)
+
+    def test_the_chosen_plan_has_the_least_predicted_time(self) -> None:
+        output = self.plan("all_reduce --ranks 8 --nodes 2 --size 1M --rank 3")
+        self.assertIn("predicted (us)", output)
+        times = re.findall(r"^  (\w+).* (\d+\.\d\d) +\w+( +chosen)?$", output, re.MULTILINE)
+        self.assertEqual(len({name for name, _, _ in times}), 6)
+        [(name, time)] = [(name, float(time)) for name, time, chosen in times if chosen]
+        self.assertEqual(time, min(float(time) for _, time, _ in times))
+        self.assertIn(f"{name} all_reduce, rank 3 of 8", output)
+
+    def test_a_forced_ring_talks_to_its_neighbours(self) -> None:
+        output = self.plan("AllGather --ranks=5 --rank=4 --size=64KiB", SW_ALGO="ring")
+        self.assertEqual(set(re.findall(r"put .* to rank (\d+)", output)), {"0"})
+        self.assertEqual(set(re.findall(r"wait .* from rank (\d+)", output)), {"3"})
+
+    def test_the_machine_follows_flags_and_settings(self) -> None:
+        output = self.plan("bcast --ranks 6 --cores 2 --root 5", SW_TRANSPORTS="tcp")
+        self.assertIn("ranks 6, nodes 6, ranks for each core 3", output)
+        self.assertIn("rank 0 of 6, root 5", output)
+
+    def test_bad_input_is_named(self) -> None:
+        for arguments, message in [
+            ("plans", 'unknown command "plans"'),
+            ("settings all", 'unexpected argument "all"'),
+            ("plan", "expected all_reduce"),
+            ("plan reduce gather", 'unexpected argument "gather"'),
+            ("plan reduce --size", "--size needs a value"),
+            ("plan reduce --size big", '--size is "big"'),
+            ("plan reduce --ranks 0", '--ranks is "0"'),
+            ("plan reduce --ranks 65537", "from 1 to 65536"),
+            ("plan reduce --rank 2", "rank 2 is not one of 2 ranks"),
+            ("plan reduce --root 2", "root 2 is not one of 2 ranks"),
+            ("plan reduce --nodes 3", "--nodes is 3, more than the 2 ranks"),
+            ("plan reduce --gpus 8", "unknown flag --gpus"),
+        ]:
+            with self.subTest(arguments):
+                self.assertEqual(self.fails([INFO, *arguments.split()], 2, message), "")
+        self.fails([INFO], 2, "SW_TIMEOUT", SW_TIMEOUT="soon")
+        self.fails([INFO, "plan", "reduce", "--nodes=2"], 2, "joins 2 nodes", SW_TRANSPORTS="shm")
+
+
+if __name__ == "__main__":
+    main()

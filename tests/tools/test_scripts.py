@@ -1,0 +1,63 @@
+"""scripts/bench and scripts/launch, and the arguments of the other scripts."""
+
+import json
+import os
+import unittest
+
+from reports import write_report
+from support import BUILD, SOURCE, Case, Word, launched, main
+
+SCRIPTS = SOURCE / "scripts"
+PERF = BUILD / "bin/sw-perf"
+SUMMARY: list[Word] = [SCRIPTS / "bench", "--summary", "-o", "."]
+
+
+class Scripts(Case):
+    def test_bench_judges_each_target_alone(self) -> None:
+        """The ratios 9 and 1 have the geometric mean 3."""
+        write_report(self.folder / "all_reduce.json", {8: (1, 9), 2048: (5, 5)})
+        self.assertRegex(
+            self.succeeds(SUMMARY), r"3\.00 \(2\.5, met\) +\| 1\.00 \(1\.1, MISSED\) at 2 KiB"
+        )
+
+    def test_a_file_that_is_no_report_is_named(self) -> None:
+        for text, message in [
+            ("# size count", "tcp.json is not JSON"),
+            ("[]", "tcp.json was not written by sw-perf"),
+            ('{"format": "sw-perf", "version": 1}', "tcp.json lacks the key"),
+        ]:
+            (self.folder / "tcp.json").write_text(text)
+            self.fails(SUMMARY, 1, message)
+        self.fails([*SUMMARY, "bf16"], 1, "cannot read bf16.json")
+
+    @unittest.skipUnless(PERF.exists(), "MPI is missing")
+    def test_bench_puts_both_sides_on_tcp(self) -> None:
+        brief = ["--", "-e", "16", "-n", "1", "--rounds", "1"]
+        output = self.succeeds([SCRIPTS / "bench", "--program", PERF, "-o", ".", "TCP", *brief])
+        self.assertRegex(output, r"\| tcp +\| in place +\| Open MPI .* 8 B to 16 B")
+        settings = json.loads((self.folder / "tcp.json").read_text())["settings"]
+        self.assertEqual([settings["SW_TRANSPORTS"], settings["OMPI_MCA_btl"]], ["tcp", "self,tcp"])
+
+    @unittest.skipUnless(PERF.exists(), "MPI is missing")
+    def test_on_one_cpu_ranks_stay_there_and_mpi_yields(self) -> None:
+        cpu = str(max(os.sched_getaffinity(0)))
+        job = launched(2, PERF, "all_reduce", "-e", "8", "-n", "1", "--rounds", "1")
+        output = self.succeeds(["taskset", "-c", cpu, *job])
+        self.assertEqual(output.count(f" cpus {cpu}\n"), 2)
+        self.assertIn("OMPI_MCA_mpi_yield_when_idle=1", output)
+
+    def test_bad_arguments_are_refused_before_any_set_up(self) -> None:
+        for command, message in [
+            ("run --ranks", '--ranks is ""'),
+            ("run --ranks=two", '--ranks is "two"'),
+            ("test quick", 'unexpected "quick"'),
+            ("check lint", 'no stage "lint"'),
+            ("launch 0 true", "expected 1 to 9999 ranks"),
+            ("bench gather", 'no case "gather"'),
+        ]:
+            name, *arguments = command.split()
+            self.fails([SCRIPTS / name, *arguments], 2, message)
+
+
+if __name__ == "__main__":
+    main()
