@@ -253,12 +253,18 @@ static sw_status enlist(sw_gate *gate, int fd)
     return SW_OK;
 }
 
+/* The listener stays readable, so the next step comes back to it. */
+static sw_status make_room(sw_gate *gate)
+{
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head. */
+    turn_out(gate, TAILQ_FIRST(&gate->strangers));
+    return SW_OK;
+}
+
 static sw_status admit(sw_gate *gate)
 {
-    if (gate->stranger_count >= gate->limits.most) {
-        turn_out(gate, TAILQ_FIRST(&gate->strangers));
-        return SW_OK;
-    }
+    if (gate->stranger_count >= gate->limits.most)
+        return make_room(gate);
     int fd = sw_fd_open(SW_FD_ACCEPTED, gate->listener);
     if (fd >= 0)
         return enlist(gate, fd);
@@ -266,8 +272,7 @@ static sw_status admit(sw_gate *gate)
         return SW_OK; /* that connection's trouble, not ours */
     if (gate->stranger_count == 0)
         return sw_fail_errno(NULL, "cannot accept a connection");
-    turn_out(gate, TAILQ_FIRST(&gate->strangers));
-    return SW_OK;
+    return make_room(gate);
 }
 
 static void serve(sw_gate *gate, caller *who, int *fd, uint64_t *label)

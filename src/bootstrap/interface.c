@@ -18,6 +18,14 @@ enum { HAS_CARRIER = 1 << 16, NOT_ALLOWED = INT_MAX };
 static const char inward_prefixes[] = "docker virbr veth br- cni flannel cali cilium kube- lxc lxd "
                                       "podman vmnet vboxnet nodelocaldns";
 
+static bool list_interfaces(struct ifaddrs **list)
+{
+    int room = sw_fd_open(SW_FD_EVENT, 0); /* raises the limit, if getifaddrs would meet it */
+
+    sw_fd_close(&room);
+    return TEMP_FAILURE_RETRY(getifaddrs(list)) == 0;
+}
+
 /* The position of the first item of `list` that matches `name`, or -1. */
 static int find_name(const char *list, bool exact, const char *name)
 {
@@ -98,7 +106,7 @@ sw_status sw_address_choose(const sw_settings *settings, sw_address *address)
     struct ifaddrs *list;
     int least = NOT_ALLOWED;
 
-    if (TEMP_FAILURE_RETRY(getifaddrs(&list)) != 0)
+    if (!list_interfaces(&list))
         return sw_fail_errno(NULL, "cannot list the network interfaces");
     for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
         sw_address candidate = sw_address_of(entry->ifa_addr);
@@ -120,7 +128,7 @@ static unsigned interface_of(const sw_address *address)
     unsigned index = address->scope;
     struct ifaddrs *list;
 
-    if (index || TEMP_FAILURE_RETRY(getifaddrs(&list)) != 0)
+    if (index || !list_interfaces(&list))
         return index;
     for (const struct ifaddrs *entry = list; entry && !index; entry = entry->ifa_next) {
         sw_address own = sw_address_of(entry->ifa_addr);

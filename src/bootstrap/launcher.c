@@ -23,6 +23,7 @@ typedef struct {
     const char *local_size; /* the ranks on this node */
     const char *nodes;      /* a Slurm host list that starts with rank 0's node */
     const char *identity;   /* the same on all ranks of a job, and different between jobs */
+    const char *veto;       /* must not be set */
 } launcher;
 
 #define TORCH_IDENTITY "MASTER_PORT TORCHELASTIC_RUN_ID"
@@ -40,10 +41,11 @@ static const launcher launchers[] = {
     { "MPICH", "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "MPI_LOCALNRANKS",
       .identity = PMI_IDENTITY },
     { "the launcher", "RANK", "WORLD_SIZE", NULL, "LOCAL_WORLD_SIZE", .identity = TORCH_IDENTITY },
-    /* A batch script has SLURM_PROCID too, but no step. */
     { "srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS SLURM_NTASKS", "SLURM_STEP_NODELIST",
       .nodes = "SLURM_STEP_NODELIST", .identity = "SLURM_JOB_ID SLURM_STEP_ID" },
     { "PMI", "PMI_RANK", "PMI_SIZE", NULL, "PMI_LOCAL_SIZE", .identity = PMI_IDENTITY },
+    /* Passed on alone, as into a container. A batch script has them too, and is no rank. */
+    { "srun", "SLURM_PROCID", "SLURM_NTASKS", .identity = "", .veto = "SLURM_JOB_ID" },
 };
 
 typedef struct {
@@ -90,7 +92,7 @@ static const launcher *detect(void)
     for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
         const launcher *candidate = &launchers[i];
 
-        if (first_set(candidate->rank).value &&
+        if (first_set(candidate->rank).value && !first_set(candidate->veto).value &&
             (!candidate->mark || first_set(candidate->mark).value))
             return candidate;
     }

@@ -15,6 +15,7 @@
 #include <string.h>
 
 #define CANCEL_CHECK_NS (20 * SW_MS)
+#define FIRST_RETRY_NS (200 * SW_US)
 #define LONGEST_RETRY_NS (50 * SW_MS)
 /* The root's time to say who is late, once this rank's timeout has passed. */
 #define VERDICT_WAIT_NS SW_SECOND
@@ -176,9 +177,11 @@ static sw_status connect_to_root(sw_meeting *meeting, uint64_t deadline_ns)
 
 static sw_status try_to_join(sw_meeting *meeting, const sw_join *join, uint64_t deadline_ns)
 {
-    sw_status status = meeting->channel.fd < 0 ? connect_to_root(meeting, deadline_ns) : SW_OK;
+    sw_status status = SW_OK;
     sw_wire_message welcome;
 
+    if (meeting->channel.fd < 0)
+        status = connect_to_root(meeting, deadline_ns + VERDICT_WAIT_NS);
     if (status != SW_OK)
         return status;
     sw_channel_send(&meeting->channel, SW_WIRE_JOIN, join, sizeof *join);
@@ -192,8 +195,7 @@ static sw_status try_to_join(sw_meeting *meeting, const sw_join *join, uint64_t 
 /* Rank 0 may not be listening yet, or may still be busy with the previous meeting. */
 static sw_status join_when_open(sw_meeting *meeting, const sw_join *join, uint64_t deadline_ns)
 {
-    for (uint64_t pause_ns = 200 * SW_US;;
-         pause_ns += pause_ns < LONGEST_RETRY_NS ? pause_ns / 2 : 0) {
+    for (uint64_t pause_ns = FIRST_RETRY_NS;;) {
         sw_status status = try_to_join(meeting, join, deadline_ns);
 
         if (status != SW_ERR_REMOTE || meeting->heard)
@@ -202,6 +204,8 @@ static sw_status join_when_open(sw_meeting *meeting, const sw_join *join, uint64
         status = nap(meeting, pause_ns);
         if (status != SW_OK || sw_now_ns() >= deadline_ns)
             return status == SW_OK ? SW_ERR_TIMEOUT : status;
+        if (pause_ns < LONGEST_RETRY_NS)
+            pause_ns += pause_ns / 2;
     }
 }
 
@@ -265,8 +269,8 @@ static sw_status explain_silence(const sw_meeting *meeting, sw_status status)
                        sw_last_error());
     if (status == SW_ERR_REMOTE && !(meeting->id.flags & SW_ID_AGREED))
         return sw_fail(status,
-                       "this unique id has been used already, or %s has exited or is out of "
-                       "reach: %s",
+                       "this unique id has been used already, by an init that finished or failed, "
+                       "or %s has exited or is out of reach: %s",
                        host.text, sw_last_error());
     return status;
 }
