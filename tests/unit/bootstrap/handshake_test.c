@@ -1,0 +1,297 @@
+/* Gates and dials, over TCP on loopback and over local sockets, with strangers about. */
+#include "meet.h"
+
+#include "bootstrap/greeting.h"
+#include "bootstrap/socket.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/epoll.h>
+
+static const sw_secret secret = { "the job's own" };
+static bool tcp;
+static sw_address address;
+static sw_gate *gate;
+
+static void open_gate(void)
+{
+    sw_settings settings = settings_now();
+
+    CHECK_OK(tcp ? sw_address_choose(&settings, &address) : sw_address_local(&address));
+    CHECK_OK(sw_gate_open(&gate, &address, &secret));
+}
+
+static void wait_for(int fd, short events, int other)
+{
+    struct pollfd fds[] = { { fd, events }, { other, POLLIN } };
+
+    CHECK(poll(fds, 2, -1) > 0);
+}
+
+static void expect_nobody(void)
+{
+    uint64_t label;
+    int fd;
+
+    CHECK_OK(sw_gate_accept(gate, &fd, &label));
+    CHECK_EQ(fd, -1);
+}
+
+static int accept_one(uint64_t *label)
+{
+    for (int fd;;) {
+        wait_for(sw_gate_fd(gate), POLLIN, -1);
+        CHECK_OK(sw_gate_accept(gate, &fd, label));
+        if (fd >= 0)
+            return fd;
+    }
+}
+
+/* Drives this process's gate too, if it has one. Frees the dial. */
+static sw_status finish(sw_dial *dial, int *fd)
+{
+    int socket = sw_dial_fd(dial);
+    sw_status status;
+
+    do {
+        wait_for(socket, sw_dial_events(dial), gate ? sw_gate_fd(gate) : -1);
+        if (gate)
+            expect_nobody();
+        CHECK_EQ(sw_dial_fd(dial), socket);
+        status = sw_dial_advance(dial, fd);
+    } while (status == SW_OK && *fd < 0);
+    sw_dial_free(dial);
+    return status;
+}
+
+static sw_dial *dial_gate(const sw_secret *known, uint64_t label)
+{
+    sw_dial *dial;
+
+    CHECK_OK(sw_dial_start(&dial, &address, known, label));
+    return dial;
+}
+
+static void check_options(int fd)
+{
+    int nodelay = 0;
+
+    CHECK(fcntl(fd, F_GETFL) & O_NONBLOCK && fcntl(fd, F_GETFD) & FD_CLOEXEC);
+    getsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &nodelay, &(socklen_t){ sizeof nodelay });
+    CHECK_EQ(nodelay, tcp);
+}
+
+/* The dialler speaks before the gate has heard its answer, and nothing of that is lost. */
+static void check_gets_in(sw_dial *dial, uint64_t expected)
+{
+    uint64_t label;
+    char text[8];
+    int near;
+
+    CHECK_OK(finish(dial, &near));
+    CHECK_EQ(write(near, "first", 6), 6);
+    int far = accept_one(&label);
+    CHECK_EQ(label, expected);
+    wait_for(far, POLLIN, -1);
+    CHECK(read(far, text, sizeof text) == 6 && strcmp(text, "first") == 0);
+    check_options(near);
+    check_options(far);
+    close(near);
+    close(far);
+}
+
+static int stranger(const void *words, size_t size)
+{
+    sw_sockaddr to = sw_sockaddr_of(&address);
+    int fd = socket(to.any.sa_family, SOCK_STREAM, 0);
+
+    CHECK_EQ(connect(fd, &to.any, to.size), 0);
+    CHECK_EQ(write(fd, words, size), size);
+    return fd;
+}
+
+static void await_drop(int fd)
+{
+    char reply[100];
+
+    for (ssize_t got = 1; got != 0 && (got > 0 || errno == EAGAIN);) {
+        wait_for(fd, POLLIN, sw_gate_fd(gate));
+        expect_nobody();
+        got = recv(fd, reply, sizeof reply, MSG_DONTWAIT);
+    }
+    close(fd);
+}
+
+static void only_the_secret_gets_in(int rank)
+{
+    int before = count_entries("/proc/self/fd"), fd = rank;
+    sw_dial *dial;
+
+    open_gate();
+    CHECK_FAILS(finish(dial_gate(&(sw_secret){ "another" }, 1), &fd), SW_ERR_USAGE, "secret");
+    check_gets_in(dial_gate(&secret, UINT64_MAX - 1), UINT64_MAX - 1);
+    sw_gate_close(gate);
+    gate = NULL;
+    sw_status status = sw_dial_start(&dial, &address, &secret, 0);
+    CHECK_FAILS(status == SW_OK ? finish(dial, &fd) : status, SW_ERR_REMOTE,
+                sw_address_format(&address).text);
+    if (tcp)
+        CHECK_CONTAINS(sw_last_error(),
+                       "interface lo (Connection refused); check SW_SOCKET_IFNAME");
+    CHECK_EQ(count_entries("/proc/self/fd"), before);
+}
+
+static void strangers_are_dropped_and_delay_nobody(int rank)
+{
+    sw_transcript overheard = { 5, { "old" }, { "old too" } };
+    sw_greeting replay[] = { sw_greeting_make(SW_HELLO, &secret, &overheard),
+                             sw_greeting_make(SW_ANSWER, &secret, &overheard) };
+
+    open_gate();
+    close(stranger("", 0));
+    int silent = stranger("", 0), halting = stranger(replay, 20);
+    await_drop(stranger("GET / HTTP/1.1\r\n\r\n", 18));
+    await_drop(stranger(replay, sizeof replay));
+    int first_replay = stranger(replay, sizeof *replay);
+    await_drop(stranger(replay, sizeof *replay));
+    check_gets_in(dial_gate(&secret, (uint64_t)rank), 0);
+    if (tcp) {
+        await_drop(silent);
+        await_drop(halting);
+    }
+    close(first_replay);
+    sw_gate_close(gate);
+}
+
+/* The soft limit starts too low for even the gate. A peer that is slow to answer outlasts all. */
+static void a_flood_of_strangers_is_bounded(int rank)
+{
+    enum { FLOOD = 1300 };
+    int before = count_entries("/proc/self/fd");
+
+    set_soft_limit(3);
+    open_gate();
+    sw_dial *slow = dial_gate(&secret, 1);
+    set_soft_limit(4096); /* for the strangers' own ends */
+    for (int i = rank; i < FLOOD; i++) {
+        stranger("", 0);
+        expect_nobody();
+    }
+    CHECK(count_entries("/proc/self/fd") - before - FLOOD < (tcp ? 140 : 1040));
+    check_gets_in(dial_gate(&secret, 2), 2);
+    check_gets_in(slow, 1);
+    sw_gate_close(gate);
+}
+
+/* Listens where a gate just did, with the given backlog. */
+static int plain_listener(int backlog)
+{
+    sw_sockaddr at = sw_sockaddr_of(&address);
+    int fd = socket(at.any.sa_family, SOCK_STREAM, 0);
+
+    sw_gate_close(gate);
+    gate = NULL;
+    sw_socket_enable(fd, SOL_SOCKET, SO_REUSEADDR);
+    CHECK(bind(fd, &at.any, at.size) == 0 && listen(fd, backlog) == 0);
+    return fd;
+}
+
+static void open_gate_at_a_reserved_address(void)
+{
+    address = (sw_address){ SW_ADDRESS_IPV4, (uint16_t)reserve_port(), 0, { 127, 0, 0, 1 } };
+    if (!tcp)
+        CHECK_OK(sw_address_local(&address));
+    CHECK_OK(sw_gate_open(&gate, &address, &secret));
+}
+
+/* Over TCP the first connection is closed, as on a stranger; locally the backlog is full. */
+static void a_dial_survives_a_crowded_gate(int rank)
+{
+    struct epoll_event event = { EPOLLIN };
+    int epoll = epoll_create1(0), fd = rank;
+
+    open_gate_at_a_reserved_address();
+    int listener = plain_listener(0), filler = tcp ? -1 : stranger("", 0);
+    sw_dial *dial = dial_gate(&secret, 9);
+    CHECK_EQ(epoll_ctl(epoll, EPOLL_CTL_ADD, sw_dial_fd(dial), &event), 0);
+    for (int i = 0; i < 3; i++) {
+        CHECK_OK(sw_dial_advance(dial, &fd));
+        CHECK_EQ(fd, -1);
+    }
+    close(accept(listener, NULL, NULL));
+    close(listener);
+    CHECK_OK(sw_gate_open(&gate, &address, &secret));
+    wait_for(sw_dial_fd(dial), sw_dial_events(dial), -1);
+    CHECK_OK(sw_dial_advance(dial, &fd));
+    CHECK_EQ(epoll_ctl(epoll, EPOLL_CTL_MOD, sw_dial_fd(dial), &event), 0);
+    check_gets_in(dial, 9);
+    sw_gate_close(gate);
+    CHECK(tcp || close(filler) == 0);
+}
+
+static void another_kind_of_server_is_no_gate(int rank)
+{
+    int fd = rank;
+
+    open_gate_at_a_reserved_address();
+    int listener = plain_listener(1);
+    sw_dial *dial = dial_gate(&secret, 0);
+    CHECK_EQ(write(accept(listener, NULL, NULL), "HTTP/1.1 400\r\n", 14), 14);
+    CHECK_FAILS(finish(dial, &fd), SW_ERR_REMOTE, "is not Switchyard");
+}
+
+enum { CROWD = 64, DIALS_EACH = 4 };
+
+static void dial_a_few_times(int index)
+{
+    sw_dial *dials[DIALS_EACH];
+    int fd;
+
+    sw_gate_close(gate); /* must not disturb the parent's */
+    gate = NULL;
+    for (int i = 0; i < DIALS_EACH; i++)
+        dials[i] = dial_gate(&secret, (uint64_t)index * DIALS_EACH + (uint64_t)i);
+    for (int i = 0; i < DIALS_EACH; i++)
+        CHECK_OK(finish(dials[i], &fd));
+}
+
+static void accept_the_crowd(void)
+{
+    bool seen[CROWD * DIALS_EACH] = { false };
+    uint64_t label;
+
+    for (size_t i = 0; i < COUNT(seen); i++) {
+        close(accept_one(&label));
+        CHECK(label < COUNT(seen) && !seen[label]);
+        seen[label] = true;
+    }
+}
+
+static void a_crowd_dials_at_once(int rank)
+{
+    (void)rank;
+    open_gate();
+    fork_and_wait(CROWD, dial_a_few_times, accept_the_crowd);
+    sw_gate_close(gate);
+}
+
+static void run_all(bool over_tcp)
+{
+    tcp = over_tcp;
+    printf("over %s:\n", tcp ? "TCP" : "local sockets");
+    RUN_JOB(only_the_secret_gets_in);
+    RUN_JOB(strangers_are_dropped_and_delay_nobody);
+    RUN_JOB(a_flood_of_strangers_is_bounded);
+    RUN_JOB(a_dial_survives_a_crowded_gate);
+    RUN_JOB(another_kind_of_server_is_no_gate);
+    RUN_JOB(a_crowd_dials_at_once);
+}
+
+int main(void)
+{
+    run_all(false);
+    run_all(true);
+    return job_result();
+}
