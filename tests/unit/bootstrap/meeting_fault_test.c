@@ -149,12 +149,10 @@ static void a_stopped_rank_is_named_at_the_timeout(int rank)
     sw_unique_id id = shared_id(0);
     sw_meeting *meeting;
 
-    if (rank != victim) {
-        job_await(0);
-        job_setenv("SW_TIMEOUT=400ms");
-    }
-    job_post(0);
+    if (rank != victim)
+        job_setenv("SW_TIMEOUT=500ms");
     CHECK_OK(join(&meeting, id, rank, 2));
+    job_barrier();
     if (rank == victim)
         raise(SIGSTOP);
     job_sleep_ms(10);

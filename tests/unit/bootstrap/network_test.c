@@ -6,9 +6,11 @@
 #include <stdarg.h>
 #include <sys/mount.h>
 
+#define IP "PATH=$PATH:/usr/sbin:/sbin ip"
+
 SW_PRINTF(1) static void ip(const char *format, ...)
 {
-    FILE *batch = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "w");
+    FILE *batch = popen(IP " -batch -", "w");
     va_list args;
 
     CHECK(batch);
@@ -32,7 +34,7 @@ static bool can_make_hosts(void)
 
     snprintf(map, sizeof map, "0 %u 1", geteuid());
     return unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && write_file("/proc/self/uid_map", map) &&
-           system("PATH=$PATH:/usr/sbin:/sbin ip link add one type veth peer name two") == 0;
+           system(IP " link add one type veth peer name two") == 0;
 }
 
 static void become_a_host(void)
@@ -95,6 +97,18 @@ static void each_better_interface_displaces_the_last(int rank)
     CHECK_CONTAINS(sw_last_error(), "eth1 10.0.1.1");
 }
 
+/* The kernel adds the route to a new IPv6 address in the background, and until then the host
+ * cannot reach itself there. */
+static void await_own_route(const char *start, int end)
+{
+    char command[160];
+
+    snprintf(command, sizeof command, IP " -6 route show table local type local %s%d | grep -q .",
+             start, end);
+    while (system(command) != 0)
+        job_sleep_ms(1);
+}
+
 static const char *prefix; /* rank r's address ends in r + 1 */
 
 /* The link has a different index on each host, and each host also has a bridge for containers. */
@@ -110,6 +124,8 @@ static void link_two_hosts(int rank)
     job_barrier();
     ip("link set eth0 addrgenmode none\nlink set eth0 up\naddress add %s%d/%s dev eth0 %s\n",
        prefix, rank + 1, six ? "64" : "24", six ? "nodad" : "");
+    if (six)
+        await_own_route(prefix, rank + 1);
     job_barrier();
 }
 
