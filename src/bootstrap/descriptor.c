@@ -57,8 +57,7 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(sw_fork_lock, sw_fork_unlock, disarm_in_child);
 }
 
-/* Whether the limit was raised. `highest` is the descriptor just opened, or -1 if none was left. */
-static bool raise_limit(int highest)
+bool sw_fd_raise_limit(int highest)
 {
     struct rlimit limit;
 
@@ -95,10 +94,10 @@ int sw_fd_open(sw_fd_kind kind, int argument)
     do {
         fd = create(kind, argument);
         error = errno;
-    } while (fd < 0 && (error == EINTR || (error == EMFILE && raise_limit(-1))));
+    } while (fd < 0 && (error == EINTR || (error == EMFILE && sw_fd_raise_limit(-1))));
     errno = error;
     if (fd >= 0) {
-        raise_limit(fd);
+        sw_fd_raise_limit(fd);
         fd = sw_fd_keep(fd);
     }
     sw_fork_unlock();

@@ -4,6 +4,8 @@
 #ifndef SW_BOOTSTRAP_DESCRIPTOR_H
 #define SW_BOOTSTRAP_DESCRIPTOR_H
 
+#include <stdbool.h>
+
 typedef enum {
     SW_FD_SOCKET,   /* a stream socket; the argument is its family */
     SW_FD_ACCEPTED, /* the argument is the listener */
@@ -15,6 +17,10 @@ typedef enum {
 /* A kept, non-blocking, close-on-exec descriptor, or -1 and errno. Raises the soft RLIMIT_NOFILE
  * when that is near. */
 int sw_fd_open(sw_fd_kind kind, int argument);
+
+/* Raise the soft RLIMIT_NOFILE if `highest`, a descriptor just opened, is near it, or is -1 because
+ * none was left. Returns whether it did. */
+bool sw_fd_raise_limit(int highest);
 
 /* Keep an open descriptor from children, and return it; or close it and return -1. */
 int sw_fd_keep(int fd);

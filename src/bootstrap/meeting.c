@@ -2,8 +2,8 @@
 #include "bootstrap/meeting.h"
 
 #include "base/clock.h"
-#include "bootstrap/channel.h"
 #include "bootstrap/descriptor.h"
+#include "bootstrap/line.h"
 #include "bootstrap/root.h"
 #include "bootstrap/secret.h"
 #include "bootstrap/socket.h"
@@ -28,7 +28,7 @@ struct sw_meeting {
     uint64_t timeout_ns;
     const atomic_int *cancel;
     sw_root *root; /* if this rank has claimed it */
-    sw_channel channel;
+    sw_line line;
     sw_person host; /* whose process the root is in */
     bool heard;     /* the root has answered the join */
     sw_secret secret;
@@ -72,11 +72,11 @@ static sw_status fail_at_root(const sw_meeting *meeting, sw_status status, const
                    what);
 }
 
-static sw_status fail_to_receive(const sw_meeting *meeting, sw_channel_result result)
+static sw_status fail_to_receive(const sw_meeting *meeting, sw_line_result result)
 {
-    if (result == SW_CHANNEL_NO_MEMORY)
+    if (result == SW_LINE_NO_MEMORY)
         return sw_fail_memory("what the ranks exchange");
-    if (result != SW_CHANNEL_CLOSED)
+    if (result != SW_LINE_CLOSED)
         return fail_at_root(meeting, SW_ERR_REMOTE, "sent a malformed message");
     if (!meeting->heard)
         return sw_fail(SW_ERR_REMOTE, "%s closed the connection",
@@ -85,7 +85,7 @@ static sw_status fail_to_receive(const sw_meeting *meeting, sw_channel_result re
 }
 
 typedef struct {
-    sw_wire_kind kind;
+    sw_protocol_kind kind;
     size_t shares_size;
     uint64_t deadline_ns;
     const sw_side_work *side;
@@ -95,42 +95,41 @@ typedef struct {
 /* Only the root knows who is late, so at the deadline it is asked. */
 static sw_status await_root(sw_meeting *meeting, expectation *expected)
 {
-    sw_channel *channel = &meeting->channel;
-    struct pollfd watched = { channel->fd, channel->queued ? POLLIN | POLLOUT : POLLIN };
+    sw_line *line = &meeting->line;
+    struct pollfd watched = { line->fd, line->queued ? POLLIN | POLLOUT : POLLIN };
     sw_status status = await(meeting, watched, expected->deadline_ns, expected->side);
 
-    sw_channel_flush(channel);
+    sw_line_flush(line);
     if (status != SW_ERR_TIMEOUT || sw_now_ns() < expected->deadline_ns)
         return status;
     if (expected->overdue)
         return fail_at_root(meeting, SW_ERR_TIMEOUT, "did not answer within SW_TIMEOUT");
-    sw_channel_send(channel, SW_WIRE_OVERDUE, NULL, 0);
+    sw_line_send(line, SW_PROTOCOL_OVERDUE, NULL, 0);
     expected->overdue = true;
     expected->deadline_ns = sw_now_ns() + VERDICT_WAIT_NS;
     return SW_OK;
 }
 
-static sw_status receive(sw_meeting *meeting, expectation expected, sw_wire_message *message)
+static sw_status receive(sw_meeting *meeting, expectation expected, sw_protocol_message *message)
 {
     for (;;) {
-        sw_channel_result result =
-            sw_channel_receive(&meeting->channel, expected.shares_size, message);
+        sw_line_result result = sw_line_receive(&meeting->line, expected.shares_size, message);
 
-        if (result == SW_CHANNEL_EMPTY) {
+        if (result == SW_LINE_EMPTY) {
             sw_status status = await_root(meeting, &expected);
             if (status != SW_OK)
                 return status;
             continue;
         }
-        if (result != SW_CHANNEL_MESSAGE)
+        if (result != SW_LINE_MESSAGE)
             return fail_to_receive(meeting, result);
         meeting->heard = true;
         if (message->kind == expected.kind)
             return SW_OK;
-        if (message->kind == SW_WIRE_VERDICT && message->verdict.status != SW_OK)
+        if (message->kind == SW_PROTOCOL_VERDICT && message->verdict.status != SW_OK)
             return sw_fail(message->verdict.status, "%s", message->verdict.text);
-        if (message->kind != SW_WIRE_SEATED)
-            return fail_to_receive(meeting, SW_CHANNEL_MALFORMED);
+        if (message->kind != SW_PROTOCOL_SEATED)
+            return fail_to_receive(meeting, SW_LINE_MALFORMED);
         meeting->host = message->host;
     }
 }
@@ -142,9 +141,9 @@ static sw_status advance_dial(sw_meeting *meeting, sw_dial *dial)
     sw_fork_lock();
     sw_status status = sw_dial_advance(dial, &fd);
     if (fd >= 0)
-        meeting->channel.fd = sw_fd_keep(fd);
+        meeting->line.fd = sw_fd_keep(fd);
     sw_fork_unlock();
-    return fd >= 0 && meeting->channel.fd < 0 ? sw_fail_memory("a connection") : status;
+    return fd >= 0 && meeting->line.fd < 0 ? sw_fail_memory("a connection") : status;
 }
 
 static sw_status connect_to_root(sw_meeting *meeting, uint64_t deadline_ns)
@@ -154,7 +153,7 @@ static sw_status connect_to_root(sw_meeting *meeting, uint64_t deadline_ns)
     sw_dial *dial;
     sw_status status = sw_dial_start(&dial, address, &meeting->id.secret, (uint64_t)meeting->rank);
 
-    while (status == SW_OK && meeting->channel.fd < 0) {
+    while (status == SW_OK && meeting->line.fd < 0) {
         struct pollfd watched = { sw_dial_fd(dial), sw_dial_events(dial) };
 
         if (local && watched.events == POLLOUT) /* a full backlog, which poll cannot wait for */
@@ -169,7 +168,7 @@ static sw_status connect_to_root(sw_meeting *meeting, uint64_t deadline_ns)
         return sw_fail(status, "no answer from %s through %s; check SW_SOCKET_IFNAME",
                        sw_address_format(address).text,
                        local ? "a local socket" : sw_route_format(address).text);
-    if (status == SW_OK && local && !sw_socket_is_own_user(meeting->channel.fd))
+    if (status == SW_OK && local && !sw_socket_is_own_user(meeting->line.fd))
         return sw_fail(SW_ERR_USAGE, "another user listens at %s; set SW_COMM_ID",
                        sw_address_format(address).text);
     return status;
@@ -178,14 +177,14 @@ static sw_status connect_to_root(sw_meeting *meeting, uint64_t deadline_ns)
 static sw_status try_to_join(sw_meeting *meeting, const sw_join *join, uint64_t deadline_ns)
 {
     sw_status status = SW_OK;
-    sw_wire_message welcome;
+    sw_protocol_message welcome;
 
-    if (meeting->channel.fd < 0)
+    if (meeting->line.fd < 0)
         status = connect_to_root(meeting, deadline_ns + VERDICT_WAIT_NS);
     if (status != SW_OK)
         return status;
-    sw_channel_send(&meeting->channel, SW_WIRE_JOIN, join, sizeof *join);
-    status = receive(meeting, (expectation){ SW_WIRE_WELCOME, 0, deadline_ns }, &welcome);
+    sw_line_send(&meeting->line, SW_PROTOCOL_JOIN, join, sizeof *join);
+    status = receive(meeting, (expectation){ SW_PROTOCOL_WELCOME, 0, deadline_ns }, &welcome);
     if (status == SW_OK)
         meeting->secret =
             sw_derive(&meeting->id.secret, SW_FOR_MEETING, &welcome.nonce, sizeof welcome.nonce);
@@ -200,7 +199,7 @@ static sw_status join_when_open(sw_meeting *meeting, const sw_join *join, uint64
 
         if (status != SW_ERR_REMOTE || meeting->heard)
             return status;
-        sw_channel_close(&meeting->channel);
+        sw_line_close(&meeting->line);
         status = nap(meeting, pause_ns);
         if (status != SW_OK || sw_now_ns() >= deadline_ns)
             return status == SW_OK ? SW_ERR_TIMEOUT : status;
@@ -315,8 +314,8 @@ static void depart(sw_meeting *meeting, sw_status status, bool linger)
     sw_verdict verdict = { status };
 
     snprintf(verdict.text, sizeof verdict.text, "%s", sw_last_error());
-    sw_channel_send(&meeting->channel, SW_WIRE_VERDICT, &verdict, sizeof verdict);
-    sw_channel_close(&meeting->channel);
+    sw_line_send(&meeting->line, SW_PROTOCOL_VERDICT, &verdict, sizeof verdict);
+    sw_line_close(&meeting->line);
     if (meeting->root) {
         struct pollfd done = { sw_root_done_fd(meeting->root), POLLIN };
 
@@ -339,12 +338,10 @@ sw_status sw_meeting_join(sw_meeting **meeting, const sw_meeting_request *reques
     sw_meeting *made = malloc(sizeof *made);
     if (!made)
         return sw_fail_memory("a meeting");
-    *made = (sw_meeting){ id,
-                          request->rank,
-                          request->size,
-                          request->settings->timeout_ns,
-                          request->cancel,
-                          .channel.fd = -1 };
+    *made = (sw_meeting){
+        id,           request->rank, request->size, request->settings->timeout_ns, request->cancel,
+        .line.fd = -1
+    };
     status = attend(made, request);
     if (status == SW_OK)
         *meeting = made;
@@ -361,18 +358,27 @@ const sw_secret *sw_meeting_secret(const sw_meeting *meeting)
 sw_status sw_meeting_gather(sw_meeting *meeting, const void *mine, void *all, size_t size,
                             const sw_side_work *side)
 {
-    expectation expected = { SW_WIRE_SHARES, size * (size_t)meeting->size,
+    expectation expected = { SW_PROTOCOL_SHARES, size * (size_t)meeting->size,
                              sw_now_ns() + meeting->timeout_ns, side };
-    sw_wire_message shares;
+    sw_protocol_message shares;
 
     if (size > SW_SHARE_SIZE)
         return sw_fail(SW_ERR_ARGUMENT, "cannot gather %zu bytes a rank; the limit is %d", size,
                        SW_SHARE_SIZE);
-    sw_channel_send(&meeting->channel, SW_WIRE_SHARE, mine, size);
+    sw_line_send(&meeting->line, SW_PROTOCOL_SHARE, mine, size);
     sw_status status = receive(meeting, expected, &shares);
     if (status == SW_OK && size > 0)
         memcpy(all, shares.body, shares.size);
     return status;
+}
+
+sw_status sw_meeting_check(sw_meeting *meeting, uint64_t patience_ns)
+{
+    expectation nothing = { SW_PROTOCOL_SHARES, 0, sw_now_ns() + patience_ns, .overdue = true };
+    sw_protocol_message message;
+    sw_status status = receive(meeting, nothing, &message);
+
+    return status == SW_ERR_TIMEOUT && sw_now_ns() >= nothing.deadline_ns ? SW_OK : status;
 }
 
 void sw_meeting_leave(sw_meeting *meeting, sw_status status)

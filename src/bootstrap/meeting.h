@@ -48,6 +48,9 @@ typedef struct {
 sw_status sw_meeting_gather(sw_meeting *meeting, const void *mine, void *all, size_t size,
                             const sw_side_work *side);
 
+/* Between gathers: wait up to `patience_ns` to hear that the meeting has failed, and return why. */
+sw_status sw_meeting_check(sw_meeting *meeting, uint64_t patience_ns);
+
 /* Leave and free. With a status other than SW_OK, ranks that gather again fail with that status
  * and this thread's sw_last_error, which is left as it was. If the root runs in this process, it
  * has sent every rank the last gather's answer by the time this returns. NULL is ignored. */

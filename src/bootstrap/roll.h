@@ -2,7 +2,7 @@
 #ifndef SW_BOOTSTRAP_ROLL_H
 #define SW_BOOTSTRAP_ROLL_H
 
-#include "bootstrap/wire.h"
+#include "bootstrap/protocol.h"
 
 /* Whether two ranks can share a communicator. If not, `why` names both and what differs. */
 bool sw_joins_agree(const sw_join *a, const sw_join *b, char why[SW_MESSAGE_SIZE]);

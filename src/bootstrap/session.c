@@ -3,8 +3,8 @@
 #include "bootstrap/session.h"
 
 #include "base/clock.h"
-#include "bootstrap/channel.h"
 #include "bootstrap/descriptor.h"
+#include "bootstrap/line.h"
 #include "bootstrap/roll.h"
 #include "bootstrap/secret.h"
 #include "bootstrap/socket.h"
@@ -21,7 +21,7 @@
 
 typedef struct guest {
     struct guest *next;
-    sw_channel channel;
+    sw_line line;
     sw_person person;
     bool joined, waiting, watching_output;
 } guest;
@@ -48,27 +48,28 @@ struct sw_session {
 
 static void watch_output(sw_session *session, guest *who)
 {
-    bool unsent = who->channel.queued > 0;
+    bool unsent = who->line.queued > 0;
 
     if (unsent == who->watching_output)
         return;
     who->watching_output = unsent;
     session->unsent_count += unsent ? 1 : -1;
-    sw_epoll_set(session->epoll, EPOLL_CTL_MOD, who->channel.fd, EPOLLIN | (unsent ? EPOLLOUT : 0),
+    sw_epoll_set(session->epoll, EPOLL_CTL_MOD, who->line.fd, EPOLLIN | (unsent ? EPOLLOUT : 0),
                  who);
 }
 
 static void hang_up(sw_session *session, guest *who)
 {
-    sw_epoll_set(session->epoll, EPOLL_CTL_DEL, who->channel.fd, 0, NULL);
-    sw_channel_close(&who->channel);
+    sw_epoll_set(session->epoll, EPOLL_CTL_DEL, who->line.fd, 0, NULL);
+    sw_line_close(&who->line);
     session->unsent_count -= who->watching_output;
     who->watching_output = false;
 }
 
-static void tell(sw_session *session, guest *who, sw_wire_kind kind, const void *body, size_t size)
+static void tell(sw_session *session, guest *who, sw_protocol_kind kind, const void *body,
+                 size_t size)
 {
-    sw_channel_send(&who->channel, kind, body, size);
+    sw_line_send(&who->line, kind, body, size);
     watch_output(session, who);
 }
 
@@ -77,7 +78,7 @@ static void tell_all(sw_session *session, sw_letter *letter)
 {
     for (guest *who = session->guests; who; who = who->next) {
         if (who->joined) {
-            sw_channel_post(&who->channel, letter);
+            sw_line_post(&who->line, letter);
             watch_output(session, who);
         }
     }
@@ -105,7 +106,8 @@ SW_PRINTF(3) static void conclude(sw_session *session, sw_status status, const c
     va_start(args, format);
     vsnprintf(session->verdict.text, sizeof session->verdict.text, format, args);
     va_end(args);
-    tell_all(session, sw_letter_make(SW_WIRE_VERDICT, &session->verdict, sizeof session->verdict));
+    tell_all(session,
+             sw_letter_make(SW_PROTOCOL_VERDICT, &session->verdict, sizeof session->verdict));
 }
 
 static void blame(sw_session *session, const guest *who, sw_status status, const char *what)
@@ -141,7 +143,7 @@ static void welcome(sw_session *session)
     for (guest *who = session->guests; who; who = who->next)
         if (!who->joined)
             hang_up(session, who);
-    answer(session, sw_letter_make(SW_WIRE_WELCOME, &session->nonce, sizeof session->nonce));
+    answer(session, sw_letter_make(SW_PROTOCOL_WELCOME, &session->nonce, sizeof session->nonce));
 }
 
 static bool add_seats(sw_session *session, int size)
@@ -185,7 +187,7 @@ static void seat(sw_session *session, guest *who, const sw_join *join)
         session->first = *join;
     if (join->hosts_root && session->host.rank < 0) {
         session->host = join->person;
-        tell_all(session, sw_letter_make(SW_WIRE_SEATED, &session->host, sizeof session->host));
+        tell_all(session, sw_letter_make(SW_PROTOCOL_SEATED, &session->host, sizeof session->host));
     }
     check_join(session, join, *place);
     session->seated += !*place;
@@ -206,10 +208,10 @@ static void on_join(sw_session *session, guest *who, const sw_join *join)
     else
         give_up(session, sw_fail_memory("the list of ranks"));
     if (session->over) {
-        tell(session, who, SW_WIRE_VERDICT, &session->verdict, sizeof session->verdict);
+        tell(session, who, SW_PROTOCOL_VERDICT, &session->verdict, sizeof session->verdict);
         return;
     }
-    tell(session, who, SW_WIRE_SEATED, &session->host, sizeof session->host);
+    tell(session, who, SW_PROTOCOL_SEATED, &session->host, sizeof session->host);
     if (session->seated == session->size)
         welcome(session);
 }
@@ -219,7 +221,7 @@ static void on_share(sw_session *session, guest *who, const void *share, size_t 
     size_t total = size * (size_t)session->size;
 
     if (!session->shares) {
-        session->shares = sw_letter_make(SW_WIRE_SHARES, NULL, total);
+        session->shares = sw_letter_make(SW_PROTOCOL_SHARES, NULL, total);
         session->first_sharer = who;
     }
     if (!session->shares) {
@@ -267,17 +269,17 @@ static void on_leave(sw_session *session, guest *who, const sw_verdict *verdict)
     hang_up(session, who);
 }
 
-static void dispatch(sw_session *session, guest *who, const sw_wire_message *message)
+static void dispatch(sw_session *session, guest *who, const sw_protocol_message *message)
 {
-    if (message->kind == SW_WIRE_JOIN && !who->joined)
+    if (message->kind == SW_PROTOCOL_JOIN && !who->joined)
         on_join(session, who, &message->join);
     else if (session->over)
         return;
-    else if (message->kind == SW_WIRE_VERDICT)
+    else if (message->kind == SW_PROTOCOL_VERDICT)
         on_leave(session, who, &message->verdict);
-    else if (message->kind == SW_WIRE_OVERDUE)
+    else if (message->kind == SW_PROTOCOL_OVERDUE)
         on_overdue(session, who);
-    else if (message->kind == SW_WIRE_SHARE && who->joined && !who->waiting)
+    else if (message->kind == SW_PROTOCOL_SHARE && who->joined && !who->waiting)
         on_share(session, who, message->body, message->size);
     else
         dismiss_for_nonsense(session, who);
@@ -285,26 +287,26 @@ static void dispatch(sw_session *session, guest *who, const sw_wire_message *mes
 
 static void serve(sw_session *session, guest *who)
 {
-    sw_wire_message message;
+    sw_protocol_message message;
 
-    if (who->channel.fd < 0) /* closed by an earlier event of this batch */
+    if (who->line.fd < 0) /* closed by an earlier event of this batch */
         return;
-    sw_channel_flush(&who->channel);
+    sw_line_flush(&who->line);
     watch_output(session, who);
-    switch (sw_channel_receive(&who->channel, 0, &message)) {
-    case SW_CHANNEL_MESSAGE:
+    switch (sw_line_receive(&who->line, 0, &message)) {
+    case SW_LINE_MESSAGE:
         dispatch(session, who, &message);
         break;
-    case SW_CHANNEL_EMPTY:
+    case SW_LINE_EMPTY:
         break;
-    case SW_CHANNEL_MALFORMED:
+    case SW_LINE_MALFORMED:
         dismiss_for_nonsense(session, who);
         break;
-    case SW_CHANNEL_NO_MEMORY:
+    case SW_LINE_NO_MEMORY:
         give_up(session, sw_fail_memory("a rank's message"));
         hang_up(session, who);
         break;
-    case SW_CHANNEL_CLOSED:
+    case SW_LINE_CLOSED:
         blame(session, who, SW_ERR_REMOTE, " died or lost its connection during init");
         hang_up(session, who);
         break;
@@ -326,7 +328,7 @@ static sw_status add_guest(sw_session *session, int fd, uint64_t label)
     }
     *who = (guest){ session->guests, { .fd = sw_fd_keep(fd) }, { .rank = (int32_t)label } };
     session->guests = who;
-    if (!sw_epoll_set(session->epoll, EPOLL_CTL_ADD, who->channel.fd, EPOLLIN, who))
+    if (!sw_epoll_set(session->epoll, EPOLL_CTL_ADD, who->line.fd, EPOLLIN, who))
         return sw_fail_errno(NULL, "cannot watch a rank's connection");
     return SW_OK;
 }
@@ -414,7 +416,7 @@ void sw_session_close(sw_session *session)
     close_gate(session);
     for (guest *who = session->guests, *next; who; who = next) {
         next = who->next;
-        sw_channel_close(&who->channel);
+        sw_line_close(&who->line);
         free(who);
     }
     sw_fd_close(&session->epoll);

@@ -3,7 +3,7 @@
 #include "meet.h"
 
 #include "bootstrap/id.h"
-#include "bootstrap/wire.h"
+#include "bootstrap/protocol.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -161,7 +161,7 @@ static void a_stopped_rank_is_named_at_the_timeout(int rank)
 }
 
 /* Speak to the root as a rank of another build might. In a job of more than two, then vanish. */
-static void send_as_rank_1(sw_unique_id bytes, sw_wire_header header, const sw_join *join)
+static void send_as_rank_1(sw_unique_id bytes, sw_protocol_header header, const sw_join *join)
 {
     sw_dial *dial;
     sw_id id;
@@ -180,7 +180,7 @@ static void send_as_rank_1(sw_unique_id bytes, sw_wire_header header, const sw_j
         close(fd);
 }
 
-static void check_rank_0_hears(sw_wire_header header, sw_join join, sw_status status,
+static void check_rank_0_hears(sw_protocol_header header, sw_join join, sw_status status,
                                const char *part)
 {
     sw_unique_id id = own_id();
@@ -192,7 +192,7 @@ static void check_rank_0_hears(sw_wire_header header, sw_join join, sw_status st
 /* Each rank of the job plays one case, both sides of it. */
 static void odd_joins_are_named(int rank)
 {
-    const sw_wire_header header = { SW_WIRE_JOIN, sizeof(sw_join) };
+    const sw_protocol_header header = { SW_PROTOCOL_JOIN, sizeof(sw_join) };
     const sw_person person = { 1, 42, { "far" } };
 
     if (rank == 0)
@@ -202,8 +202,9 @@ static void odd_joins_are_named(int rank)
         check_rank_0_hears(header, (sw_join){ SW_WIRE_VERSION, 3, 0, person }, SW_ERR_REMOTE,
                            "rank 1 (host far, pid 42) died");
     else
-        check_rank_0_hears((sw_wire_header){ SW_WIRE_SHARE, UINT32_MAX }, (sw_join){ .size = 2 },
-                           SW_ERR_REMOTE, "rank 1 sent a malformed message");
+        check_rank_0_hears((sw_protocol_header){ SW_PROTOCOL_SHARE, UINT32_MAX },
+                           (sw_join){ .size = 2 }, SW_ERR_REMOTE,
+                           "rank 1 sent a malformed message");
 }
 
 static void another_secret_is_refused_and_harms_nobody(int rank)

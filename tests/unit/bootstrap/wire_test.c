@@ -83,20 +83,20 @@ static void every_bit_of_an_id_counts(void)
     }
 }
 
-static void check_ranges(const sw_wire_message *got)
+static void check_ranges(const sw_protocol_message *got)
 {
     const sw_join other = { 1, 4, .terms = "A=1\n" }, *join = &got->join;
     char why[SW_MESSAGE_SIZE];
 
-    if (got->kind == SW_WIRE_JOIN) {
+    if (got->kind == SW_PROTOCOL_JOIN) {
         CHECK(join->person.rank >= 0 && join->person.rank < join->size && join->size <= 65536);
         CHECK(strnlen(join->terms, sizeof join->terms) < sizeof join->terms);
         CHECK(sw_joins_agree(join, join, why));
         CHECK(sw_joins_agree(join, &other, why) == sw_joins_agree(&other, join, why));
-    } else if (got->kind == SW_WIRE_VERDICT) {
+    } else if (got->kind == SW_PROTOCOL_VERDICT) {
         CHECK(got->verdict.status <= SW_ERR_INTERNAL);
         CHECK(strnlen(got->verdict.text, SW_MESSAGE_SIZE) < SW_MESSAGE_SIZE);
-    } else if (got->kind == SW_WIRE_SEATED) {
+    } else if (got->kind == SW_PROTOCOL_SEATED) {
         CHECK(strnlen(got->host.host.text, sizeof(sw_host_text)) < sizeof(sw_host_text));
     }
 }
@@ -120,27 +120,28 @@ static void whatever_parses_is_in_range(void)
     const uint32_t sizes[] = {
         0, sizeof(sw_join), sizeof(sw_verdict), sizeof(sw_person), 4097, -1U
     };
-    int parsed[SW_WIRE_SHARES + 1] = { 0 };
+    int parsed[SW_PROTOCOL_SHARES + 1] = { 0 };
     uint64_t seed = 3;
 
     for (int i = 0; i < 100000; i++) {
-        sw_wire_header header = { (uint32_t)random_below(&seed, 9),
-                                  sizes[random_below(&seed, COUNT(sizes))] };
-        sw_wire_message message;
+        sw_protocol_header header = { (uint32_t)random_below(&seed, 9),
+                                      sizes[random_below(&seed, COUNT(sizes))] };
+        sw_protocol_message message;
 
-        if (!sw_wire_header_valid(&header, 0))
+        if (!sw_protocol_header_valid(&header, 0))
             continue;
         CHECK(header.size <= 4096);
         uint8_t *body = malloc(header.size + !header.size);
         CHECK(body);
         scribble(body, header.size, &seed);
-        if (sw_wire_parse(&header, body, &message)) {
+        if (sw_protocol_parse(&header, body, &message)) {
             check_ranges(&message);
             parsed[header.kind]++;
         }
         free(body);
     }
-    CHECK(parsed[SW_WIRE_JOIN] > 20 && parsed[SW_WIRE_VERDICT] > 20 && parsed[SW_WIRE_SEATED] > 20);
+    CHECK(parsed[SW_PROTOCOL_JOIN] > 20 && parsed[SW_PROTOCOL_VERDICT] > 20 &&
+          parsed[SW_PROTOCOL_SEATED] > 20);
 }
 
 static void a_difference_is_shown_with_both_values(void)

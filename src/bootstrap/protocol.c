@@ -1,5 +1,5 @@
 /* The meeting's messages. */
-#include "bootstrap/wire.h"
+#include "bootstrap/protocol.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -8,23 +8,23 @@
 
 #define ENDS(array) (memchr(array, '\0', sizeof(array)) != NULL)
 
-bool sw_wire_header_valid(const sw_wire_header *header, size_t shares_size)
+bool sw_protocol_header_valid(const sw_protocol_header *header, size_t shares_size)
 {
     switch (header->kind) {
-    case SW_WIRE_JOIN:
+    case SW_PROTOCOL_JOIN:
         return header->size == sizeof(sw_join);
-    case SW_WIRE_SHARE:
+    case SW_PROTOCOL_SHARE:
         return header->size <= SW_SHARE_SIZE;
-    case SW_WIRE_OVERDUE:
+    case SW_PROTOCOL_OVERDUE:
         return header->size == 0;
-    case SW_WIRE_VERDICT:
+    case SW_PROTOCOL_VERDICT:
         return header->size == sizeof(sw_verdict);
-    case SW_WIRE_SEATED:
+    case SW_PROTOCOL_SEATED:
         return header->size == sizeof(sw_person);
-    case SW_WIRE_WELCOME:
+    case SW_PROTOCOL_WELCOME:
         return header->size == sizeof(sw_secret);
     default:
-        return header->kind == SW_WIRE_SHARES && header->size == shares_size;
+        return header->kind == SW_PROTOCOL_SHARES && header->size == shares_size;
     }
 }
 
@@ -33,23 +33,24 @@ static bool person_valid(const sw_person *person, int least_rank, int size)
     return person->rank >= least_rank && person->rank < size && ENDS(person->host.text);
 }
 
-bool sw_wire_parse(const sw_wire_header *header, const void *body, sw_wire_message *message)
+bool sw_protocol_parse(const sw_protocol_header *header, const void *body,
+                       sw_protocol_message *message)
 {
-    message->kind = (sw_wire_kind)header->kind;
+    message->kind = (sw_protocol_kind)header->kind;
     message->body = body;
     message->size = header->size;
     switch (message->kind) {
-    case SW_WIRE_JOIN:
+    case SW_PROTOCOL_JOIN:
         memcpy(&message->join, body, sizeof message->join);
         return message->join.size <= SW_MAX_RANKS && ENDS(message->join.terms) &&
                person_valid(&message->join.person, 0, message->join.size);
-    case SW_WIRE_VERDICT:
+    case SW_PROTOCOL_VERDICT:
         memcpy(&message->verdict, body, sizeof message->verdict);
         return message->verdict.status <= SW_ERR_INTERNAL && ENDS(message->verdict.text);
-    case SW_WIRE_SEATED:
+    case SW_PROTOCOL_SEATED:
         memcpy(&message->host, body, sizeof message->host);
         return person_valid(&message->host, -1, SW_MAX_RANKS);
-    case SW_WIRE_WELCOME:
+    case SW_PROTOCOL_WELCOME:
         memcpy(&message->nonce, body, sizeof message->nonce);
         return true;
     default:

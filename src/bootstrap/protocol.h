@@ -1,7 +1,7 @@
 /* The messages between a rank and the meeting's root, and their parser, which is a pure function.
  * The header, the join and the verdict are the same in every wire version. */
-#ifndef SW_BOOTSTRAP_WIRE_H
-#define SW_BOOTSTRAP_WIRE_H
+#ifndef SW_BOOTSTRAP_PROTOCOL_H
+#define SW_BOOTSTRAP_PROTOCOL_H
 
 #include "bootstrap/handshake.h"
 
@@ -11,20 +11,20 @@ enum { SW_TERMS_SIZE = 512, SW_SHARE_SIZE = 4096 };
 
 typedef enum {
     /* From a rank. */
-    SW_WIRE_JOIN = 1, /* sw_join */
-    SW_WIRE_SHARE,    /* its part of a gather */
-    SW_WIRE_OVERDUE,  /* empty: it has waited for its whole timeout */
+    SW_PROTOCOL_JOIN = 1, /* sw_join */
+    SW_PROTOCOL_SHARE,    /* its part of a gather */
+    SW_PROTOCOL_OVERDUE,  /* empty: it has waited for its whole timeout */
     /* From either: why a rank leaves, or why the meeting is over. */
-    SW_WIRE_VERDICT, /* sw_verdict */
+    SW_PROTOCOL_VERDICT, /* sw_verdict */
     /* From the root. */
-    SW_WIRE_SEATED,  /* sw_person: the join is noted, and this is whose process the root is in */
-    SW_WIRE_WELCOME, /* a nonce: all have joined */
-    SW_WIRE_SHARES,  /* all parts of a gather */
-} sw_wire_kind;
+    SW_PROTOCOL_SEATED, /* sw_person: the join is noted, and this is whose process the root is in */
+    SW_PROTOCOL_WELCOME, /* a nonce: all have joined */
+    SW_PROTOCOL_SHARES,  /* all parts of a gather */
+} sw_protocol_kind;
 
 typedef struct {
     uint32_t kind, size; /* the size of the body that follows */
-} sw_wire_header;
+} sw_protocol_header;
 
 typedef struct {
     int32_t rank; /* -1 for a process that is not known to be a rank */
@@ -46,7 +46,7 @@ typedef struct {
 } sw_verdict;
 
 typedef struct {
-    sw_wire_kind kind;
+    sw_protocol_kind kind;
     const void *body; /* the bytes that were parsed */
     size_t size;
     union {
@@ -55,14 +55,15 @@ typedef struct {
         sw_person host;
         sw_secret nonce;
     };
-} sw_wire_message;
+} sw_protocol_message;
 
-/* Whether a body should be read for this header. Only SW_WIRE_SHARES of exactly `shares_size`
+/* Whether a body should be read for this header. Only SW_PROTOCOL_SHARES of exactly `shares_size`
  * bytes may be larger than SW_SHARE_SIZE. */
-bool sw_wire_header_valid(const sw_wire_header *header, size_t shares_size);
+bool sw_protocol_header_valid(const sw_protocol_header *header, size_t shares_size);
 
 /* Parse the body of a valid header. On success every number is in range and every text ends. */
-bool sw_wire_parse(const sw_wire_header *header, const void *body, sw_wire_message *message);
+bool sw_protocol_parse(const sw_protocol_header *header, const void *body,
+                       sw_protocol_message *message);
 
 sw_person sw_person_self(int rank);
 
