@@ -47,14 +47,32 @@ function(sw_part name)
   set_property(GLOBAL APPEND PROPERTY SW_PARTS sw_${name})
 endfunction()
 
-# SW_DIRS limits a build to some folders, while others are being written.
-set(SW_DIRS "src/base;src/topology;src/reduce;src/bootstrap;src/plan;algorithms;transports;src/window;src/host;src/comm;src/nccl;tools;perf;tests/unit/reduce;tests/unit/bootstrap;tests/unit/plan;tests/api;tests/nccl" CACHE STRING "")
+foreach(dir src/base src/topology src/reduce src/bootstrap src/plan algorithms transports src/window
+            src/host src/comm)
+  add_subdirectory(${dir})
+endforeach()
+
+# sw_library(NAME SOURCES...) makes a whole library from all parts and a list of transports.
+function(sw_library name)
+  get_property(parts GLOBAL PROPERTY SW_PARTS)
+  list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+  add_library(${name} SHARED ${parts} ${ARGN})
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                             PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  # Its threads and fork handlers may outlive a dlclose.
+  target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+endfunction()
+
+sw_library(switchyard transports/registry.c)
+set_target_properties(switchyard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+include(cmake/Install.cmake)
+
+foreach(dir src/nccl tools perf examples)
+  add_subdirectory(${dir})
+endforeach()
 if(SW_BUILD_TESTS)
   enable_testing()
   include(cmake/Testing.cmake)
+  add_subdirectory(tests)
 endif()
-foreach(dir ${SW_DIRS})
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${dir}/CMakeLists.txt)
-    add_subdirectory(${dir})
-  endif()
-endforeach()

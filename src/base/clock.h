@@ -1,4 +1,4 @@
-/* Time, and the pause inside a spin loop. */
+/* Time, the pause inside a spin loop, and the fences that C's atomics do not cover. */
 #ifndef SW_BASE_CLOCK_H
 #define SW_BASE_CLOCK_H
 
@@ -39,6 +39,26 @@ static inline void sw_pause(void)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
+#endif
+}
+
+/* Wait until earlier stores have left this core, so that sw_ticks counts them. */
+static inline void sw_drain_stores(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_mfence();
+#elif defined(__aarch64__)
+    __asm__ volatile("dsb ishst" : : : "memory");
+#endif
+}
+
+/* Keep earlier loads, plain ones too, before later loads. */
+static inline void sw_order_loads(void)
+{
+#if defined(__aarch64__)
+    __asm__ volatile("dmb ishld" : : : "memory");
+#else
+    __asm__ volatile("" : : : "memory");
 #endif
 }
 

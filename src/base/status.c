@@ -60,21 +60,43 @@ void sw_set_error_errno(const char *remedy, const char *what, ...)
                  remedy ? remedy : "");
 }
 
-sw_status sw_read_options(void *ours, size_t our_size, const void *theirs, const char *name)
+static sw_status read_size(const void *theirs, const char *name, size_t *size)
 {
     enum { LARGEST_PLAUSIBLE_SIZE = 4096 };
+
+    memcpy(size, theirs, sizeof *size);
+    if (*size < sizeof *size || *size > LARGEST_PLAUSIBLE_SIZE || *size % sizeof *size)
+        return sw_fail(SW_ERR_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", name, *size, name);
+    return SW_OK;
+}
+
+sw_status sw_read_options(void *ours, size_t our_size, const void *theirs, const char *name)
+{
     size_t size;
 
     memset(ours, 0, our_size);
     if (!theirs)
         return SW_OK;
-    memcpy(&size, theirs, sizeof size);
-    if (size < sizeof size || size > LARGEST_PLAUSIBLE_SIZE || size % sizeof size)
-        return sw_fail(SW_ERR_ARGUMENT, "%s.size is %zu; set it to sizeof(%s)", name, size, name);
+    sw_status status = read_size(theirs, name, &size);
+    if (status)
+        return status;
     for (size_t i = our_size; i < size; i++)
         if (((const char *)theirs)[i])
             return sw_fail(SW_ERR_UNSUPPORTED, "%s sets a field that is newer than this library",
                            name);
     memcpy(ours, theirs, size < our_size ? size : our_size);
+    return SW_OK;
+}
+
+sw_status sw_write_results(void *theirs, const void *ours, size_t our_size, const char *name)
+{
+    size_t size;
+    sw_status status = read_size(theirs, name, &size);
+
+    if (status)
+        return status;
+    memset(theirs, 0, size);
+    memcpy(theirs, ours, size < our_size ? size : our_size);
+    memcpy(theirs, &size, sizeof size);
     return SW_OK;
 }

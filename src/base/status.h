@@ -26,4 +26,8 @@ void sw_set_error_errno(const char *remedy, const char *what, ...) SW_PRINTF(2)
  * if the fields that we do not know are 0. */
 sw_status sw_read_options(void *ours, size_t our_size, const void *theirs, const char *name);
 
+/* The reverse: fill in as much of a caller's struct as its size says. Fields that we do not know
+ * become 0. */
+sw_status sw_write_results(void *theirs, const void *ours, size_t our_size, const char *name);
+
 #endif

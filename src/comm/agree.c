@@ -1,0 +1,55 @@
+/* Steps that the library's own collective operations share. */
+#include "comm/comm.h"
+
+#include <stdio.h>
+
+typedef struct {
+    sw_condition condition;
+    sw_fabric *fabric;
+} fence_wait;
+
+static sw_status check_fences(sw_condition *condition)
+{
+    sw_fabric *fabric = ((fence_wait *)condition)->fabric;
+    sw_status result = SW_OK;
+
+    condition->progress = 0;
+    for (int peer = fabric->size; peer--;) {
+        sw_status status = sw_wire_fence(&fabric->links[peer]);
+
+        if (status && status != SW_BLOCKED)
+            return status;
+        if (status) {
+            result = status;
+            condition->peer = peer;
+        }
+        condition->progress += sw_wire_progress(&fabric->links[peer]);
+    }
+    return result;
+}
+
+sw_status sw_comm_fence(sw_comm *comm, const char *what)
+{
+    fence_wait wait = { { check_fences, what }, &comm->fabric };
+    sw_status status = sw_comm_enter(comm);
+
+    return status ? status : sw_comm_await_and_leave(comm, &wait.condition);
+}
+
+sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void *all, size_t size)
+{
+    struct {
+        int32_t status;
+        char message[SW_MESSAGE_SIZE];
+    } failure = { (int32_t)status };
+    int32_t culprit = status ? comm->fabric.rank : INT32_MAX;
+
+    snprintf(failure.message, sizeof failure.message, "%s", status ? sw_last_error() : "");
+    if ((status = sw_all_reduce(comm, &culprit, &culprit, 1, SW_I32, SW_MIN, NULL)))
+        return status;
+    if (culprit == INT32_MAX)
+        return size ? sw_all_gather(comm, mine, all, size, SW_U8, NULL) : SW_OK;
+    if ((status = sw_broadcast(comm, &failure, &failure, sizeof failure, SW_U8, culprit, NULL)))
+        return status;
+    return sw_fail(failure.status, "on rank %d: %.700s", culprit, failure.message);
+}

@@ -1,0 +1,126 @@
+/* The communicator: it owns one of each layer, and decides which thread drives them. */
+#ifndef SW_COMM_COMM_H
+#define SW_COMM_COMM_H
+
+#include "host/executor.h"
+#include "host/mail.h"
+
+#include <switchyard.h>
+
+/* A call in progress. A blocking call has one on its stack. */
+struct sw_request {
+    sw_transfer transfer; /* first, so that the mail's pointer is the request's */
+    sw_call call;
+    sw_comm *comm;
+    sw_request *next, *previous;
+    bool is_collective;
+    bool in_background;
+    sw_status status;
+    atomic_bool done; /* its release store is the last access by whoever ends the request */
+    sw_extent extents[];
+};
+
+typedef struct {
+    sw_request *first, *last;
+} sw_requests;
+
+struct sw_comm {
+    sw_fabric fabric; /* first, so that the engine's pointer is the communicator's */
+    sw_staging staging;
+    sw_executor executor;
+    sw_mail mail;
+    sw_requests collectives; /* in order; only the first runs */
+    sw_requests transfers;
+    bool started; /* the first of the collectives has been given to the executor */
+    sw_stall stall;
+    sw_settings settings;
+    sw_topology topology;
+    int *nodes;
+    /* The handle, each request and each waiting call. What a failed communicator still needs, its
+     * lock and its error, lasts until the last has gone. */
+    atomic_int references;
+};
+
+/* Join the meeting and connect. On failure the caller releases what has been made. */
+sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id);
+
+/* Free all but the struct, which goes with the last reference. Call it without the lock. */
+void sw_comm_dismantle(sw_comm *comm);
+
+static inline void sw_comm_retain(sw_comm *comm)
+{
+    atomic_fetch_add(&comm->references, 1);
+}
+
+void sw_comm_release(sw_comm *comm);
+
+static inline sw_comm *sw_comm_of(sw_fabric *fabric)
+{
+    return (sw_comm *)fabric;
+}
+
+/* The rest is called with the lock held, unless it says otherwise. */
+
+/* The site's `drive`. */
+bool sw_comm_drive(sw_site *site, sw_pace pace);
+void sw_comm_finish_transfer(sw_transfer *transfer);
+
+/* End the communicator with `status`, unless it has ended already: stop its traffic and end its
+ * requests. Returns the error that ended it. */
+sw_status sw_comm_fail(sw_comm *comm, sw_status status) __attribute__((cold));
+
+/* Take the lock, unless the communicator has ended. */
+static inline sw_status sw_comm_enter(sw_comm *comm)
+{
+    sw_site_lock(&comm->fabric.site);
+    if (SW_LIKELY(!sw_fabric_failed(&comm->fabric)))
+        return SW_OK;
+    sw_status status = sw_comm_fail(comm, SW_ERR_INTERNAL);
+    sw_site_unlock(&comm->fabric.site);
+    return status;
+}
+
+/* Unlock. An error ends the communicator first. */
+static inline sw_status sw_comm_leave(sw_comm *comm, sw_status status)
+{
+    if (SW_UNLIKELY(status))
+        status = sw_comm_fail(comm, status);
+    sw_site_unlock(&comm->fabric.site);
+    return status;
+}
+
+/* Something other than a request to wait for. `check` returns SW_BLOCKED until it holds, having set
+ * the peer that it needs, and a number that grows as that peer makes progress. */
+typedef struct sw_condition sw_condition;
+struct sw_condition {
+    sw_status (*check)(sw_condition *condition);
+    const char *what;
+    int peer; /* SW_NO_PEER where other work has the deadline */
+    uint64_t progress;
+};
+
+enum { SW_NO_PEER = -2 };
+
+/* Wait for the condition, then leave as sw_comm_leave does. */
+sw_status sw_comm_await_and_leave(sw_comm *comm, sw_condition *condition);
+
+/* Checked options of a call. */
+typedef struct {
+    sw_request **request;
+    const void *scalar;
+    uint64_t flags;
+} sw_manner;
+
+/* These take the lock themselves. */
+sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner);
+sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manner);
+sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_manner *manner);
+
+/* Wait until all that this rank has put or sent has landed. */
+sw_status sw_comm_fence(sw_comm *comm, const char *what);
+
+/* Collective. Gather `size` bytes from each rank into `all`, for a step that this rank ended with
+ * `status`. If any rank failed, all do, with the first one's message; the communicator lives on. */
+sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void *all, size_t size);
+
+#endif

@@ -1,0 +1,292 @@
+/* From a meeting to a working communicator: who shares memory with whom, and the staging. */
+#include "comm/comm.h"
+
+#include "base/clock.h"
+#include "bootstrap/meeting.h"
+#include "topology/machine.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+    sw_comm *comm;
+    sw_fabric *fabric;
+    sw_meeting *meeting;
+    sw_port *shm; /* NULL until it knows its peers, or if it is not allowed */
+    /* Each has an entry for every rank. */
+    sw_placement *placements;
+    sw_card *cards;
+    sw_window_offer *offers;
+} setup;
+
+static bool allows(const setup *s, sw_transport_id id)
+{
+    return s->comm->settings.transports >> id & 1;
+}
+
+static sw_status serve_shm(void *context)
+{
+    sw_port *shm = context;
+    bool moved;
+
+    return shm->transport->progress(shm, &moved);
+}
+
+typedef struct {
+    const void *mine;
+    void *all;
+    size_t size;
+} column;
+
+/* Gather several arrays in one round. */
+static sw_status gather(setup *s, const column *columns, int count)
+{
+    sw_side_work side = { s->shm ? s->shm->fd : -1, serve_shm, s->shm };
+    size_t n = (size_t)s->fabric->size, row_size = 0, at = 0;
+
+    for (int i = 0; i < count; i++)
+        row_size += columns[i].size;
+    char *rows = malloc((n + 1) * row_size);
+    if (!rows)
+        return sw_fail_memory("the ranks' addresses");
+    for (int i = 0; i < count; at += columns[i++].size)
+        memcpy(rows + n * row_size + at, columns[i].mine, columns[i].size);
+    sw_status status =
+        sw_meeting_gather(s->meeting, rows + n * row_size, rows, row_size, s->shm ? &side : NULL);
+    at = 0;
+    for (int i = 0; i < count && !status; at += columns[i++].size)
+        for (size_t rank = 0; columns[i].all && rank < n; rank++)
+            memcpy((char *)columns[i].all + rank * columns[i].size, rows + rank * row_size + at,
+                   columns[i].size);
+    free(rows);
+    return status;
+}
+
+/* Serve the node's sockets until `check` no longer returns SW_BLOCKED. */
+static sw_status await(setup *s, sw_status (*check)(setup *, int *peer))
+{
+    sw_stall stall = { 0 };
+    sw_status status;
+    int peer = 0;
+
+    while ((status = check(s, &peer)) == SW_BLOCKED) {
+        /* A peer that hangs up has died or failed, perhaps because another did. The meeting has
+         * heard which, or soon will. */
+        if (s->fabric->links[peer].closed && (status = sw_meeting_check(s->meeting, SW_SECOND)))
+            break;
+        if ((status = sw_fabric_error(s->fabric)) ||
+            (status = sw_stall_check(s->fabric, &stall, (uint64_t)peer, peer, "init")))
+            break;
+        poll(&(struct pollfd){ s->shm->fd, POLLIN }, 1, 20);
+        if ((status = serve_shm(s->shm)))
+            break;
+    }
+    return status;
+}
+
+static sw_status exchange_placements(setup *s)
+{
+    sw_identity identity = { .pid = getpid() };
+    sw_placement placement;
+    sw_card card = { 0 };
+    sw_status status = SW_OK;
+
+    gethostname(identity.host, sizeof identity.host - 1);
+    sw_placement_find(&placement, s->comm->settings.host_id);
+    if (allows(s, SW_TRANSPORT_SHM) && s->fabric->size > 1)
+        status = sw_fabric_open_port(s->fabric, SW_TRANSPORT_SHM, &s->comm->settings,
+                                     sw_meeting_secret(s->meeting), &card);
+    if (!status)
+        status = gather(s,
+                        (column[]){ { &identity, s->fabric->identities, sizeof identity },
+                                    { &placement, s->placements, sizeof placement },
+                                    { &card, s->cards, sizeof card } },
+                        3);
+    s->shm = s->fabric->ports[SW_TRANSPORT_SHM];
+    return status || !s->shm ? status : s->shm->transport->introduce(s->shm, s->cards);
+}
+
+static bool may_be_neighbour(const setup *s, int peer)
+{
+    return s->shm && s->placements[peer].node == s->placements[s->fabric->rank].node;
+}
+
+static sw_status check_dials(setup *s, int *peer)
+{
+    for (*peer = s->fabric->rank + 1; *peer < s->fabric->size; ++*peer)
+        if (may_be_neighbour(s, *peer) && !s->fabric->links[*peer].closed &&
+            !s->shm->transport->connected(s->shm, *peer))
+            return SW_BLOCKED;
+    return SW_OK;
+}
+
+/* A node is the ranks that have reached the same highest rank over a local socket. */
+static sw_status find_nodes(setup *s)
+{
+    sw_fabric *fabric = s->fabric;
+    int *nodes = s->comm->nodes, highest = fabric->rank, count = 0;
+    sw_status status = SW_OK;
+
+    for (int peer = fabric->rank + 1; peer < fabric->size && !status; peer++)
+        if (may_be_neighbour(s, peer))
+            status = s->shm->transport->connect(s->shm, peer);
+    if (status || (status = await(s, check_dials)))
+        return status;
+    for (int peer = fabric->rank + 1; peer < fabric->size; peer++)
+        if (may_be_neighbour(s, peer) && !fabric->links[peer].closed)
+            highest = peer;
+    if ((status = gather(s, &(column){ &highest, nodes, sizeof highest }, 1)))
+        return status;
+    for (int rank = fabric->size; rank--;) {
+        if (nodes[rank] < rank || nodes[rank] >= fabric->size)
+            return sw_fail(SW_ERR_REMOTE, "rank %d named a node that is not there", rank);
+        nodes[rank] = nodes[rank] == rank ? count++ : nodes[nodes[rank]];
+    }
+    for (int rank = 0; rank < fabric->size; rank++)
+        nodes[rank] = count - 1 - nodes[rank];
+    s->comm->topology.node_count = count;
+    return SW_OK;
+}
+
+static sw_status describe_topology(setup *s)
+{
+    const sw_settings *settings = &s->comm->settings;
+    sw_topology *topology = &s->comm->topology;
+    int own_crowding = 1;
+
+    topology->size = s->fabric->size;
+    topology->node = s->comm->nodes;
+    topology->crowding = sw_crowding(s->placements, topology->size, s->fabric->rank, &own_crowding);
+    topology->shm = (sw_link_model){ settings->shm_latency_ns, settings->shm_rate };
+    topology->net = (sw_link_model){ settings->net_latency_ns, settings->net_rate };
+    topology->slot_size = settings->slot_size
+                              ? settings->slot_size
+                              : sw_default_slot_size(topology->size, topology->node_count);
+    if (own_crowding > 1)
+        sw_engine_set_crowded();
+    return topology->crowding ? SW_OK : sw_fail_memory("the topology");
+}
+
+static bool is_neighbour(const setup *s, int peer)
+{
+    return s->comm->nodes[peer] == s->comm->nodes[s->fabric->rank];
+}
+
+static sw_status check_neighbours(setup *s, int *peer)
+{
+    for (*peer = 0; *peer < s->fabric->size; ++*peer)
+        if (*peer != s->fabric->rank && is_neighbour(s, *peer) &&
+            !s->shm->transport->connected(s->shm, *peer))
+            return SW_BLOCKED;
+    return SW_OK;
+}
+
+static sw_status assign_links(setup *s, sw_card *card)
+{
+    sw_fabric *fabric = s->fabric;
+    sw_status status = SW_OK;
+
+    for (int peer = 0; peer < fabric->size && !status; peer++) {
+        sw_link *link = &fabric->links[peer];
+
+        if (is_neighbour(s, peer)) {
+            link->port = peer == fabric->rank ? NULL : s->shm;
+            continue;
+        }
+        if (!allows(s, SW_TRANSPORT_TCP))
+            return sw_fail(SW_ERR_ARGUMENT,
+                           "rank %d shares no memory with %s, and SW_TRANSPORTS does not allow tcp",
+                           fabric->rank, sw_fabric_name(fabric, peer).text);
+        if (!fabric->ports[SW_TRANSPORT_TCP])
+            status = sw_fabric_open_port(fabric, SW_TRANSPORT_TCP, &s->comm->settings,
+                                         sw_meeting_secret(s->meeting), card);
+        /* A local socket that could not be reached is of no more interest. */
+        free(link->why);
+        *link = (sw_link){ fabric, fabric->ports[SW_TRANSPORT_TCP], .peer = peer };
+    }
+    return status;
+}
+
+static sw_status check_staging(setup *s, int *peer)
+{
+    return sw_staging_attach(&s->comm->staging, s->offers, peer);
+}
+
+/* A last round, so that no rank returns from an init that another fails. */
+static sw_status conclude(setup *s)
+{
+    char nothing = 0;
+
+    return gather(s, &(column){ &nothing, NULL, 1 }, 1);
+}
+
+static sw_status make_staging(setup *s)
+{
+    sw_comm *comm = s->comm;
+    sw_window_offer offer;
+    sw_card card = { 0 };
+    sw_status status = await(s, check_neighbours);
+
+    if (status || (status = assign_links(s, &card)) ||
+        (status = sw_staging_open(&comm->staging, s->fabric, &comm->settings,
+                                  comm->topology.slot_size, &offer)) ||
+        (status =
+             sw_executor_init(&comm->executor, &comm->staging, &comm->topology, &comm->settings)) ||
+        (status = sw_mail_init(&comm->mail, &comm->staging, sw_comm_finish_transfer)) ||
+        (status = gather(
+             s, (column[]){ { &card, s->cards, sizeof card }, { &offer, s->offers, sizeof offer } },
+             2)))
+        return status;
+    sw_port *network = s->fabric->ports[SW_TRANSPORT_TCP];
+    if (network && (status = network->transport->introduce(network, s->cards)))
+        return status;
+    status = await(s, check_staging);
+    return status ? status : conclude(s);
+}
+
+/* The settings that shape plans or links, and so must be the same on all ranks. */
+static void write_terms(const sw_settings *settings, char *terms, size_t size)
+{
+    static const char *const names[] = { "SW_TRANSPORTS",  "SW_ALGO",        "SW_REPRODUCIBLE",
+                                         "SW_SLOT_SIZE",   "SW_SHM_LATENCY", "SW_SHM_RATE",
+                                         "SW_NET_LATENCY", "SW_NET_RATE" };
+    sw_setting_info info;
+    size_t used = 0;
+
+    for (size_t row = 0; row < sw_setting_count(); row++) {
+        sw_setting_describe(settings, row, &info);
+        for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+            if (!strcmp(info.name, names[i]))
+                used += (size_t)snprintf(terms + used, size - used, "%s=%.40s\n", info.name,
+                                         info.value);
+    }
+}
+
+sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id)
+{
+    sw_fabric *fabric = &comm->fabric;
+    size_t n = (size_t)fabric->size;
+    setup s = { comm, fabric, .placements = calloc(n, sizeof(sw_placement)),
+                .cards = calloc(n, sizeof(sw_card)), .offers = calloc(n, sizeof(sw_window_offer)) };
+    char terms[512];
+    sw_meeting_request request = { id,    fabric->rank,   fabric->size, &comm->settings,
+                                   terms, &fabric->status };
+
+    write_terms(&comm->settings, terms, sizeof terms);
+    comm->nodes = calloc(n, sizeof *comm->nodes);
+    sw_status status = sw_meeting_join(&s.meeting, &request);
+    if (!status && !(s.placements && s.cards && s.offers && comm->nodes))
+        status = sw_fail_memory("a communicator");
+    if (!status && !(status = exchange_placements(&s)) && !(status = find_nodes(&s)) &&
+        !(status = describe_topology(&s)))
+        status = make_staging(&s);
+    sw_meeting_leave(s.meeting, status == SW_ERR_ABORTED ? SW_ERR_REMOTE : status);
+    free(s.placements);
+    free(s.cards);
+    free(s.offers);
+    return status;
+}

@@ -1,0 +1,128 @@
+/* Driving a communicator: advancing its requests, ending them, and failing. */
+#include "comm/comm.h"
+
+static void finish(sw_request *request, sw_status status)
+{
+    sw_comm *comm = request->comm;
+    sw_requests *list = request->is_collective ? &comm->collectives : &comm->transfers;
+
+    *(request->previous ? &request->previous->next : &list->first) = request->next;
+    *(request->next ? &request->next->previous : &list->last) = request->previous;
+    if (request->in_background)
+        atomic_fetch_sub(&comm->fabric.site.background, 1);
+    request->status = status;
+    /* Pairs with the acquire of whoever waits, who may then free the request. */
+    atomic_store_explicit(&request->done, true, memory_order_release);
+    sw_engine_notify();
+}
+
+void sw_comm_finish_transfer(sw_transfer *transfer)
+{
+    finish((sw_request *)transfer, SW_OK);
+}
+
+sw_status sw_comm_fail(sw_comm *comm, sw_status status)
+{
+    status = sw_fabric_fail(&comm->fabric, status);
+    sw_fabric_halt(&comm->fabric);
+    sw_mail_free(&comm->mail);
+    while (comm->collectives.first)
+        finish(comm->collectives.first, status);
+    while (comm->transfers.first)
+        finish(comm->transfers.first, status);
+    return status;
+}
+
+static sw_status advance_collectives(sw_comm *comm, bool thorough)
+{
+    sw_executor *executor = &comm->executor;
+    uint64_t progress = executor->progress;
+    sw_status status = SW_OK;
+
+    while (!status && comm->collectives.first) {
+        if (!comm->started)
+            status = sw_executor_start(executor, &comm->collectives.first->call);
+        comm->started = true;
+        if (!status && !(status = sw_executor_advance(executor, false))) {
+            comm->started = false;
+            executor->progress++;
+            finish(comm->collectives.first, SW_OK);
+        }
+    }
+    if (status != SW_BLOCKED)
+        return status;
+    if (!thorough || executor->progress != progress)
+        return SW_OK;
+    return sw_stall_check(&comm->fabric, &comm->stall, progress, executor->awaited, "%s",
+                          sw_signature_text(executor->signature).text);
+}
+
+bool sw_comm_drive(sw_site *site, sw_pace pace)
+{
+    sw_comm *comm = (sw_comm *)site;
+    uint64_t progress = comm->executor.progress + comm->mail.progress;
+    bool moved = false, thorough = pace != SW_PACE_QUICK;
+
+    if (comm->fabric.halted)
+        return false;
+    sw_status status = sw_fabric_error(&comm->fabric);
+    /* Polling comes first: what a peer wrote before it left is then seen before its leaving is
+     * held against it. */
+    if (!status)
+        status = sw_fabric_poll(&comm->fabric, pace, &moved);
+    if (!status && sw_mail_has_work(&comm->mail))
+        status = sw_mail_advance(&comm->mail, thorough);
+    if (!status)
+        status = advance_collectives(comm, thorough);
+    if (status) {
+        sw_comm_fail(comm, status);
+        return true;
+    }
+    return moved || progress != comm->executor.progress + comm->mail.progress;
+}
+
+typedef struct {
+    sw_comm *comm;
+    sw_condition *condition;
+    sw_stall stall;
+    sw_status status;
+} condition_wait;
+
+static sw_pass condition_pass(void *context, sw_pace pace)
+{
+    condition_wait *wait = context;
+    sw_condition *condition = wait->condition;
+    sw_fabric *fabric = &wait->comm->fabric;
+    uint64_t progress = condition->progress;
+
+    sw_site_lock(&fabric->site);
+    bool moved = sw_comm_drive(&fabric->site, pace);
+    sw_status status = sw_fabric_error(fabric);
+    if (!status)
+        status = condition->check(condition);
+    moved |= condition->progress != progress;
+    if (status == SW_BLOCKED && pace != SW_PACE_QUICK && condition->peer != SW_NO_PEER) {
+        status = sw_stall_check(fabric, &wait->stall, condition->progress, condition->peer, "%s",
+                                condition->what);
+        status = status ? status : SW_BLOCKED;
+    }
+    wait->status = sw_comm_leave(wait->comm, status == SW_BLOCKED ? SW_OK : status);
+    if (status != SW_BLOCKED)
+        return SW_PASS_DONE;
+    if (pace == SW_PACE_LAST)
+        sw_engine_hand_over(&fabric->site);
+    return moved ? SW_PASS_MOVED : SW_PASS_IDLE;
+}
+
+sw_status sw_comm_await_and_leave(sw_comm *comm, sw_condition *condition)
+{
+    condition_wait wait = { comm, condition, .status = condition->check(condition) };
+
+    if (wait.status != SW_BLOCKED)
+        return sw_comm_leave(comm, wait.status);
+    sw_comm_retain(comm);
+    sw_site_unlock(&comm->fabric.site);
+    sw_engine_wait(condition_pass, &wait);
+    sw_comm_release(comm);
+    return wait.status;
+}

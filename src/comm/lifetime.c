@@ -1,0 +1,113 @@
+/* Asking about a communicator, and ending it. */
+#include "comm/comm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+void sw_comm_release(sw_comm *comm)
+{
+    if (atomic_fetch_sub(&comm->references, 1) == 1)
+        free(comm);
+}
+
+void sw_comm_dismantle(sw_comm *comm)
+{
+    sw_engine_remove(&comm->fabric.site);
+    sw_site_lock(&comm->fabric.site);
+    sw_fabric_halt(&comm->fabric);
+    sw_mail_free(&comm->mail);
+    sw_executor_free(&comm->executor);
+    sw_staging_free(&comm->staging);
+    sw_fabric_free(&comm->fabric);
+    free(comm->nodes);
+    sw_site_unlock(&comm->fabric.site);
+}
+
+/* End whatever is still running with SW_ERR_ABORTED, and give up the handle. This thread's last
+ * error is left as it was. */
+static void end(sw_comm *comm, const char *how)
+{
+    char message[SW_MESSAGE_SIZE];
+
+    snprintf(message, sizeof message, "%s", sw_last_error());
+    /* Before the lock, so that a thread that holds it for a long call lets go. */
+    sw_fabric_fail(&comm->fabric, sw_fail(SW_ERR_ABORTED, "rank %d has %s the communicator",
+                                          comm->fabric.rank, how));
+    sw_site_lock(&comm->fabric.site);
+    sw_comm_leave(comm, SW_ERR_ABORTED);
+    sw_comm_dismantle(comm);
+    sw_comm_release(comm);
+    sw_set_error("%s", message);
+}
+
+typedef struct {
+    sw_condition condition;
+    const sw_comm *comm;
+} idle_wait;
+
+static sw_status check_idle(sw_condition *condition)
+{
+    const sw_comm *comm = ((idle_wait *)condition)->comm;
+
+    return comm->collectives.first || comm->transfers.first ? SW_BLOCKED : SW_OK;
+}
+
+sw_status sw_comm_destroy(sw_comm *comm)
+{
+    idle_wait wait = { { check_idle, __func__, SW_NO_PEER }, comm };
+
+    if (!comm)
+        return SW_OK;
+    sw_status status = sw_comm_enter(comm);
+    if (!status && !(status = sw_comm_await_and_leave(comm, &wait.condition)))
+        status = sw_comm_fence(comm, __func__);
+    end(comm, "destroyed");
+    return status;
+}
+
+sw_status sw_comm_abort(sw_comm *comm)
+{
+    if (comm)
+        end(comm, "aborted");
+    return SW_OK;
+}
+
+int sw_comm_rank(const sw_comm *comm)
+{
+    return comm ? comm->fabric.rank : -1;
+}
+
+int sw_comm_size(const sw_comm *comm)
+{
+    return comm ? comm->fabric.size : -1;
+}
+
+sw_status sw_comm_error(sw_comm *comm)
+{
+    return comm ? sw_fabric_error(&comm->fabric)
+                : sw_fail(SW_ERR_ARGUMENT, "sw_comm_error: comm is NULL");
+}
+
+const char *sw_comm_transport(const sw_comm *comm, int peer)
+{
+    if (!comm || peer < 0 || peer >= comm->fabric.size)
+        return NULL;
+    const sw_port *port = comm->fabric.links[peer].port;
+    return port ? port->transport->name : "self";
+}
+
+sw_status sw_comm_get_stats(sw_comm *comm, sw_comm_stats *stats)
+{
+    if (!comm || !stats)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_get_stats: %s is NULL", comm ? "stats" : "comm");
+    sw_site_lock(&comm->fabric.site);
+    sw_comm_stats ours = {
+        .staging_size = comm->staging.touched_size,
+        .staging_limit = sw_staging_limit(&comm->staging),
+        .staged_bytes = comm->staging.staged_bytes,
+        .direct_bytes = comm->staging.direct_bytes,
+        .network_bytes = comm->fabric.network_bytes,
+    };
+    sw_site_unlock(&comm->fabric.site);
+    return sw_write_results(stats, &ours, sizeof ours, "sw_comm_stats");
+}

@@ -1,0 +1,241 @@
+/* Requests: starting calls, blocking or not, and waiting for them. */
+#include "comm/comm.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
+{
+    sw_call_options ours;
+    sw_status status = sw_read_options(&ours, sizeof ours, options, "sw_call_options");
+
+    if (status)
+        return status;
+    *manner = (sw_manner){ ours.request, ours.scalar, ours.flags };
+    if (ours.request)
+        *ours.request = NULL;
+    if (ours.flags & ~(uint64_t)(SW_CALL_GROUPED | SW_CALL_CHECK_ONLY))
+        return sw_fail(SW_ERR_ARGUMENT, "sw_call_options.flags has unknown bits: %#" PRIx64,
+                       ours.flags);
+    return SW_OK;
+}
+
+/* Acquire pairs with the release of whoever ended it. */
+static bool is_done(sw_request *request)
+{
+    return !request || atomic_load_explicit(&request->done, memory_order_acquire);
+}
+
+static bool drive_for_caller(sw_comm *comm, sw_pace pace)
+{
+    sw_site_lock(&comm->fabric.site);
+    bool moved = sw_comm_drive(&comm->fabric.site, pace);
+    sw_site_unlock(&comm->fabric.site);
+    if (pace == SW_PACE_LAST)
+        sw_engine_hand_over(&comm->fabric.site);
+    return moved;
+}
+
+typedef struct {
+    sw_request **requests;
+    size_t count;
+} request_wait;
+
+static void drop_finished(request_wait *wait)
+{
+    for (; wait->count && is_done(wait->requests[0]); wait->count--)
+        wait->requests++;
+}
+
+static sw_pass request_pass(void *context, sw_pace pace)
+{
+    enum { REMEMBERED = 16 };
+    request_wait *wait = context;
+    sw_comm *driven[REMEMBERED];
+    size_t driven_count = 0;
+    bool moved = false;
+
+    for (size_t i = 0; i < wait->count; i++) {
+        size_t known = 0;
+
+        if (is_done(wait->requests[i]))
+            continue;
+        sw_comm *comm = wait->requests[i]->comm;
+        while (known < driven_count && driven[known] != comm)
+            known++;
+        if (known < driven_count)
+            continue;
+        if (driven_count < REMEMBERED)
+            driven[driven_count++] = comm;
+        moved |= drive_for_caller(comm, pace);
+    }
+    drop_finished(wait);
+    if (!wait->count)
+        return SW_PASS_DONE;
+    return moved ? SW_PASS_MOVED : SW_PASS_IDLE;
+}
+
+static void wait_for(sw_request **requests, size_t count)
+{
+    request_wait wait = { requests, count };
+
+    drop_finished(&wait);
+    if (wait.count)
+        sw_engine_wait(request_pass, &wait);
+}
+
+/* The status of a request that has ended. It gives up its reference. */
+static sw_status conclude(sw_request *request)
+{
+    sw_status status = request->status ? sw_fabric_error(&request->comm->fabric) : SW_OK;
+
+    sw_comm_release(request->comm);
+    return status;
+}
+
+static void enlist(sw_comm *comm, sw_request *request, bool is_collective, bool in_background)
+{
+    sw_requests *list = is_collective ? &comm->collectives : &comm->transfers;
+
+    request->comm = comm;
+    request->is_collective = is_collective;
+    request->in_background = in_background;
+    request->status = SW_OK;
+    atomic_init(&request->done, false);
+    request->next = NULL;
+    request->previous = list->last;
+    *(list->last ? &list->last->next : &list->first) = request;
+    list->last = request;
+    if (in_background)
+        atomic_fetch_add(&comm->fabric.site.background, 1);
+    sw_comm_retain(comm);
+}
+
+/* Unlock, having started `request` with the result `status`. Wait for it, or give it to the caller,
+ * who hears of any later error when waiting. */
+static sw_status follow_up(sw_comm *comm, sw_request *request, const sw_manner *manner,
+                           sw_status status)
+{
+    if (!status && request->in_background)
+        sw_comm_drive(&comm->fabric.site, SW_PACE_QUICK);
+    status = sw_comm_leave(comm, status);
+    if (!manner->request) {
+        wait_for(&request, 1);
+        return conclude(request);
+    }
+    if (status) {
+        conclude(request);
+        free(request);
+        return status;
+    }
+    if (request->in_background && !is_done(request))
+        sw_engine_hand_over(&comm->fabric.site);
+    *manner->request = request;
+    return SW_OK;
+}
+
+static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_manner *manner)
+{
+    size_t blocks = call->extents[SW_INPUT] ? (size_t)comm->fabric.size : 0;
+    sw_request *request = malloc(sizeof *request + 2 * blocks * sizeof(sw_extent));
+
+    if (!request)
+        return sw_fail_memory("a request");
+    request->call = *call;
+    for (int side = 0; side < 2 && blocks; side++)
+        request->call.extents[side] = memcpy(request->extents + side * blocks, call->extents[side],
+                                             blocks * sizeof(sw_extent));
+    sw_status status = sw_comm_enter(comm);
+    if (status) {
+        free(request);
+        return status;
+    }
+    enlist(comm, request, true, !(manner->flags & SW_CALL_GROUPED));
+    return follow_up(comm, request, manner, SW_OK);
+}
+
+sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manner)
+{
+    sw_executor *executor = &comm->executor;
+    sw_request request;
+
+    if (SW_UNLIKELY(manner->flags & SW_CALL_CHECK_ONLY))
+        return SW_OK;
+    if (manner->request)
+        return start_collective(comm, call, manner);
+    sw_status status = sw_comm_enter(comm);
+    if (status)
+        return status;
+    if (SW_UNLIKELY(atomic_load_explicit(&comm->fabric.site.neglected, memory_order_relaxed))) {
+        sw_comm_drive(&comm->fabric.site, SW_PACE_QUICK);
+        if (sw_fabric_failed(&comm->fabric))
+            return sw_comm_leave(comm, SW_ERR_INTERNAL);
+    }
+    /* Most small calls end here, with no request. */
+    if (SW_LIKELY(!comm->collectives.first)) {
+        if (!(status = sw_executor_start(executor, call)))
+            status = sw_executor_advance(
+                executor, !atomic_load_explicit(&sw_engine_crowded, memory_order_relaxed));
+        if (SW_LIKELY(status != SW_BLOCKED))
+            return sw_comm_leave(comm, status);
+        comm->started = true;
+        executor->call = &request.call;
+    }
+    request.call = *call;
+    enlist(comm, &request, true, false);
+    return follow_up(comm, &request, manner, SW_OK);
+}
+
+sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_manner *manner)
+{
+    sw_request own, *request = &own;
+
+    if (manner->flags & SW_CALL_CHECK_ONLY)
+        return SW_OK;
+    if (manner->request && !(request = malloc(sizeof *request)))
+        return sw_fail_memory("a request");
+    sw_status status = sw_comm_enter(comm);
+    if (status) {
+        if (request != &own)
+            free(request);
+        return status;
+    }
+    request->transfer = *transfer;
+    request->transfer.blocks = !manner->request;
+    enlist(comm, request, false, manner->request && !(manner->flags & SW_CALL_GROUPED));
+    return follow_up(comm, request, manner, sw_mail_start(&comm->mail, &request->transfer));
+}
+
+sw_status sw_wait_all(sw_request **requests, size_t count)
+{
+    sw_status first = SW_OK;
+
+    if (!requests && count)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_wait_all: requests is NULL");
+    wait_for(requests, count);
+    /* Backwards, so that the message left is that of the first error. */
+    for (size_t i = count; i--;) {
+        sw_status status = requests[i] ? conclude(requests[i]) : SW_OK;
+
+        first = status ? status : first;
+        free(requests[i]);
+        requests[i] = NULL;
+    }
+    return first;
+}
+
+sw_status sw_wait(sw_request **request)
+{
+    return request ? sw_wait_all(request, 1) : sw_fail(SW_ERR_ARGUMENT, "sw_wait: request is NULL");
+}
+
+sw_status sw_test(sw_request **request, int *done)
+{
+    if (!request || !done)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_test: %s is NULL", request ? "done" : "request");
+    if (!is_done(*request))
+        drive_for_caller((*request)->comm, SW_PACE_THOROUGH);
+    *done = is_done(*request);
+    return *done ? sw_wait_all(request, 1) : SW_OK;
+}

@@ -1,0 +1,38 @@
+/* The public send and receive. */
+#include "comm/arguments.h"
+
+static sw_status start(const char *name, sw_comm *comm, const sw_transfer *transfer,
+                       const sw_call_options *options)
+{
+    sw_manner manner;
+    sw_status status = sw_check_start(name, comm, options, &manner);
+
+    if (!status && (transfer->is_send || transfer->peer != SW_ANY_SOURCE))
+        status = sw_check_rank(name, &comm->fabric, "peer", transfer->peer);
+    if (!status && transfer->tag < 0)
+        status = sw_fail(SW_ERR_ARGUMENT, "%s: tag %d is negative", name, transfer->tag);
+    if (!status)
+        status = sw_check_buffer(name, transfer->is_send ? "send" : "recv", transfer->buffer,
+                                 transfer->size);
+    return status ? status : sw_comm_transfer(comm, transfer, &manner);
+}
+
+sw_status sw_send(sw_comm *comm, const void *send, size_t size, int peer, int tag,
+                  const sw_call_options *options)
+{
+    sw_transfer transfer = {
+        .is_send = true, .peer = peer, .tag = tag, .buffer = (char *)send, .size = size
+    };
+
+    return start(__func__, comm, &transfer, options);
+}
+
+sw_status sw_recv(sw_comm *comm, void *recv, size_t size, int peer, int tag, int *source,
+                  const sw_call_options *options)
+{
+    sw_transfer transfer = {
+        .peer = peer, .tag = tag, .buffer = recv, .size = size, .source = source
+    };
+
+    return start(__func__, comm, &transfer, options);
+}

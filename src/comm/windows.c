@@ -1,0 +1,272 @@
+/* The public windows, puts and signals. */
+#include "comm/arguments.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { DEFAULT_SIGNAL_COUNT = 16 };
+
+typedef struct {
+    sw_condition condition;
+    sw_window *window;
+    const sw_window_offer *offers;
+    sw_status status; /* a mapping that failed, which need not end the communicator */
+} attach_wait;
+
+static sw_status check_attached(sw_condition *condition)
+{
+    attach_wait *wait = (attach_wait *)condition;
+
+    wait->status = sw_window_attach(wait->window, wait->offers, &condition->peer);
+    condition->progress = (uint64_t)condition->peer;
+    return wait->status == SW_BLOCKED ? SW_BLOCKED : SW_OK;
+}
+
+static sw_status attach(sw_comm *comm, sw_window *window, const sw_window_offer *offers)
+{
+    attach_wait wait = { { check_attached, "sw_window_create" }, window, offers };
+
+    for (int rank = 1; rank < comm->fabric.size; rank++)
+        if (offers[rank].signal_count != offers[0].signal_count)
+            return sw_fail(SW_ERR_USAGE,
+                           "sw_window_create: signal_count is %" PRIu64 " on rank 0 but %" PRIu64
+                           " on rank %d",
+                           offers[0].signal_count, offers[rank].signal_count, rank);
+    sw_status status = sw_comm_enter(comm);
+    if (!status)
+        status = sw_comm_await_and_leave(comm, &wait.condition);
+    return status ? status : sw_comm_agree(comm, wait.status, NULL, NULL, 0);
+}
+
+/* If the communicator was dismantled meanwhile, the window has gone with it. */
+static void close_window(sw_comm *comm, sw_window *window)
+{
+    sw_site_lock(&comm->fabric.site);
+    if (sw_fabric_failed(&comm->fabric))
+        sw_fabric_halt(&comm->fabric);
+    if (comm->fabric.links)
+        sw_window_close(window);
+    sw_site_unlock(&comm->fabric.site);
+}
+
+static sw_status create(sw_comm *comm, const sw_window_shape *shape, sw_window **created)
+{
+    sw_window_offer offer = { 0 }, *offers = malloc((size_t)comm->fabric.size * sizeof *offers);
+    sw_window *window = NULL;
+    sw_status status = sw_comm_enter(comm);
+
+    if (!status) {
+        status = offers ? sw_window_open(&comm->fabric, shape, &window, &offer)
+                        : sw_fail_memory("a window");
+        sw_comm_leave(comm, SW_OK);
+        status = sw_comm_agree(comm, status, &offer, offers, sizeof offer);
+    }
+    if (!status && offers)
+        status = attach(comm, window, offers);
+    if (!status)
+        *created = window;
+    else if (window)
+        close_window(comm, window);
+    free(offers);
+    return status;
+}
+
+sw_status sw_window_create(sw_comm *comm, size_t size, sw_window **window,
+                           const sw_window_options *options)
+{
+    sw_window_options ours;
+
+    if (window)
+        *window = NULL;
+    if (!comm || !window)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_window_create: %s is NULL", comm ? "window" : "comm");
+    sw_status status = sw_read_options(&ours, sizeof ours, options, "sw_window_options");
+    if (!status && ours.memory)
+        status = sw_check_buffer(__func__, "registered", ours.memory, size);
+    if (status)
+        return status;
+    if (ours.signal_count > SW_MAX_SIGNALS)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "sw_window_create: signal_count %" PRIu64 " is above SW_MAX_SIGNALS, %d",
+                       ours.signal_count, SW_MAX_SIGNALS);
+    sw_window_shape shape = { size, ours.memory,
+                              ours.signal_count ? (uint32_t)ours.signal_count
+                                                : DEFAULT_SIGNAL_COUNT };
+    sw_comm_retain(comm);
+    status = create(comm, &shape, window);
+    sw_comm_release(comm);
+    return status;
+}
+
+sw_status sw_window_destroy(sw_window *window)
+{
+    if (!window)
+        return SW_OK;
+    sw_comm *comm = sw_comm_of(window->fabric);
+    sw_comm_retain(comm);
+    sw_status status = sw_comm_fence(comm, __func__);
+    if (!status)
+        status = sw_barrier(comm, NULL);
+    close_window(comm, window);
+    sw_comm_release(comm);
+    return status;
+}
+
+static bool has_rank(const sw_window *window, int rank)
+{
+    return window && (unsigned)rank < (unsigned)window->fabric->size;
+}
+
+void *sw_window_pointer(const sw_window *window, int peer)
+{
+    return has_rank(window, peer) ? window->parts[peer].data : NULL;
+}
+
+size_t sw_window_size(const sw_window *window, int peer)
+{
+    return has_rank(window, peer) ? window->parts[peer].size : 0;
+}
+
+static sw_status check_signal(const char *name, const sw_window *window, const char *role, int rank,
+                              uint32_t index, bool optional)
+{
+    if (!window)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: window is NULL", name);
+    if (index >= window->signal_count && !(optional && index == SW_NO_SIGNAL))
+        return sw_fail(SW_ERR_ARGUMENT, "%s: signal index %u is not below the window's count, %u",
+                       name, index, window->signal_count);
+    return sw_check_rank(name, window->fabric, role, rank);
+}
+
+typedef struct {
+    sw_condition condition;
+    sw_link *link;
+} link_wait;
+
+static sw_status check_uncongested(sw_condition *condition)
+{
+    const sw_link *link = ((link_wait *)condition)->link;
+
+    condition->progress = sw_wire_progress(link);
+    return sw_wire_congested(link) ? SW_BLOCKED : SW_OK;
+}
+
+static sw_status put(const char *name, sw_window *window, int peer, size_t offset,
+                     const void *source, size_t size, uint32_t index, bool signals)
+{
+    sw_status status = check_signal(name, window, "peer", peer, index, !signals);
+
+    if (status)
+        return status;
+    if (!sw_fits(offset, size, window->parts[peer].size))
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "%s: %zu bytes at offset %zu are out of range for the %" PRIu64
+                       " bytes of rank %d",
+                       name, size, offset, window->parts[peer].size, peer);
+    sw_comm *comm = sw_comm_of(window->fabric);
+    if ((status = sw_check_buffer(name, "source", source, size)) || (status = sw_comm_enter(comm)))
+        return status;
+    link_wait wait = { { check_uncongested, name, peer }, &comm->fabric.links[peer] };
+    status = sw_window_put(window, peer, offset, source, size, signals ? index : SW_NO_SIGNAL);
+    return status || !sw_wire_congested(wait.link) ? sw_comm_leave(comm, status)
+                                                   : sw_comm_await_and_leave(comm, &wait.condition);
+}
+
+sw_status sw_put(sw_window *window, int peer, size_t offset, const void *source, size_t size,
+                 uint32_t index)
+{
+    return put(__func__, window, peer, offset, source, size, index, false);
+}
+
+sw_status sw_signal(sw_window *window, int peer, uint32_t index)
+{
+    return put(__func__, window, peer, 0, NULL, 0, index, true);
+}
+
+sw_status sw_put_signal(sw_window *window, int peer, size_t offset, const void *source, size_t size,
+                        uint32_t index)
+{
+    return put(__func__, window, peer, offset, source, size, index, true);
+}
+
+typedef struct {
+    sw_condition condition;
+    sw_link *link;
+    sw_counter *signal;
+    uint64_t value;
+} signal_wait;
+
+static sw_status check_signal_value(sw_condition *condition)
+{
+    signal_wait *wait = (signal_wait *)condition;
+
+    condition->progress = sw_signal_read(wait->signal);
+    if (condition->progress >= wait->value)
+        return SW_OK;
+    sw_status status = wait->link->port ? sw_wire_open(wait->link) : SW_OK;
+    return status ? status : SW_BLOCKED;
+}
+
+sw_status sw_signal_wait(sw_window *window, int source, uint32_t index, uint64_t value)
+{
+    sw_status status = check_signal(__func__, window, "source", source, index, false);
+
+    if (status)
+        return status;
+    sw_comm *comm = sw_comm_of(window->fabric);
+    if ((status = sw_comm_enter(comm)))
+        return status;
+    signal_wait wait = { { check_signal_value, __func__, source },
+                         &comm->fabric.links[source],
+                         sw_window_signals(window, source) + index,
+                         value };
+    return sw_comm_await_and_leave(comm, &wait.condition);
+}
+
+sw_status sw_signal_test(sw_window *window, int source, uint32_t index, uint64_t *value)
+{
+    sw_status status = check_signal(__func__, window, "source", source, index, false);
+
+    if (status)
+        return status;
+    if (!value)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_signal_test: value is NULL");
+    sw_comm *comm = sw_comm_of(window->fabric);
+    if ((status = sw_comm_enter(comm)))
+        return status;
+    sw_comm_drive(&comm->fabric.site, SW_PACE_QUICK);
+    *value = sw_signal_read(sw_window_signals(window, source) + index);
+    return sw_comm_leave(comm, sw_fabric_error(&comm->fabric));
+}
+
+typedef struct {
+    sw_condition condition;
+    sw_window *window;
+} flush_wait;
+
+static sw_status check_flushed(sw_condition *condition)
+{
+    const sw_window *window = ((flush_wait *)condition)->window;
+
+    for (; condition->peer < window->fabric->size; condition->peer++) {
+        const sw_link *link = &window->fabric->links[condition->peer];
+
+        if (!window->parts[condition->peer].signals && sw_wire_busy(link)) {
+            condition->progress = (uint64_t)condition->peer << 48 ^ sw_wire_progress(link);
+            return SW_BLOCKED;
+        }
+    }
+    return SW_OK;
+}
+
+sw_status sw_flush(sw_window *window)
+{
+    if (!window)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_flush: window is NULL");
+    flush_wait wait = { { check_flushed, __func__ }, window };
+    sw_comm *comm = sw_comm_of(window->fabric);
+    sw_status status = sw_comm_enter(comm);
+    return status ? status : sw_comm_await_and_leave(comm, &wait.condition);
+}

@@ -1,0 +1,74 @@
+/* Signatures in words. */
+#include "host/call.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+typedef struct {
+    uint64_t count;
+    unsigned number, root;
+    sw_collective collective;
+    sw_type type;
+    sw_op op;
+    bool uneven;
+} fields;
+
+/* A peer may have sent it, so every value is brought into range. */
+static fields fields_of(sw_label signature)
+{
+    uint64_t word = signature.words[1];
+
+    return (fields){ signature.words[0],
+                     (unsigned)(word >> 32),
+                     (unsigned)(word >> 16 & 0xffff),
+                     (sw_collective)((word >> 12 & 15) % SW_NUM_COLLECTIVES),
+                     (sw_type)((word >> 8 & 15) % SW_NUM_TYPES),
+                     (sw_op)((word >> 4 & 15) % SW_NUM_OPS),
+                     word & 1 };
+}
+
+sw_call_text sw_signature_text(sw_label signature)
+{
+    fields call = fields_of(signature);
+    char count[48] = "", op[24] = "", root[24] = "";
+    sw_call_text result;
+
+    if (call.collective == SW_BARRIER) {
+        snprintf(result.text, sizeof result.text, "call %u, barrier", call.number);
+        return result;
+    }
+    if (call.uneven && call.collective != SW_ALL_TO_ALL)
+        snprintf(count, sizeof count, "counts that hash to %08x", (unsigned)(call.count >> 32));
+    else
+        snprintf(count, sizeof count, "count %" PRIu64, call.count);
+    if (sw_collective_reduces(call.collective))
+        snprintf(op, sizeof op, ", %s", sw_op_names[call.op]);
+    if (sw_collective_has_root(call.collective))
+        snprintf(root, sizeof root, ", root %u", call.root);
+    snprintf(result.text, sizeof result.text, "call %u, %.14s%s(%.32s, %.12s%.16s%.12s)",
+             call.number, sw_collective_names[call.collective], call.uneven ? "_v" : "", count,
+             sw_type_names[call.type], op, root);
+    return result;
+}
+
+static const char *first_difference(fields a, fields b)
+{
+    if (a.number != b.number)
+        return "the order of calls";
+    if (a.collective != b.collective || a.uneven != b.uneven)
+        return "the collective";
+    if (a.type != b.type)
+        return "the type";
+    if (a.op != b.op)
+        return "the operator";
+    return a.root != b.root ? "the root" : "the count";
+}
+
+sw_status sw_signature_mismatch(const sw_fabric *fabric, int rank, sw_label signature, int peer,
+                                sw_label peers_signature)
+{
+    return sw_fail(SW_ERR_USAGE, "ranks disagree on %s: %s made %s, but %s made %s",
+                   first_difference(fields_of(signature), fields_of(peers_signature)),
+                   sw_fabric_name(fabric, rank).text, sw_signature_text(signature).text,
+                   sw_fabric_name(fabric, peer).text, sw_signature_text(peers_signature).text);
+}

@@ -1,0 +1,334 @@
+/* The steps of a running call. */
+#include "host/executor.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+
+enum {
+    SPINS = 200,
+    /* Between these, the caller looks at its lock, its errors and its other work. */
+    CHUNKS_PER_ADVANCE = 4,
+};
+
+/* Where a lane is. */
+typedef struct {
+    sw_executor *executor;
+    int lane;
+    uint64_t chunk;
+    /* Where chunks are cut into blocks, of this chunk. The block size is 0 otherwise. */
+    uint64_t block_size, chunk_size;
+    uint64_t start; /* of this chunk, in the message or in each block */
+    bool spin;
+} place;
+
+static inline place place_of(sw_executor *executor, int lane, uint64_t chunk, bool spin)
+{
+    const sw_schedule *schedule = &executor->schedule;
+    place at = { executor, lane, chunk, .start = chunk * schedule->chunk_size, .spin = spin };
+
+    if (sw_collective_cuts_chunks(executor->call->collective)) {
+        bool last = chunk + 1 == schedule->chunk_count;
+        uint64_t blocks = (uint64_t)schedule->plan->block_count;
+
+        at.start *= blocks;
+        at.block_size = last ? schedule->last_block_size : schedule->chunk_size;
+        at.chunk_size = last ? schedule->size - at.start : schedule->chunk_size * blocks;
+    }
+    return at;
+}
+
+static inline sw_extent extent_of(const place *at, sw_slice slice)
+{
+    const sw_call *call = at->executor->call;
+    int side = slice.buffer == SW_OUTPUT;
+
+    if (at->block_size) {
+        uint64_t begin = sw_min((uint64_t)slice.block * at->block_size, at->chunk_size);
+        uint64_t end =
+            sw_min((uint64_t)(slice.block + slice.span) * at->block_size, at->chunk_size);
+
+        return (sw_extent){ at->start + begin, end - begin };
+    }
+    sw_extent block = call->extents[side]
+                          ? call->extents[side][slice.block]
+                          : (sw_extent){ (uint64_t)slice.block * call->strides[side], call->size };
+    uint64_t rest = block.size - sw_min(at->start, block.size);
+    return (sw_extent){ block.offset + at->start, sw_min(rest, at->executor->schedule.chunk_size) };
+}
+
+static inline char *address_of(const place *at, sw_buffer buffer, sw_extent extent)
+{
+    if (buffer == SW_SCRATCH)
+        return at->executor->scratch[at->lane];
+    return extent.size ? at->executor->call->buffers[buffer] + extent.offset : NULL;
+}
+
+/* The schedule has opened it. */
+static inline sw_channel *channel_of(const sw_executor *executor, int peer, int index)
+{
+    return executor->staging->channels[peer * SW_CHANNELS + index];
+}
+
+static sw_status blocked_on(sw_executor *executor, const sw_channel *channel)
+{
+    if (executor->awaited < 0 || channel->link->closed)
+        executor->awaited = channel->link->peer;
+    return SW_BLOCKED;
+}
+
+static uint64_t count_of(const sw_call *call, uint64_t size)
+{
+    return size >> __builtin_ctz(sw_type_sizes[call->type]);
+}
+
+/* An uneven all-to-all has no count that all ranks share, so each block carries its own. */
+static inline sw_label label_of(const sw_executor *executor, sw_slice slice)
+{
+    const sw_call *call = executor->call;
+    sw_label label = executor->signature;
+
+    if (call->collective == SW_ALL_TO_ALL && call->extents[SW_INPUT])
+        label.words[0] = count_of(call, call->extents[slice.buffer == SW_OUTPUT][slice.block].size);
+    return label;
+}
+
+static const char *scale(sw_executor *executor, const char *input, uint64_t size)
+{
+    sw_scale(executor->simd, executor->call->type, executor->scaled, input,
+             count_of(executor->call, size), executor->factor);
+    return executor->scaled;
+}
+
+static sw_use use_of(sw_collective collective)
+{
+    if (sw_collective_reduces(collective))
+        return SW_USE_IN_PLACE;
+    return sw_collective_has_root(collective) ? SW_USE_ONE_WAY : SW_USE_EXCHANGE;
+}
+
+static inline sw_status put(const place *at, const sw_step *step, sw_extent extent)
+{
+    sw_executor *executor = at->executor;
+    const sw_call *call = executor->call;
+    sw_channel *channel = channel_of(executor, step->peer, step->channel);
+    bool is_input = step->slice.buffer == SW_INPUT;
+    sw_message message = {
+        label_of(executor, step->slice),
+        address_of(at, step->slice.buffer, extent),
+        extent.size,
+        .lend = step->flags & SW_STEP_LEND || (is_input && !call->in_place),
+        .use = use_of(call->collective),
+    };
+
+    if (SW_UNLIKELY(executor->scales && is_input)) {
+        if (!sw_channel_has_room(channel, extent.size))
+            return blocked_on(executor, channel);
+        message.data = scale(executor, message.data, extent.size);
+        message.lend = false;
+    }
+    sw_status status = sw_channel_send(channel, &message);
+    return status == SW_BLOCKED ? blocked_on(executor, channel) : status;
+}
+
+static inline sw_status wait(const place *at, const sw_step *step, sw_extent extent)
+{
+    sw_executor *executor = at->executor;
+    sw_channel *channel = channel_of(executor, step->peer, step->channel);
+    sw_label expected = label_of(executor, step->slice);
+    const sw_cell *cell = sw_channel_peek(channel);
+
+    for (int i = 0; !cell && at->spin && channel->peer_signals && i < SPINS; i++) {
+        sw_pause();
+        cell = sw_channel_peek(channel);
+    }
+    if (!cell)
+        return blocked_on(executor, channel);
+    if (SW_UNLIKELY(!sw_label_equal(cell->label, expected))) {
+        const sw_fabric *fabric = executor->staging->fabric;
+
+        return sw_signature_mismatch(fabric, fabric->rank, expected, step->peer, cell->label);
+    }
+    sw_status status = sw_channel_hold(channel, cell);
+    if (SW_UNLIKELY(status))
+        return status == SW_BLOCKED ? blocked_on(executor, channel) : status;
+    if (SW_UNLIKELY(channel->held.size != extent.size))
+        return sw_fail(SW_ERR_REMOTE, "rank %d sent %" PRIu64 " bytes where the plan has %" PRIu64,
+                       step->peer, channel->held.size, extent.size);
+    return SW_OK;
+}
+
+/* Find a step's sources. Sets *sampled if the tuner wants to know what using one of them costs. */
+static inline sw_status find_sources(const place *at, const sw_step *step, bool *sampled)
+{
+    sw_executor *executor = at->executor;
+    const sw_slice *slices = executor->schedule.plan->sources + step->first_source;
+
+    for (int i = 0; i < step->source_count; i++) {
+        if (slices[i].buffer == SW_SLOT) {
+            sw_channel *channel = channel_of(executor, slices[i].block, slices[i].span);
+
+            if (SW_UNLIKELY(!channel->held.data && step->kind == SW_STEP_REDUCE))
+                return sw_fail(SW_ERR_REMOTE, "rank %d sent an operand by address",
+                               slices[i].block);
+            executor->sources[i] = channel->held.data;
+            *sampled |= channel->held.sender_ticks != 0;
+        } else {
+            sw_extent extent = extent_of(at, slices[i]);
+            const char *source = address_of(at, slices[i].buffer, extent);
+
+            if (SW_UNLIKELY(executor->scales && slices[i].buffer == SW_INPUT))
+                source = scale(executor, source, extent.size);
+            executor->sources[i] = source;
+        }
+    }
+    return SW_OK;
+}
+
+static void charge_sources(const sw_executor *executor, const sw_step *step, uint64_t ticks)
+{
+    const sw_slice *slices = executor->schedule.plan->sources + step->first_source;
+
+    for (int i = 0; i < step->source_count; i++)
+        if (slices[i].buffer == SW_SLOT)
+            channel_of(executor, slices[i].block, slices[i].span)->held.receiver_ticks += ticks;
+}
+
+static inline void reduce(sw_executor *executor, const sw_step *step, char *out, uint64_t size,
+                          bool stream)
+{
+    const sw_call *call = executor->call;
+    sw_reduction reduction = { out,
+                               executor->sources,
+                               step->source_count,
+                               count_of(call, size),
+                               step->flags & SW_STEP_COMPLETE ? executor->divisor : 0,
+                               stream };
+    sw_fp_mode mode = sw_fp_enter();
+
+    executor->kernels[call->type][call->op](&reduction);
+    sw_fp_leave(mode);
+}
+
+static inline sw_status copy(sw_executor *executor, const sw_step *step, char *out, uint64_t size,
+                             bool stream)
+{
+    sw_slice source = executor->schedule.plan->sources[step->first_source];
+    sw_copy_fn kernel = stream ? executor->staging->copy.streamed : executor->staging->copy.cached;
+
+    if (!executor->sources[0])
+        return sw_channel_copy_out(channel_of(executor, source.block, source.span), out, kernel);
+    if (executor->sources[0] != out)
+        kernel(out, executor->sources[0], size);
+    return SW_OK;
+}
+
+static inline sw_status compute(const place *at, const sw_step *step, sw_extent extent)
+{
+    sw_executor *executor = at->executor;
+    char *out = address_of(at, step->slice.buffer, extent);
+    bool stream = executor->streams && step->flags & SW_STEP_UNREAD, sampled = false;
+    sw_status status = find_sources(at, step, &sampled);
+    uint64_t ticks = sampled ? sw_ticks() : 0;
+
+    if (SW_UNLIKELY(status))
+        return status;
+    if (step->kind == SW_STEP_REDUCE)
+        reduce(executor, step, out, extent.size, stream);
+    else
+        status = copy(executor, step, out, extent.size, stream);
+    if (sampled)
+        charge_sources(executor, step, sw_ticks() - ticks);
+    return status;
+}
+
+static inline sw_status take_step(const place *at, const sw_step *step)
+{
+    sw_executor *executor = at->executor;
+
+    if (step->kind == SW_STEP_AFTER) {
+        sw_position other = executor->positions[step->peer];
+
+        return other.chunk > at->chunk || (other.chunk == at->chunk && other.step > step->channel)
+                   ? SW_OK
+                   : SW_BLOCKED;
+    }
+    sw_extent extent = extent_of(at, step->slice);
+    if (!extent.size && at->chunk)
+        return SW_OK;
+    switch (step->kind) {
+    case SW_STEP_PUT:
+        return put(at, step, extent);
+    case SW_STEP_WAIT:
+        return wait(at, step, extent);
+    case SW_STEP_RELEASE:
+        return sw_channel_release(channel_of(executor, step->peer, step->channel));
+    default:
+        return extent.size ? compute(at, step, extent) : SW_OK;
+    }
+}
+
+static inline sw_status advance_lane(sw_executor *executor, int lane, bool spin)
+{
+    const sw_plan *plan = executor->schedule.plan;
+    const sw_step *steps = plan->steps + plan->lanes[lane].first_step;
+    int step_count = plan->lanes[lane].step_count;
+    sw_position *position = &executor->positions[lane];
+
+    for (int chunks = 0; position->chunk < executor->schedule.chunk_count; chunks++) {
+        if (chunks == CHUNKS_PER_ADVANCE)
+            return SW_BLOCKED;
+        place at = place_of(executor, lane, position->chunk, spin);
+        for (int step = position->step; step < step_count; step++) {
+            sw_status status = take_step(&at, &steps[step]);
+
+            if (status) {
+                executor->progress += step != position->step;
+                position->step = step;
+                return status;
+            }
+        }
+        *position = (sw_position){ position->chunk + 1, 0 };
+        executor->progress++;
+    }
+    return SW_OK;
+}
+
+static sw_status settle(sw_executor *executor, bool spin)
+{
+    sw_staging *staging = executor->staging;
+    int spins = spin ? SPINS : 0;
+
+    while (staging->unsettled) {
+        sw_channel *channel = staging->unsettled;
+
+        if (sw_channel_settled(channel)) {
+            channel->unsettled = false;
+            staging->unsettled = channel->next_unsettled;
+            executor->progress++;
+        } else if (channel->peer_signals && spins-- > 0) {
+            sw_pause();
+        } else {
+            return blocked_on(executor, channel);
+        }
+    }
+    return SW_OK;
+}
+
+sw_status sw_executor_advance(sw_executor *executor, bool spin)
+{
+    int lane_count = executor->schedule.plan->lane_count;
+    sw_status result = SW_OK;
+
+    executor->awaited = -1;
+    for (int lane = 0; lane < lane_count; lane++) {
+        sw_status status = advance_lane(executor, lane, spin && lane_count == 1);
+
+        if (status && status != SW_BLOCKED)
+            return status;
+        if (status)
+            result = status;
+    }
+    return result ? result : settle(executor, spin);
+}

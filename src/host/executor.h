@@ -1,0 +1,62 @@
+/* The host executor: runs one rank's plans on channels, one call at a time and without blocking.
+ * The caller holds the site's lock. */
+#ifndef SW_HOST_EXECUTOR_H
+#define SW_HOST_EXECUTOR_H
+
+#include "algorithms/select.h"
+#include "host/call.h"
+
+/* What selection chose for one shape of call, and the sizes that follow. */
+typedef struct {
+    const sw_plan *plan; /* NULL in an unused entry */
+    uint64_t size;       /* as given to selection */
+    uint64_t chunk_size, chunk_count;
+    uint64_t last_block_size; /* where chunks are cut into blocks, in the last chunk */
+    bool single_step;
+} sw_schedule;
+
+typedef struct {
+    uint64_t chunk;
+    int step;
+} sw_position;
+
+enum { SW_SCHEDULES = 64 };
+
+typedef struct {
+    sw_staging *staging;
+    sw_selector *selector;
+    sw_simd simd;
+    sw_reduce_fn kernels[SW_NUM_TYPES][SW_NUM_OPS];
+    uint64_t streamed_output_size; /* from which outputs are written past the cache */
+    sw_schedule schedules[SW_SCHEDULES];
+    const void **sources;
+    int source_capacity;
+    char *scratch[SW_PLAN_MAX_LANES], *scaled; /* each a slot's size, made on first use */
+    uint64_t call_count;
+    uint64_t progress; /* grows whenever a call moves */
+
+    /* The call that is running. */
+    const sw_call *call;
+    sw_schedule schedule;
+    sw_label signature;
+    sw_position positions[SW_PLAN_MAX_LANES];
+    int awaited; /* the peer that blocks it, one that has gone if there is any */
+    bool scales, streams;
+    sw_factor factor;
+    float divisor;
+} sw_executor;
+
+/* `executor` is zeroed, and `topology` outlives it. */
+sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_topology *topology,
+                           const sw_settings *settings);
+void sw_executor_free(sw_executor *executor);
+
+/* Make `call`, which stays valid until it ends, the running one. */
+sw_status sw_executor_start(sw_executor *executor, const sw_call *call);
+
+/* Take the steps that can be taken, up to a bound. SW_OK means that the call has ended and its
+ * buffers are free; SW_BLOCKED, that there is more to do. With `spin`, the caller has nothing else
+ * to do, so a wait for a peer on the node lasts a few microseconds before it gives up. */
+sw_status sw_executor_advance(sw_executor *executor, bool spin);
+
+#endif

@@ -1,0 +1,151 @@
+/* The start of a call: its plan, its chunks and its arithmetic. */
+#include "host/executor.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_topology *topology,
+                           const sw_settings *settings)
+{
+    long cache_size = sysconf(_SC_LEVEL3_CACHE_SIZE);
+
+    executor->staging = staging;
+    executor->simd = settings->simd;
+    /* Inputs and the other ranks' buffers need the cache too. Some machines report the sum of
+     * several caches, of which a core can use one. */
+    executor->streamed_output_size =
+        cache_size > 0 ? sw_min((uint64_t)cache_size, 32 << 20) / 4 : 8 << 20;
+    for (int type = 0; type < SW_NUM_TYPES; type++)
+        for (int op = 0; op < SW_NUM_OPS; op++)
+            executor->kernels[type][op] =
+                sw_reduce_kernel(settings->simd, (sw_type)type, (sw_op)op);
+    return sw_selector_create(&executor->selector, topology, staging->fabric->rank, settings->algo,
+                              settings->reproducible);
+}
+
+void sw_executor_free(sw_executor *executor)
+{
+    sw_selector_free(executor->selector);
+    free(executor->sources);
+    free(executor->scaled);
+    for (int lane = 0; lane < SW_PLAN_MAX_LANES; lane++)
+        free(executor->scratch[lane]);
+}
+
+static sw_status provide_buffer(const sw_executor *executor, char **buffer)
+{
+    if (!*buffer && !(*buffer = aligned_alloc(64, executor->staging->slot_size)))
+        return sw_fail_memory("a scratch buffer");
+    return SW_OK;
+}
+
+/* Make all that the plan's steps take for granted. */
+static sw_status provide(sw_executor *executor, const sw_plan *plan)
+{
+    sw_status status = SW_OK;
+    sw_channel *channel;
+
+    if (plan->max_sources > executor->source_capacity) {
+        const void **sources =
+            realloc(executor->sources, (size_t)plan->max_sources * sizeof *sources);
+
+        if (!sources)
+            return sw_fail_memory("a plan");
+        executor->sources = sources;
+        executor->source_capacity = plan->max_sources;
+    }
+    for (int lane = 0; plan->uses_scratch && lane < plan->lane_count && !status; lane++)
+        status = provide_buffer(executor, &executor->scratch[lane]);
+    for (int i = 0; i < plan->step_count && !status; i++)
+        if (plan->steps[i].kind == SW_STEP_PUT || plan->steps[i].kind == SW_STEP_WAIT)
+            status = sw_channel_get(executor->staging, plan->steps[i].peer, plan->steps[i].channel,
+                                    &channel);
+    return status;
+}
+
+static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint64_t size,
+                               sw_schedule *schedule)
+{
+    sw_choice choice;
+    sw_status status = sw_select(executor->selector, call->collective, call->root, size, &choice);
+
+    if (!status)
+        status = provide(executor, choice.plan);
+    if (status)
+        return status;
+    uint64_t blocks =
+        sw_collective_cuts_chunks(call->collective) ? (uint64_t)choice.plan->block_count : 1;
+    uint64_t chunk_count = sw_max(1, sw_divide_up(size, choice.chunk_size * blocks));
+    uint64_t last_size = size - (chunk_count - 1) * choice.chunk_size * blocks;
+    *schedule = (sw_schedule){ choice.plan,
+                               size,
+                               choice.chunk_size,
+                               chunk_count,
+                               sw_round_up(sw_divide_up(last_size, blocks), 64),
+                               choice.single_step };
+    return SW_OK;
+}
+
+static sw_status find_schedule(sw_executor *executor, const sw_call *call)
+{
+    bool size_is_private = call->collective == SW_ALL_TO_ALL && call->extents[SW_INPUT];
+    uint64_t size = size_is_private ? SW_SIZE_UNKNOWN : call->size;
+    uint64_t hash = (size + ((uint64_t)call->root << 20) + ((uint64_t)call->collective << 40)) *
+                    UINT64_C(0x9e3779b97f4a7c15);
+    sw_schedule *entry = &executor->schedules[hash >> (64 - sw_log2(SW_SCHEDULES))];
+
+    if (SW_UNLIKELY(!entry->plan || entry->size != size || entry->plan->root != call->root ||
+                    entry->plan->collective != call->collective)) {
+        sw_status status = make_schedule(executor, call, size, entry);
+
+        if (status)
+            return status;
+    }
+    executor->schedule = *entry;
+    if (size_is_private)
+        executor->schedule.chunk_count = sw_max(1, sw_divide_up(call->size, entry->chunk_size));
+    return SW_OK;
+}
+
+static sw_status prepare_scaling(sw_executor *executor, const sw_call *call)
+{
+    int n = executor->staging->fabric->size;
+
+    if (call->op == SW_PREMUL_SUM) {
+        executor->scales = true;
+        executor->factor = call->factor;
+        return provide_buffer(executor, &executor->scaled);
+    }
+    executor->divisor = (float)n;
+    if (executor->schedule.single_step ||
+        !(call->type == SW_F16 || call->type == SW_F8E4M3 || call->type == SW_F8E5M2))
+        return SW_OK;
+    /* Partial sums travel in a type of little range, where they could overflow though the average
+     * cannot. Scaling by a power of two first is exact for all but the smallest values. */
+    double scale = 1.0 / (double)(UINT64_C(2) << sw_log2((uint64_t)n - 1));
+    executor->scales = true;
+    executor->factor.real = scale;
+    executor->divisor = (float)(n * scale);
+    return provide_buffer(executor, &executor->scaled);
+}
+
+sw_status sw_executor_start(sw_executor *executor, const sw_call *call)
+{
+    sw_status status = find_schedule(executor, call);
+
+    if (status)
+        return status;
+    executor->call = call;
+    executor->signature = sw_signature(call, ++executor->call_count);
+    executor->progress++;
+    executor->positions[0] = (sw_position){ 0 };
+    for (int lane = 1; lane < executor->schedule.plan->lane_count; lane++)
+        executor->positions[lane] = (sw_position){ 0 };
+    executor->streams = !call->in_place && call->output_size >= executor->streamed_output_size;
+    executor->scales = false;
+    executor->divisor = 0;
+    return call->op == SW_AVG || call->op == SW_PREMUL_SUM ? prepare_scaling(executor, call)
+                                                           : SW_OK;
+}

@@ -1,0 +1,373 @@
+/* Sending and receiving on a channel, beyond the small messages that channel.h handles. */
+#include "window/channel.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <errno.h>
+#include <stddef.h>
+#include <stdlib.h>
+
+enum {
+    SW_ADVICE_TRIAL = 4,
+    SMALLEST_TUNED_LOG2 = 10,
+    /* Timing a message costs about 50 ns, so small ones are timed only now and then. */
+    ALWAYS_SAMPLED_SIZE = 32 << 10,
+    SAMPLE_EVERY = 16,
+    /* A loan ends with a wait for the peer, and a read starts with a system call. */
+    SMALLEST_LOAN = 8 << 10,
+    SMALLEST_READ = 16 << 10,
+};
+
+static int size_class(uint64_t size)
+{
+    return (int)sw_min((uint64_t)(sw_log2(size) - SMALLEST_TUNED_LOG2), SW_SIZE_CLASSES - 1);
+}
+
+bool sw_channel_has_room(sw_channel *channel, uint64_t size)
+{
+    /* The credits' cache line is fetched only when the known ones have run out. */
+    if (channel->sent == channel->sent_limit)
+        channel->sent_limit =
+            SW_CELLS + SW_CELLS_PER_CREDIT * sw_signal_read(&channel->signals[SW_SIGNAL_CELLS]);
+    if (size > SW_INLINE_SIZE && channel->slots_sent == channel->slots_limit)
+        channel->slots_limit =
+            SW_SLOTS + SW_SLOTS_PER_CREDIT * sw_signal_read(&channel->signals[SW_SIGNAL_SLOTS]);
+    return channel->sent < channel->sent_limit &&
+           (size <= SW_INLINE_SIZE || channel->slots_sent < channel->slots_limit);
+}
+
+/* Make sure of the pages for messages of this size in all of an area's slots. */
+static sw_status reserve_slots(sw_staging *staging, sw_area *area, uint64_t *reserved,
+                               uint64_t size, bool ours)
+{
+    sw_status status = SW_OK;
+
+    if (SW_LIKELY(size <= *reserved))
+        return SW_OK;
+    size = sw_max(4096, UINT64_C(2) << sw_log2(size - 1));
+    for (uint64_t slot = 0; slot < SW_SLOTS && !status; slot++)
+        status = sw_memory_reserve((char *)area + sw_slot_offset(staging, slot), size);
+    if (ours)
+        staging->touched_size += SW_SLOTS * (size - *reserved);
+    *reserved = size;
+    return status;
+}
+
+static sw_status copy_to_slot(sw_channel *channel, const sw_message *message, sw_copy_fn copy,
+                              char **slot)
+{
+    sw_staging *staging = channel->staging;
+    sw_status status = reserve_slots(staging, channel->out, &channel->out_reserved, message->size,
+                                     !channel->peer_signals);
+
+    *slot = (char *)channel->out + sw_slot_offset(staging, channel->slots_sent);
+    if (!status)
+        copy(*slot, message->data, message->size);
+    staging->staged_bytes += message->size;
+    return status;
+}
+
+static void mark_unsettled(sw_channel *channel)
+{
+    if (!channel->unsettled && channel->first_signal != SW_MAIL_CHANNEL * SW_CHANNEL_SIGNALS) {
+        channel->unsettled = true;
+        channel->next_unsettled = channel->staging->unsettled;
+        channel->staging->unsettled = channel;
+    }
+}
+
+/* What a cell says about its message. It is written in one go, after the payload: the receiver is
+ * polling that cache line, and each separate visit to it would be a round trip between cores. */
+typedef struct {
+    sw_carrier carrier;
+    sw_use use;
+    uint64_t ticks;
+    uint64_t segment, offset;
+} description;
+
+static sw_cell *fill_cell(sw_channel *channel, const sw_message *message, description how)
+{
+    sw_cell *cell = &channel->out->cells[channel->sent % SW_CELLS];
+
+    if (how.carrier == SW_CARRY_INLINE) {
+        channel->staging->copy.cached(cell->bytes, message->data, message->size);
+        channel->staging->staged_bytes += message->size;
+    } else {
+        cell->segment = how.segment;
+        cell->offset = how.offset;
+    }
+    cell->size = (uint32_t)message->size;
+    cell->cost = (uint32_t)sw_min(how.ticks, UINT32_MAX);
+    cell->carrier = (uint8_t)how.carrier;
+    cell->use = (uint8_t)how.use;
+    cell->label = message->label;
+    return cell;
+}
+
+static sw_status put_payload(sw_channel *channel, const sw_message *message)
+{
+    sw_staging *staging = channel->staging;
+    char *source = (char *)message->data;
+    sw_status status = SW_OK;
+
+    if (message->lend)
+        staging->direct_bytes += message->size;
+    else
+        status = copy_to_slot(channel, message, staging->copy.cached, &source);
+    uint64_t offset = channel->out_offset + sw_slot_offset(staging, channel->slots_sent++);
+    return status ? status
+                  : sw_wire_put(channel->link, 0, offset, source, message->size, SW_NO_SIGNAL);
+}
+
+static sw_status send_by_wire(sw_channel *channel, const sw_message *message)
+{
+    bool is_inline = message->size <= SW_INLINE_SIZE;
+    sw_cell *cell =
+        fill_cell(channel, message, (description){ is_inline ? SW_CARRY_INLINE : SW_CARRY_CACHED });
+    sw_status status = sw_channel_give_credits(channel);
+
+    if (!status && !is_inline)
+        status = put_payload(channel, message);
+    if (!status)
+        status = sw_wire_put(channel->link, 0,
+                             channel->out_offset + (uint64_t)((char *)cell - (char *)channel->out),
+                             cell, offsetof(sw_cell, bytes) + (is_inline ? message->size : 0),
+                             channel->first_signal + SW_SIGNAL_DATA);
+    channel->sent++;
+    mark_unsettled(channel);
+    return status ? status : sw_wire_push(channel->link);
+}
+
+static sw_status lend(sw_channel *channel, const sw_message *message, description how)
+{
+    channel->loans++;
+    channel->staging->direct_bytes += message->size;
+    mark_unsettled(channel);
+    return sw_channel_publish(channel, fill_cell(channel, message, how));
+}
+
+static sw_copy_method choose_method(sw_channel *channel, uint64_t size, sw_use use, bool *sampled)
+{
+    sw_copy_method forced = channel->staging->method;
+
+    *sampled = false;
+    if (forced == SW_COPY_CACHED || forced == SW_COPY_STREAMED)
+        return forced;
+    if (size < 1 << SMALLEST_TUNED_LOG2)
+        return SW_COPY_CACHED;
+    /* Any advice, however old, is correct to follow. */
+    unsigned advice =
+        atomic_load_explicit(&channel->in->advice[use][size_class(size)], memory_order_relaxed);
+    /* An odd period visits every step of a plan that sends an even number of messages. */
+    *sampled = size >= ALWAYS_SAMPLED_SIZE || advice & SW_ADVICE_TRIAL ||
+               ++channel->unsampled % (SAMPLE_EVERY + 1) == 0;
+    advice %= SW_ADVICE_TRIAL;
+    return advice == SW_COPY_STREAMED || (advice == SW_COPY_READ && use != SW_USE_IN_PLACE)
+               ? (sw_copy_method)advice
+               : SW_COPY_CACHED;
+}
+
+static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
+{
+    const sw_copiers *copy = &channel->staging->copy;
+    uintptr_t address = (uintptr_t)message->data;
+    sw_segment home;
+    bool sampled;
+    char *slot;
+
+    /* If there is no descriptor to spare for sharing, staging still works. */
+    if (message->lend && message->size >= SMALLEST_LOAN &&
+        sw_memory_find(message->data, message->size, &home) && !sw_link_share(channel->link, &home))
+        return lend(channel, message,
+                    (description){ SW_CARRY_LOAN, .segment = home.id,
+                                   .offset = address - (uintptr_t)home.base });
+
+    sw_use use = message->lend && message->size >= SMALLEST_READ ? message->use : SW_USE_IN_PLACE;
+    sw_copy_method method = choose_method(channel, message->size, use, &sampled);
+    if (method == SW_COPY_READ)
+        return lend(channel, message, (description){ SW_CARRY_READ, use, sampled, 0, address });
+
+    uint64_t ticks = sampled ? sw_ticks() : 0;
+    sw_status status = copy_to_slot(
+        channel, message, method == SW_COPY_STREAMED ? copy->streamed : copy->cached, &slot);
+    if (status)
+        return status;
+    if (sampled) {
+        sw_drain_stores();
+        ticks = sw_max(1, sw_ticks() - ticks);
+    }
+    channel->slots_sent++;
+    return sw_channel_publish(
+        channel, fill_cell(channel, message, (description){ (sw_carrier)method, use, ticks }));
+}
+
+sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message)
+{
+    if (!sw_channel_has_room(channel, message->size))
+        return SW_BLOCKED;
+    if (!channel->peer_signals)
+        return send_by_wire(channel, message);
+    if (message->size > SW_INLINE_SIZE)
+        return send_by_memory(channel, message);
+    return sw_channel_publish(channel,
+                              fill_cell(channel, message, (description){ SW_CARRY_INLINE }));
+}
+
+sw_status sw_channel_hold_any(sw_channel *channel, const sw_cell *cell)
+{
+    sw_staging *staging = channel->staging;
+    sw_held *held = &channel->held;
+    char *loan = NULL;
+
+    *held = (sw_held){ NULL, cell->size, cell->carrier, cell->use, cell->offset, cell->cost };
+    if (held->size > staging->slot_size || held->use >= SW_NUM_USES ||
+        held->carrier > SW_CARRY_LOAN || held->carrier == SW_CARRY_INLINE ||
+        (held->sender_ticks && held->size < 1 << SMALLEST_TUNED_LOG2) ||
+        (!channel->peer_signals && (held->carrier != SW_CARRY_CACHED || held->sender_ticks)))
+        return sw_fail(SW_ERR_REMOTE, "rank %d sent a malformed message", channel->link->peer);
+    if (held->carrier == SW_CARRY_READ)
+        return SW_OK;
+    if (held->carrier == SW_CARRY_LOAN) {
+        sw_status status =
+            sw_link_map(channel->link, cell->segment, held->address, held->size, &loan);
+
+        held->data = loan;
+        return status;
+    }
+    held->data = (char *)channel->in + sw_slot_offset(staging, channel->slots_received);
+    return reserve_slots(staging, channel->in, &channel->in_reserved, held->size, true);
+}
+
+static sw_status lender_has_gone(const sw_channel *channel)
+{
+    return sw_fail(SW_ERR_REMOTE, "%s died or failed while rank %d read its buffer",
+                   sw_fabric_name(channel->link->fabric, channel->link->peer).text,
+                   channel->link->fabric->rank);
+}
+
+sw_status sw_channel_copy_out(sw_channel *channel, void *out, sw_copy_fn copy)
+{
+    const sw_held *held = &channel->held;
+    sw_link *link = channel->link;
+
+    if (held->data)
+        copy(out, held->data, held->size);
+    else if (!link->port->transport->read(link->port, link->peer, out, held->address, held->size))
+        return errno == ESRCH || link->closed || atomic_load(&link->beacon->failed)
+                   ? lender_has_gone(channel)
+                   : sw_fail_errno("set SW_SHM_COPY=cached", "cannot read a buffer of %s",
+                                   sw_fabric_name(link->fabric, link->peer).text);
+    return SW_OK;
+}
+
+sw_status sw_channel_consume(sw_channel *channel, void *out)
+{
+    sw_held *held = &channel->held;
+    uint64_t ticks = held->sender_ticks ? sw_ticks() : 0;
+    sw_status status = sw_channel_copy_out(channel, out, channel->staging->copy.cached);
+
+    if (held->sender_ticks)
+        held->receiver_ticks = sw_ticks() - ticks;
+    return status ? status : sw_channel_release(channel);
+}
+
+/* Containers often forbid it, so try once, on a word whose value we know. */
+static bool can_read_peer(sw_channel *channel)
+{
+    sw_link *link = channel->link;
+    uint64_t address = link->beacon->address, value = 0;
+
+    if (!channel->readable) {
+        bool read =
+            link->port->transport->read(link->port, link->peer, &value, address, sizeof value);
+
+        channel->readable = read && value == address ? 1 : -1;
+    }
+    return channel->readable > 0;
+}
+
+static void learn(sw_channel *channel)
+{
+    const sw_held *held = &channel->held;
+    bool may_read = held->use != SW_USE_IN_PLACE && can_read_peer(channel);
+    unsigned advice = may_read ? SW_COPY_READ : SW_COPY_CACHED;
+    int class = size_class(held->size);
+
+    if (channel->staging->method != SW_COPY_READ) {
+        if (!channel->tuners && !(channel->tuners = calloc(SW_NUM_USES, sizeof *channel->tuners)))
+            return;
+        sw_tuner *tuner = &channel->tuners[held->use][class];
+        uint64_t ticks = held->use == SW_USE_ONE_WAY
+                             ? sw_max(held->sender_ticks, held->receiver_ticks)
+                             : held->sender_ticks + held->receiver_ticks;
+
+        sw_tuner_learn(tuner, (sw_copy_method)held->carrier,
+                       (uint32_t)sw_min((ticks << 16) / held->size, UINT32_MAX),
+                       may_read ? SW_COPY_AUTO : SW_COPY_READ);
+        advice = tuner->current |
+                 (tuner->current != tuner->best || tuner->ignored ? SW_ADVICE_TRIAL : 0);
+    }
+    _Atomic uint8_t *place = &channel->out->advice[held->use][class];
+    if (atomic_load_explicit(place, memory_order_relaxed) != advice)
+        atomic_store_explicit(place, (uint8_t)advice, memory_order_relaxed);
+}
+
+/* Raise one of the peer's signals until *given reaches `due`. */
+static sw_status give(sw_channel *channel, uint32_t signal, uint64_t *given, uint64_t due)
+{
+    sw_status status = SW_OK;
+
+    if (*given == due)
+        return SW_OK;
+    if (channel->peer_signals) {
+        /* Release pairs with sw_signal_read: our reading comes before the peer's next writing. */
+        atomic_store_explicit(&channel->peer_signals[signal], *given = due, memory_order_release);
+        return sw_link_ring(channel->link);
+    }
+    for (; *given < due && !status; ++*given)
+        status = sw_wire_put(channel->link, 0, 0, NULL, 0, channel->first_signal + signal);
+    return status;
+}
+
+sw_status sw_channel_give_credits(sw_channel *channel)
+{
+    sw_status status = give(channel, SW_SIGNAL_CELLS, &channel->cell_credits,
+                            channel->received / SW_CELLS_PER_CREDIT);
+
+    return status ? status
+                  : give(channel, SW_SIGNAL_SLOTS, &channel->slot_credits,
+                         channel->slots_received / SW_SLOTS_PER_CREDIT);
+}
+
+/* On a network, credits ride with the next message, unless half of the queue is owed. */
+static sw_status credit_by_wire(sw_channel *channel)
+{
+    if (channel->received - channel->cell_credits * SW_CELLS_PER_CREDIT < SW_CELLS / 2 &&
+        channel->slots_received - channel->slot_credits * SW_SLOTS_PER_CREDIT < SW_SLOTS / 2)
+        return SW_OK;
+    sw_status status = sw_channel_give_credits(channel);
+    return status ? status : sw_wire_push(channel->link);
+}
+
+sw_status sw_channel_release_any(sw_channel *channel)
+{
+    sw_carrier carrier = channel->held.carrier;
+    sw_status status = SW_OK;
+
+    if (carrier == SW_CARRY_CACHED || carrier == SW_CARRY_STREAMED)
+        channel->slots_received++;
+    if (!channel->peer_signals)
+        return credit_by_wire(channel);
+    if (carrier == SW_CARRY_LOAN || carrier == SW_CARRY_READ) {
+        /* Pairs with sw_fabric_halt. */
+        sw_order_loads();
+        if (atomic_load_explicit(&channel->link->beacon->failed, memory_order_relaxed))
+            return lender_has_gone(channel);
+    }
+    if (channel->held.sender_ticks)
+        learn(channel);
+    if (carrier == SW_CARRY_LOAN || carrier == SW_CARRY_READ)
+        status = give(channel, SW_SIGNAL_RETURNS, &channel->returns, channel->returns + 1);
+    return status ? status : sw_channel_give_credits(channel);
+}

@@ -1,0 +1,250 @@
+/* Channels: bounded, ordered queues of messages between two ranks, made of puts and signals in one
+ * window, the staging.
+ *
+ * Each message takes a cell, which holds its label and either a small payload, or says where a
+ * larger one is: in a slot, or still in the sender's buffer. The receiver gives cells and slots
+ * back with signals. In shared memory a cell's own sequence number says that it has arrived, so a
+ * small message moves one cache line. The caller holds the site's lock.
+ */
+#ifndef SW_WINDOW_CHANNEL_H
+#define SW_WINDOW_CHANNEL_H
+
+#include "reduce/reduce.h"
+#include "window/tuner.h"
+#include "window/window.h"
+#include "window/wire.h"
+
+enum {
+    SW_CHANNELS = 3, /* the plans' two, and one for send/receive */
+    SW_MAIL_CHANNEL = 2,
+    SW_CELLS = 64,
+    SW_SLOTS = 8,
+    SW_CELLS_PER_CREDIT = 16,
+    SW_SLOTS_PER_CREDIT = 2,
+    SW_INLINE_SIZE = 224,
+    SW_SIZE_CLASSES = 16, /* powers of two from 1 KiB */
+};
+
+/* The staging window's signals. Each channel has the first four. */
+enum {
+    SW_SIGNAL_DATA,
+    SW_SIGNAL_CELLS,
+    SW_SIGNAL_SLOTS,
+    SW_SIGNAL_RETURNS,
+    SW_CHANNEL_SIGNALS,
+    SW_SIGNAL_EAGER = SW_CHANNELS * SW_CHANNEL_SIGNALS,
+    SW_STAGING_SIGNALS
+};
+
+/* What the layer above says about a message. */
+typedef struct {
+    uint64_t words[2];
+} sw_label;
+
+/* The first three are those of sw_copy_method. */
+typedef enum {
+    SW_CARRY_CACHED = SW_COPY_CACHED,
+    SW_CARRY_STREAMED = SW_COPY_STREAMED,
+    SW_CARRY_READ = SW_COPY_READ,
+    SW_CARRY_INLINE,
+    SW_CARRY_LOAN, /* in an allocation that the receiver maps */
+} sw_carrier;
+
+/* What the receiver will do with a message, which decides how it is best carried. */
+typedef enum {
+    SW_USE_IN_PLACE, /* reads it where it lies; also every message that cannot be lent */
+    SW_USE_EXCHANGE, /* copies it out, and is a sender too */
+    SW_USE_ONE_WAY,  /* copies it out while the sender has nothing else to do */
+    SW_NUM_USES
+} sw_use;
+
+typedef struct {
+    _Atomic uint32_t sequence;
+    uint32_t size;
+    uint32_t cost; /* the sender's ticks, if this message is a sample for the tuner */
+    uint8_t carrier, use;
+    sw_label label;
+    union {
+        char bytes[SW_INLINE_SIZE];
+        struct {
+            uint64_t segment, offset; /* SW_CARRY_READ has an address for its offset */
+        };
+    };
+} sw_cell;
+
+/* The start of the area that one peer writes for one channel. The slots follow. */
+typedef struct {
+    /* For our messages to that peer: a copy method, plus SW_ADVICE_TRIAL while it is on trial. */
+    _Alignas(256) _Atomic uint8_t advice[SW_NUM_USES][SW_SIZE_CLASSES];
+    _Alignas(256) sw_cell cells[SW_CELLS];
+} sw_area;
+
+typedef struct {
+    sw_label label;
+    const void *data;
+    uint64_t size; /* at most a slot */
+    bool lend;     /* the data stays as it is until sw_channel_settled */
+    sw_use use;
+} sw_message;
+
+/* The message that a receiver holds. */
+typedef struct {
+    const char *data; /* NULL for SW_CARRY_READ */
+    uint64_t size;
+    sw_carrier carrier;
+    sw_use use;
+    uint64_t address;
+    uint64_t sender_ticks; /* not 0 for a sample, whose user adds its own time to the next */
+    uint64_t receiver_ticks;
+} sw_held;
+
+typedef struct sw_staging sw_staging;
+
+/* Both directions between this rank and one peer. */
+typedef struct sw_channel sw_channel;
+struct sw_channel {
+    sw_link *link;
+    sw_staging *staging;
+    sw_area *out; /* the peer's memory, or on a network our copy of it */
+    sw_area *in;
+    sw_counter *signals, *peer_signals; /* the latter is NULL on a network */
+    uint64_t sent, sent_limit, received;
+    sw_held held;
+
+    uint64_t slots_sent, slots_limit, slots_received;
+    uint64_t cell_credits, slot_credits; /* signals given */
+    uint64_t loans, returns;
+    uint64_t out_reserved, in_reserved; /* of each slot */
+    uint32_t first_signal;
+    uint32_t unsampled;
+    uint64_t out_offset; /* of `out` in the peer's window */
+    bool unsettled;
+    sw_channel *next_unsettled;
+    int readable; /* the peer's memory: 0 until tried, then 1 or -1 */
+    sw_tuner (*tuners)[SW_SIZE_CLASSES];
+};
+
+struct sw_staging {
+    sw_fabric *fabric;
+    sw_window *window;
+    sw_channel **channels; /* by peer and index; NULL until first used */
+    sw_channel *unsettled; /* plan channels that may still need a buffer of the caller's */
+    sw_copiers copy;
+    sw_copy_method method;
+    uint64_t slot_size, area_size;
+    uint64_t touched_size, staged_bytes, direct_bytes;
+};
+
+sw_status sw_staging_open(sw_staging *staging, sw_fabric *fabric, const sw_settings *settings,
+                          uint64_t slot_size, sw_window_offer *offer);
+
+/* As sw_window_attach. */
+sw_status sw_staging_attach(sw_staging *staging, const sw_window_offer *offers, int *peer);
+
+/* The fabric frees the window. */
+void sw_staging_free(sw_staging *staging);
+
+/* The most memory that it can come to use. */
+uint64_t sw_staging_limit(const sw_staging *staging);
+
+sw_status sw_channel_open(sw_staging *staging, int peer, int index);
+
+static inline sw_status sw_channel_get(sw_staging *staging, int peer, int index,
+                                       sw_channel **channel)
+{
+    sw_channel **place = &staging->channels[peer * SW_CHANNELS + index];
+    sw_status status = SW_LIKELY(*place) ? SW_OK : sw_channel_open(staging, peer, index);
+
+    *channel = *place;
+    return status;
+}
+
+/* Where slot `number`, counted from the channel's start, lies in an area. Slots start at different
+ * places in a page, and none near where malloc's large blocks do, since loads wait for earlier
+ * stores that are a multiple of 4 KiB away. */
+static inline uint64_t sw_slot_offset(const sw_staging *staging, uint64_t number)
+{
+    return sizeof(sw_area) + 1024 + number % SW_SLOTS * (staging->slot_size + 256);
+}
+
+/* Whether a message of this size could be sent now. */
+bool sw_channel_has_room(sw_channel *channel, uint64_t size);
+
+/* The general forms of the inline functions below. */
+sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message);
+sw_status sw_channel_hold_any(sw_channel *channel, const sw_cell *cell);
+sw_status sw_channel_release_any(sw_channel *channel);
+
+/* Give the credits that are owed, without pushing them. */
+sw_status sw_channel_give_credits(sw_channel *channel);
+
+/* Release pairs with the acquire in sw_channel_peek. */
+static inline sw_status sw_channel_publish(sw_channel *channel, sw_cell *cell)
+{
+    atomic_store_explicit(&cell->sequence, (uint32_t)++channel->sent, memory_order_release);
+    return sw_link_ring(channel->link);
+}
+
+/* SW_BLOCKED if there is no room. */
+static inline sw_status sw_channel_send(sw_channel *channel, const sw_message *message)
+{
+    if (message->size > SW_INLINE_SIZE || channel->sent == channel->sent_limit ||
+        !channel->peer_signals)
+        return sw_channel_send_any(channel, message);
+    sw_cell *cell = &channel->out->cells[channel->sent % SW_CELLS];
+    channel->staging->copy.cached(cell->bytes, message->data, message->size);
+    cell->size = (uint32_t)message->size;
+    cell->carrier = SW_CARRY_INLINE;
+    cell->label = message->label;
+    channel->staging->staged_bytes += message->size;
+    return sw_channel_publish(channel, cell);
+}
+
+/* The next message's cell, or NULL if it has not come. */
+static inline const sw_cell *sw_channel_peek(sw_channel *channel)
+{
+    sw_cell *cell = &channel->in->cells[channel->received % SW_CELLS];
+
+    if (!channel->peer_signals)
+        return sw_signal_read(&channel->signals[SW_SIGNAL_DATA]) > channel->received ? cell : NULL;
+    uint32_t sequence = atomic_load_explicit(&cell->sequence, memory_order_acquire);
+    return sequence == (uint32_t)(channel->received + 1) ? cell : NULL;
+}
+
+/* Describe that cell's message in channel->held. SW_BLOCKED while its memory is on its way. */
+static inline sw_status sw_channel_hold(sw_channel *channel, const sw_cell *cell)
+{
+    uint32_t size = cell->size;
+
+    if (cell->carrier != SW_CARRY_INLINE || size > SW_INLINE_SIZE)
+        return sw_channel_hold_any(channel, cell);
+    channel->held.data = cell->bytes;
+    channel->held.size = size;
+    channel->held.carrier = SW_CARRY_INLINE;
+    channel->held.sender_ticks = 0;
+    return SW_OK;
+}
+
+/* Copy the held message to `out`. */
+sw_status sw_channel_copy_out(sw_channel *channel, void *out, sw_copy_fn copy);
+
+/* Copy the held message to `out`, and release it. */
+sw_status sw_channel_consume(sw_channel *channel, void *out);
+
+/* Let go of the held message. An error means that what was read may be wrong. */
+static inline sw_status sw_channel_release(sw_channel *channel)
+{
+    if (++channel->received % SW_CELLS_PER_CREDIT && channel->held.carrier == SW_CARRY_INLINE)
+        return SW_OK;
+    return sw_channel_release_any(channel);
+}
+
+/* Whether every message has left, and every loan is back. */
+static inline bool sw_channel_settled(sw_channel *channel)
+{
+    if (!channel->peer_signals)
+        return !sw_wire_busy(channel->link);
+    return sw_signal_read(&channel->signals[SW_SIGNAL_RETURNS]) >= channel->loans;
+}
+
+#endif

@@ -1,0 +1,242 @@
+/* The progress thread, which runs while the process has a communicator. */
+#include "window/engine.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "base/thread.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum {
+    /* While callers are active at a site, its traffic would wake this thread for every message.
+     * It then looks only this often. */
+    TICK_MS = 2,
+    LONGEST_NAP_MS = 50,
+    FOREVER = -1,
+};
+
+/* It never yields: on a core that the program computes on, that would give up a whole time slice,
+ * whereas a thread that slept is run as soon as it is rung. */
+#define SPIN_NS (30 * SW_US)
+
+static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before list_lock */
+static pthread_t thread;
+static int wake_fd = -1;
+static atomic_bool asleep;
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int list_waiting;
+static sw_site *sites;
+static size_t site_count;
+
+typedef struct {
+    struct pollfd *watched;
+    size_t count, capacity;
+    bool moved, working, ticking;
+} survey;
+
+static bool was_readable(const survey *last, const sw_site *site)
+{
+    for (int i = 0; site->first_watched >= 0 && i < site->fd_count; i++)
+        if (last->watched[site->first_watched + i].revents)
+            return true;
+    return false;
+}
+
+/* Returns whether to watch the site's descriptors. */
+static bool attend(survey *next, sw_site *site, bool readable, sw_pace pace)
+{
+    bool handed = atomic_exchange(&site->handed, false);
+    unsigned visits = atomic_load_explicit(&site->visits, memory_order_relaxed);
+    bool active = visits != site->seen_visits && !handed, moved = false;
+
+    site->seen_visits = visits;
+    if (!readable && !atomic_load(&site->background))
+        return true;
+    if (!atomic_load(&site->waiting) && sw_site_try_lock(site)) {
+        bool may_sleep = !active && atomic_load(&site->background);
+
+        moved = site->drive(site, may_sleep ? pace : SW_PACE_THOROUGH);
+        sw_site_unlock(site);
+    } else {
+        atomic_store_explicit(&site->neglected, true, memory_order_relaxed);
+        active = true;
+    }
+    next->ticking |= active;
+    next->moved |= moved && !active;
+    next->working |= !active && atomic_load(&site->background);
+    return !active;
+}
+
+static void watch(survey *next, sw_site *site)
+{
+    if (next->count + (size_t)site->fd_count > next->capacity) {
+        next->ticking = true;
+        return;
+    }
+    site->first_watched = (int)next->count;
+    for (int i = 0; i < site->fd_count; i++)
+        next->watched[next->count++] = (struct pollfd){ site->fds[i], POLLIN };
+}
+
+/* Drive the sites that need it, and list what to sleep on. False when there are no sites. */
+static bool take_survey(const survey *last, survey *next, sw_pace pace)
+{
+    while (atomic_load(&list_waiting))
+        sched_yield();
+    pthread_mutex_lock(&list_lock);
+    size_t needed = site_count * SW_NUM_TRANSPORTS + 1;
+    if (needed > next->capacity) {
+        struct pollfd *grown = realloc(next->watched, needed * sizeof *grown);
+
+        if (grown)
+            *next = (survey){ grown, .capacity = needed };
+    }
+    *next = (survey){ next->watched, .capacity = next->capacity };
+    if (next->capacity)
+        next->watched[next->count++] = (struct pollfd){ wake_fd, POLLIN };
+    for (sw_site *site = sites; site; site = site->next) {
+        /* Without memory for the list, every site is tried on each tick. */
+        bool readable = was_readable(last, site) || needed > next->capacity;
+
+        site->first_watched = -1;
+        if (attend(next, site, readable, pace))
+            watch(next, site);
+    }
+    bool any = sites != NULL;
+    pthread_mutex_unlock(&list_lock);
+    next->ticking |= !next->capacity;
+    return any;
+}
+
+static void *run(void *unused)
+{
+    survey surveys[2] = { 0 };
+    uint64_t moved_ns = 0;
+    int nap_ms = 1;
+
+    for (unsigned turn = 0;; turn++) {
+        survey *next = &surveys[turn % 2];
+        bool spinning = !atomic_load(&sw_engine_crowded) && sw_now_ns() - moved_ns < SPIN_NS;
+        int timeout_ms = FOREVER;
+        eventfd_t wakes;
+
+        /* Set before the survey reads `handed`, and read by sw_engine_hand_over after it writes
+         * that: one of the two sees the other. */
+        atomic_store(&asleep, true);
+        if (!take_survey(&surveys[(turn + 1) % 2], next,
+                         spinning ? SW_PACE_THOROUGH : SW_PACE_LAST))
+            break;
+        if (next->moved) {
+            moved_ns = sw_now_ns();
+            nap_ms = 1;
+        }
+        if (next->working && (next->moved || spinning)) {
+            timeout_ms = 0;
+        } else if (next->working) {
+            timeout_ms = next->ticking ? 1 : nap_ms;
+            nap_ms = (int)sw_min(2 * (uint64_t)nap_ms, LONGEST_NAP_MS);
+        } else if (next->ticking) {
+            timeout_ms = TICK_MS;
+        }
+        if (poll(next->watched, next->count, timeout_ms) > 0 && next->watched[0].revents) {
+            eventfd_read(wake_fd, &wakes);
+            nap_ms = 1;
+        }
+    }
+    free(surveys[0].watched);
+    free(surveys[1].watched);
+    return unused;
+}
+
+void sw_engine_hand_over(sw_site *site)
+{
+    atomic_store(&site->handed, true);
+    if (atomic_exchange(&asleep, false))
+        eventfd_write(wake_fd, 1);
+}
+
+static void lock_list(void)
+{
+    atomic_fetch_add(&list_waiting, 1);
+    pthread_mutex_lock(&list_lock);
+    atomic_fetch_sub(&list_waiting, 1);
+}
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lifetime_lock);
+    lock_list();
+}
+
+static void after_fork(void)
+{
+    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&lifetime_lock);
+}
+
+/* A child has no thread, and may make communicators of its own but not use its parent's. */
+static void after_fork_in_child(void)
+{
+    if (wake_fd >= 0)
+        close(wake_fd);
+    wake_fd = -1;
+    sites = NULL;
+    site_count = 0;
+    atomic_store(&list_waiting, 0);
+    after_fork();
+}
+
+static void guard_forks(void)
+{
+    pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+sw_status sw_engine_add(sw_site *site)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    sw_status status = SW_OK;
+
+    pthread_once(&once, guard_forks);
+    pthread_mutex_lock(&lifetime_lock);
+    lock_list();
+    /* The descriptor is kept for good, since a caller may ring it while its site is removed. */
+    if (wake_fd < 0 && (wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
+        status = sw_fail_errno(NULL, "cannot create an eventfd");
+    else if (!sites)
+        status = sw_thread_start(&thread, "sw-progress", run, NULL);
+    if (!status) {
+        site->first_watched = -1;
+        site->next = sites;
+        sites = site;
+        site_count++;
+        eventfd_write(wake_fd, 1);
+    }
+    pthread_mutex_unlock(&list_lock);
+    pthread_mutex_unlock(&lifetime_lock);
+    return status;
+}
+
+void sw_engine_remove(sw_site *site)
+{
+    sw_site **place = &sites;
+
+    pthread_mutex_lock(&lifetime_lock);
+    lock_list();
+    while (*place && *place != site)
+        place = &(*place)->next;
+    bool found = *place != NULL;
+    if (found) {
+        *place = site->next;
+        site_count--;
+        eventfd_write(wake_fd, 1);
+    }
+    pthread_mutex_unlock(&list_lock);
+    if (found && !sites)
+        pthread_join(thread, NULL);
+    pthread_mutex_unlock(&lifetime_lock);
+}

@@ -1,0 +1,84 @@
+/* The progress engine: who advances a communicator, and how threads wait.
+ *
+ * Each communicator is a site, which one thread drives at a time. A waiting caller drives its own
+ * sites: it spins, then yields, then parks. The process's one progress thread drives a site when
+ * its descriptors are readable or it has requests in the background, and keeps out of the way while
+ * callers are active. Only that thread sleeps on descriptors; it wakes the parked callers.
+ */
+#ifndef SW_WINDOW_ENGINE_H
+#define SW_WINDOW_ENGINE_H
+
+#include "base/settings.h"
+
+#include <stdatomic.h>
+
+typedef enum {
+    SW_PACE_QUICK,    /* look only where something is expected, with no clock */
+    SW_PACE_THOROUGH, /* also at quiet sockets, and at deadlines */
+    SW_PACE_LAST,     /* the same, having first asked peers to ring when they write */
+} sw_pace;
+
+typedef struct sw_site sw_site;
+struct sw_site {
+    atomic_bool locked;
+    atomic_bool neglected; /* the progress thread found work here, but the site locked */
+    atomic_int waiting;    /* callers that want the lock */
+    atomic_uint visits;    /* grows while callers are active */
+    atomic_int background; /* requests that no caller has promised to drive */
+    atomic_bool handed;    /* callers have left the site to the progress thread */
+
+    /* Called with the lock held. Returns whether anything moved. */
+    bool (*drive)(sw_site *site, sw_pace pace);
+    int fds[SW_NUM_TRANSPORTS], fd_count;
+
+    /* The progress thread's own. */
+    sw_site *next;
+    unsigned seen_visits;
+    int first_watched; /* in its poll list, or -1 */
+};
+
+sw_status sw_engine_add(sw_site *site);
+
+/* On return the progress thread will not touch the site again. Call it without the lock. */
+void sw_engine_remove(sw_site *site);
+
+/* Say that callers will leave the site alone for a while. Call it without the lock. */
+void sw_engine_hand_over(sw_site *site);
+
+/* Wake parked callers, after a change that they may be waiting for. */
+void sw_engine_notify(void);
+
+/* From now on, waits in this process yield at once, since ranks outnumber cores. */
+void sw_engine_set_crowded(void);
+extern atomic_bool sw_engine_crowded;
+
+typedef enum { SW_PASS_IDLE, SW_PASS_MOVED, SW_PASS_DONE } sw_pass;
+
+/* Repeat `pass` until it is done. At SW_PACE_LAST it must hand over each site that it drove. */
+void sw_engine_wait(sw_pass (*pass)(void *context, sw_pace pace), void *context);
+
+/* Acquire pairs with the release in sw_site_unlock. */
+static inline bool sw_site_try_lock(sw_site *site)
+{
+    return !atomic_exchange_explicit(&site->locked, true, memory_order_acquire);
+}
+
+void sw_site_lock_slowly(sw_site *site);
+
+/* For callers. The counters are hints, so relaxed order is enough. */
+static inline void sw_site_lock(sw_site *site)
+{
+    if (SW_UNLIKELY(atomic_load_explicit(&site->waiting, memory_order_relaxed) ||
+                    !sw_site_try_lock(site)))
+        sw_site_lock_slowly(site);
+    atomic_store_explicit(&site->visits,
+                          atomic_load_explicit(&site->visits, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+}
+
+static inline void sw_site_unlock(sw_site *site)
+{
+    atomic_store_explicit(&site->locked, false, memory_order_release);
+}
+
+#endif

@@ -1,0 +1,237 @@
+/* The fabric. */
+#include "window/fabric.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+#include "window/window.h"
+#include "window/wire.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+sw_status sw_fabric_init(sw_fabric *fabric, int rank, int size, uint64_t timeout_ns)
+{
+    fabric->rank = rank;
+    fabric->timeout_ns = timeout_ns;
+    fabric->links = calloc((size_t)size, sizeof *fabric->links);
+    fabric->identities = calloc((size_t)size, sizeof *fabric->identities);
+    fabric->size = size;
+    if (!fabric->links || !fabric->identities)
+        return sw_fail_memory("a communicator");
+    for (int peer = 0; peer < size; peer++)
+        fabric->links[peer] = (sw_link){ fabric, .peer = peer };
+    return SW_OK;
+}
+
+static void *locate(void *context, int peer, uint32_t id, uint64_t offset, uint64_t size)
+{
+    const sw_fabric *fabric = context;
+    const sw_window *window = id <= SW_MAX_WINDOWS ? fabric->windows[id] : NULL;
+
+    (void)peer;
+    return window && sw_fits(offset, size, window->size) ? window->data + offset : NULL;
+}
+
+static sw_status arrived(void *context, int peer, uint32_t immediate)
+{
+    return sw_wire_arrived(&((sw_fabric *)context)->links[peer], immediate);
+}
+
+static void closed(void *context, int peer, const char *why)
+{
+    sw_link *link = &((sw_fabric *)context)->links[peer];
+
+    link->closed = true;
+    if (why && !link->why)
+        link->why = strdup(why);
+}
+
+sw_status sw_fabric_open_port(sw_fabric *fabric, sw_transport_id id, const sw_settings *settings,
+                              const sw_secret *secret, sw_card *card)
+{
+    sw_port_config config = { fabric->rank, fabric->size, settings, secret,
+                              .sink = { fabric, locate, arrived, closed } };
+    sw_status status = sw_transports[id]->open(&config, &fabric->ports[id], card);
+
+    if (!status)
+        fabric->site.fds[fabric->site.fd_count++] = fabric->ports[id]->fd;
+    return status;
+}
+
+void sw_fabric_halt(sw_fabric *fabric)
+{
+    if (fabric->halted)
+        return;
+    fabric->halted = true;
+    /* Pairs with the load after a borrower's reading: if it saw a later store of the caller's to a
+     * lent buffer, it sees this. */
+    if (fabric->beacon)
+        atomic_exchange(&fabric->beacon->failed, 1);
+    for (int id = 0; id < SW_NUM_TRANSPORTS; id++)
+        if (fabric->ports[id])
+            fabric->ports[id]->transport->halt(fabric->ports[id]);
+}
+
+void sw_fabric_free(sw_fabric *fabric)
+{
+    sw_fabric_halt(fabric);
+    for (int id = 0; id <= SW_MAX_WINDOWS; id++)
+        if (fabric->windows[id])
+            sw_window_close(fabric->windows[id]);
+    for (int id = 0; id < SW_NUM_TRANSPORTS; id++)
+        if (fabric->ports[id])
+            fabric->ports[id]->transport->close(fabric->ports[id]);
+    for (int peer = 0; fabric->links && peer < fabric->size; peer++) {
+        sw_wire_free(fabric->links[peer].wire);
+        free(fabric->links[peer].why);
+        free(fabric->links[peer].shared);
+    }
+    free(fabric->links);
+    free(fabric->identities);
+    fabric->links = NULL;
+    fabric->identities = NULL;
+    fabric->beacon = NULL;
+}
+
+sw_status sw_fabric_poll(sw_fabric *fabric, sw_pace pace, bool *moved)
+{
+    bool everywhere = pace != SW_PACE_QUICK || fabric->unmapped_windows;
+    bool any = false;
+    sw_status status = SW_OK;
+
+    if (atomic_load_explicit(&fabric->site.neglected, memory_order_relaxed)) {
+        atomic_store_explicit(&fabric->site.neglected, false, memory_order_relaxed);
+        everywhere = true;
+    }
+    if (pace == SW_PACE_LAST && fabric->beacon)
+        atomic_store(&fabric->beacon->wants_ring, 1);
+    for (int id = 0; id < SW_NUM_TRANSPORTS && !status; id++) {
+        sw_port *port = fabric->ports[id];
+
+        if (port && (everywhere || !port->transport->share))
+            status = port->transport->progress(port, &any);
+    }
+    if (any) {
+        *moved = true;
+        sw_engine_notify();
+    }
+    return status;
+}
+
+sw_status sw_fabric_fail(sw_fabric *fabric, sw_status status)
+{
+    if (!atomic_exchange(&fabric->failing, true)) {
+        snprintf(fabric->message, sizeof fabric->message, "%s", sw_last_error());
+        atomic_store(&fabric->status, (int)status);
+        if (status != SW_ERR_ABORTED)
+            sw_log(SW_LOG_WARN, "on rank %d: %s", fabric->rank, fabric->message);
+        sw_engine_notify();
+    }
+    while (!sw_fabric_failed(fabric))
+        sched_yield();
+    return sw_fabric_error(fabric);
+}
+
+sw_status sw_fabric_error(sw_fabric *fabric)
+{
+    if (!sw_fabric_failed(fabric))
+        return SW_OK;
+    return sw_fail(atomic_load(&fabric->status), "%s", fabric->message);
+}
+
+sw_rank_name sw_fabric_name(const sw_fabric *fabric, int rank)
+{
+    sw_rank_name name = { "any rank" };
+
+    if (rank >= 0)
+        snprintf(name.text, sizeof name.text, "rank %d (host %.63s, pid %d)", rank,
+                 fabric->identities[rank].host, fabric->identities[rank].pid);
+    return name;
+}
+
+sw_status sw_stall_check(sw_fabric *fabric, sw_stall *stall, uint64_t progress, int peer,
+                         const char *format, ...)
+{
+    const sw_link *link = peer >= 0 ? &fabric->links[peer] : NULL;
+    uint64_t now_ns = sw_now_ns();
+    char what[256];
+    va_list args;
+
+    if (progress != stall->progress || !stall->since_ns)
+        *stall = (sw_stall){ progress, now_ns };
+    if (!(link && link->closed) && now_ns - stall->since_ns < fabric->timeout_ns)
+        return SW_OK;
+    va_start(args, format);
+    vsnprintf(what, sizeof what, format, args);
+    va_end(args);
+    sw_rank_name name = sw_fabric_name(fabric, peer);
+    if (link && link->why)
+        return sw_fail(SW_ERR_REMOTE, "rank %d cannot reach %s in %s: %s", fabric->rank, name.text,
+                       what, link->why);
+    if (link && link->closed)
+        return sw_fail(SW_ERR_REMOTE,
+                       "%s has died, failed or left while rank %d waits for it in %s", name.text,
+                       fabric->rank, what);
+    return sw_fail(SW_ERR_TIMEOUT,
+                   "rank %d has waited %" PRIu64 " ms for %s in %s; SW_TIMEOUT sets the limit",
+                   fabric->rank, fabric->timeout_ns / SW_MS, name.text, what);
+}
+
+/* Mappings of freed allocations hold no pages, so it is enough to drop them when adding one. */
+static sw_status retract_freed(sw_link *link)
+{
+    sw_status status = SW_OK;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < link->shared_count; i++)
+        if (status || sw_memory_is_live(link->shared[i].base, link->shared[i].id))
+            link->shared[kept++] = link->shared[i];
+        else
+            status = link->port->transport->retract(link->port, link->peer, link->shared[i].id);
+    link->shared_count = kept;
+    return status;
+}
+
+sw_status sw_link_share(sw_link *link, const sw_segment *allocation)
+{
+    for (size_t i = link->shared_count; i--;)
+        if (link->shared[i].id == allocation->id)
+            return SW_OK;
+    sw_status status = retract_freed(link);
+    if (status)
+        return status;
+    sw_shared_segment *shared = realloc(link->shared, (link->shared_count + 1) * sizeof *shared);
+    if (!shared)
+        return sw_fail_memory("a list of shared segments");
+    link->shared = shared;
+    status = link->port->transport->share(link->port, link->peer, allocation->id, allocation->fd,
+                                          allocation->size);
+    if (!status)
+        shared[link->shared_count++] = (sw_shared_segment){ allocation->base, allocation->id };
+    return status;
+}
+
+sw_status sw_link_map(sw_link *link, uint64_t id, uint64_t offset, uint64_t size, char **pointer)
+{
+    const sw_mapping *mapping = link->port->transport->find(link->port, link->peer, id);
+
+    if (!mapping) {
+        atomic_store_explicit(&link->fabric->site.neglected, true, memory_order_relaxed);
+        return SW_BLOCKED;
+    }
+    if (!mapping->base) {
+        errno = mapping->error;
+        return sw_fail_errno("check ulimit -v and vm.max_map_count",
+                             "rank %d cannot map memory of rank %d", link->fabric->rank,
+                             link->peer);
+    }
+    if (!sw_fits(offset, size, mapping->size))
+        return sw_fail(SW_ERR_REMOTE, "rank %d named a range outside its segment", link->peer);
+    *pointer = mapping->base + offset;
+    return SW_OK;
+}

@@ -1,0 +1,104 @@
+/* How callers wait: for a site's lock, and for peers. */
+#include "window/engine.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A yield with nobody else to run costs a few hundred nanoseconds, so spinning can be brief.
+ * Waking costs tens of microseconds, so yielding goes on until that is a small part of the wait. */
+enum { SPINS = 64, PASSES_PER_THOROUGH = 32 };
+#define YIELD_NS (2 * SW_MS)
+
+/* A peer that writes just as we park may miss our request to ring, since it does not fence. Its
+ * store is visible long before the first nap ends. Later naps serve deadlines. */
+#define FIRST_NAP_NS SW_MS
+#define LONGEST_NAP_NS (50 * SW_MS)
+
+atomic_bool sw_engine_crowded;
+static atomic_int parked;
+static atomic_uint generation;
+
+void sw_engine_set_crowded(void)
+{
+    atomic_store(&sw_engine_crowded, true);
+}
+
+void sw_site_lock_slowly(sw_site *site)
+{
+    /* Let those who came first go first, or a thread that relocks at once would starve them. */
+    if (atomic_fetch_add(&site->waiting, 1))
+        sched_yield();
+    for (unsigned tries = 0; !sw_site_try_lock(site); tries++)
+        if (tries < SPINS)
+            sw_pause();
+        else
+            sched_yield();
+    atomic_fetch_sub(&site->waiting, 1);
+}
+
+/* A caller counts itself as parked before its last pass, which takes the site's lock. So a change
+ * made under that lock is either seen by the pass or followed by this wake. */
+void sw_engine_notify(void)
+{
+    if (atomic_load(&parked)) {
+        atomic_fetch_add(&generation, 1);
+        syscall(SYS_futex, &generation, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    }
+}
+
+static sw_pass park(sw_pass (*pass)(void *, sw_pace), void *context)
+{
+    sw_pass result;
+
+    atomic_fetch_add(&parked, 1);
+    for (uint64_t nap_ns = FIRST_NAP_NS;; nap_ns = sw_min(2 * nap_ns, LONGEST_NAP_NS)) {
+        unsigned seen = atomic_load(&generation);
+
+        result = pass(context, SW_PACE_LAST);
+        if (result != SW_PASS_IDLE)
+            break;
+        syscall(SYS_futex, &generation, FUTEX_WAIT_PRIVATE, seen,
+                &(struct timespec){ .tv_nsec = (long)nap_ns }, NULL, 0);
+        if (atomic_load(&generation) != seen)
+            nap_ns = FIRST_NAP_NS / 2;
+    }
+    atomic_fetch_sub(&parked, 1);
+    return result;
+}
+
+void sw_engine_wait(sw_pass (*pass)(void *context, sw_pace pace), void *context)
+{
+    unsigned spins = atomic_load_explicit(&sw_engine_crowded, memory_order_relaxed) ? 0 : SPINS;
+    unsigned idle = 0;
+    uint64_t idle_since_ns = 0;
+
+    for (unsigned passes = 1;; passes++) {
+        bool thorough = passes % PASSES_PER_THOROUGH == 0;
+        sw_pass result = pass(context, thorough ? SW_PACE_THOROUGH : SW_PACE_QUICK);
+
+        if (result == SW_PASS_IDLE && thorough) {
+            uint64_t now_ns = sw_now_ns();
+
+            if (!idle_since_ns)
+                idle_since_ns = now_ns;
+            else if (now_ns - idle_since_ns > YIELD_NS)
+                result = park(pass, context);
+        }
+        if (result == SW_PASS_DONE)
+            return;
+        if (result == SW_PASS_MOVED) {
+            idle = 0;
+            idle_since_ns = 0;
+        } else if (idle++ < spins) {
+            sw_pause();
+        } else {
+            sched_yield();
+        }
+    }
+}

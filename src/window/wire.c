@@ -1,0 +1,214 @@
+/* Numbered writes. */
+#include "window/wire.h"
+
+#include "base/numbers.h"
+#include "base/queue.h"
+#include "window/window.h"
+
+/* An immediate is [window: 10 bits][index: 12][number: 10]. An acknowledgement has no number of
+ * its own; its low 22 bits count the writes that have been published. */
+enum {
+    NUMBER_BITS = 10,
+    WINDOW_SHIFT = 22,
+    NUMBERS = 1 << NUMBER_BITS,
+    INDEX_MASK = (1 << (WINDOW_SHIFT - NUMBER_BITS)) - 1,
+    COUNT_MASK = (1 << WINDOW_SHIFT) - 1,
+    NO_INDEX = INDEX_MASK,
+    CONTROL_WINDOW = 1022,
+    ACK_WINDOW = 1023,
+    ACK_EVERY = NUMBERS / 4,
+    CONGESTED = 4096,
+};
+
+_Static_assert(SW_MAX_WINDOWS < CONTROL_WINDOW && SW_MAX_SIGNALS <= NO_INDEX, "immediates");
+
+struct sw_wire {
+    sw_queue backlog; /* of sw_write, each a whole put whose immediate lacks its number */
+    uint64_t sent, acknowledged;
+    uint64_t last_put, last_fence; /* `sent` just after each */
+    uint64_t published, reported;
+    uint32_t *early; /* by number, the immediates that came out of turn, with their low bit set */
+};
+
+static uint32_t immediate_of(uint32_t window, uint32_t index)
+{
+    return window << WINDOW_SHIFT | (index & INDEX_MASK) << NUMBER_BITS;
+}
+
+sw_status sw_wire_open(sw_link *link)
+{
+    if (link->wire)
+        return SW_OK;
+    link->wire = calloc(1, sizeof *link->wire);
+    if (!link->wire)
+        return sw_fail_memory("a link");
+    return link->port->transport->connect(link->port, link->peer);
+}
+
+void sw_wire_free(sw_wire *wire)
+{
+    if (wire) {
+        sw_queue_free(&wire->backlog);
+        free(wire->early);
+        free(wire);
+    }
+}
+
+/* Hand writes to the transport for as long as there are numbers for them. */
+static sw_status issue(sw_link *link)
+{
+    const sw_transport *transport = link->port->transport;
+    sw_wire *wire = link->wire;
+    sw_status status = SW_OK;
+
+    while (!status && wire->backlog.count &&
+           (wire->sent - wire->acknowledged < NUMBERS || link->closed)) {
+        sw_write *put = sw_queue_at(&wire->backlog, 0, sizeof *put), write = *put;
+
+        if (put->size > transport->largest_write) {
+            write.size = transport->largest_write;
+            write.immediate = immediate_of(put->window, NO_INDEX);
+            put->offset += write.size;
+            put->data = (const char *)put->data + write.size;
+            put->size -= write.size;
+        } else {
+            sw_queue_pop(&wire->backlog);
+        }
+        write.immediate |= (uint32_t)(wire->sent++ % NUMBERS);
+        if (write.window != CONTROL_WINDOW)
+            wire->last_put = wire->sent;
+        status = transport->write(link->port, link->peer, &write);
+    }
+    return status;
+}
+
+sw_status sw_wire_put(sw_link *link, uint32_t window, uint64_t offset, const void *data,
+                      uint64_t size, uint32_t index)
+{
+    sw_status status = sw_wire_open(link);
+
+    if (status)
+        return status;
+    sw_write *put = sw_queue_push(&link->wire->backlog, sizeof *put);
+    if (!put)
+        return sw_fail_memory("a queue of puts");
+    *put = (sw_write){ window, immediate_of(window, index), offset, data, size };
+    if (!link->port->transport->share)
+        link->fabric->network_bytes += size;
+    return issue(link);
+}
+
+sw_status sw_wire_push(sw_link *link)
+{
+    return link->port->transport->push(link->port, link->peer);
+}
+
+sw_status sw_wire_control(sw_link *link, sw_control control)
+{
+    sw_status status = sw_wire_put(link, CONTROL_WINDOW, 0, NULL, 0, control);
+
+    return status ? status : sw_wire_push(link);
+}
+
+bool sw_wire_busy(const sw_link *link)
+{
+    return link->wire &&
+           (link->wire->backlog.count || link->port->transport->busy(link->port, link->peer));
+}
+
+uint64_t sw_wire_progress(const sw_link *link)
+{
+    return link->wire ? link->wire->acknowledged : 0;
+}
+
+bool sw_wire_congested(const sw_link *link)
+{
+    return link->wire && link->wire->backlog.count >= CONGESTED;
+}
+
+sw_status sw_wire_fence(sw_link *link)
+{
+    sw_wire *wire = link->wire;
+
+    if (!wire || link->closed || (!wire->backlog.count && wire->acknowledged >= wire->last_put))
+        return SW_OK;
+    if (wire->backlog.count || wire->last_fence > wire->last_put)
+        return SW_BLOCKED;
+    wire->last_fence = wire->sent + 1;
+    sw_status status = sw_wire_control(link, SW_CONTROL_FENCE);
+    return status ? status : SW_BLOCKED;
+}
+
+static sw_status take_acknowledgement(sw_link *link, uint32_t count)
+{
+    sw_wire *wire = link->wire;
+    uint64_t gain = (count - wire->acknowledged) & COUNT_MASK;
+
+    /* One that was overtaken looks like a huge gain. */
+    if (gain > wire->sent - wire->acknowledged)
+        return SW_OK;
+    wire->acknowledged += gain;
+    if (!wire->backlog.count)
+        return SW_OK;
+    sw_status status = issue(link);
+    return status ? status : sw_wire_push(link);
+}
+
+static sw_status acknowledge(sw_link *link)
+{
+    sw_write write = { .immediate = immediate_of(ACK_WINDOW, 0) |
+                                    (uint32_t)(link->wire->published & COUNT_MASK) };
+    sw_status status = link->port->transport->write(link->port, link->peer, &write);
+
+    link->wire->reported = link->wire->published;
+    return status ? status : sw_wire_push(link);
+}
+
+static sw_status publish(sw_link *link, uint32_t immediate, bool *fenced)
+{
+    uint32_t id = immediate >> WINDOW_SHIFT, index = immediate >> NUMBER_BITS & INDEX_MASK;
+    sw_fabric *fabric = link->fabric;
+
+    link->wire->published++;
+    if (id == CONTROL_WINDOW) {
+        *fenced |= index == SW_CONTROL_FENCE;
+        if (index == SW_CONTROL_NUDGE)
+            link->nudged = fabric->nudged = true;
+    } else if (index != NO_INDEX) {
+        const sw_window *window = id <= SW_MAX_WINDOWS ? fabric->windows[id] : NULL;
+
+        if (!window || index >= window->signal_count)
+            return sw_fail(SW_ERR_REMOTE,
+                           "rank %d raised signal %u of window %u, which is not there", link->peer,
+                           index, id);
+        sw_signal_raise(sw_window_signals(window, link->peer) + index);
+    }
+    return SW_OK;
+}
+
+sw_status sw_wire_arrived(sw_link *link, uint32_t immediate)
+{
+    sw_status status = link->port ? sw_wire_open(link)
+                                  : sw_fail(SW_ERR_REMOTE, "rank %d wrote too early", link->peer);
+    sw_wire *wire = link->wire;
+    bool fenced = false;
+
+    if (status)
+        return status;
+    if (immediate >> WINDOW_SHIFT == ACK_WINDOW)
+        return take_acknowledgement(link, immediate & COUNT_MASK);
+    if (immediate % NUMBERS != wire->published % NUMBERS) {
+        if (!wire->early && !(wire->early = calloc(NUMBERS, sizeof *wire->early)))
+            return sw_fail_memory("a link");
+        wire->early[immediate % NUMBERS] = immediate | 1;
+        return SW_OK;
+    }
+    status = publish(link, immediate, &fenced);
+    while (!status && wire->early && (immediate = wire->early[wire->published % NUMBERS])) {
+        wire->early[wire->published % NUMBERS] = 0;
+        status = publish(link, immediate, &fenced);
+    }
+    if (!status && (fenced || wire->published - wire->reported >= ACK_EVERY))
+        status = acknowledge(link);
+    return status;
+}

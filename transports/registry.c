@@ -1,0 +1,7 @@
+/* The transports of this build. Tests link another list in its place. */
+#include "transports/transport.h"
+
+const sw_transport *const sw_transports[SW_NUM_TRANSPORTS] = {
+    [SW_TRANSPORT_SHM] = &sw_shm_transport,
+    [SW_TRANSPORT_TCP] = &sw_tcp_transport,
+};

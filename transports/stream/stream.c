@@ -1,0 +1,211 @@
+/* Frames over one socket. */
+#include "transports/stream/stream.h"
+
+#include "base/numbers.h"
+#include "bootstrap/descriptor.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    FRAMES_PER_SEND = 32,
+    /* Small frames come through this buffer, many to a system call. The rest of a large one is
+     * read straight into its window. */
+    BUFFER_SIZE = 16 << 10,
+    READS_PER_CALL = 4,
+};
+
+typedef struct {
+    sw_frame frame;
+    const void *data;
+    int fd;
+} outgoing;
+
+typedef union {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+} fd_carrier;
+
+static outgoing *outgoing_at(const sw_stream *stream, size_t index)
+{
+    return sw_queue_at(&stream->outgoing, index, sizeof(outgoing));
+}
+
+static void close_fd(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+void sw_stream_init(sw_stream *stream, int peer)
+{
+    *stream = (sw_stream){ .fd = -1, .passed_fd = -1, .parser.peer = peer };
+}
+
+static void refuse(sw_stream *stream)
+{
+    for (size_t i = 0; i < stream->outgoing.count; i++) {
+        stream->lost |= sw_frame_payload(&outgoing_at(stream, i)->frame) != 0;
+        close_fd(&outgoing_at(stream, i)->fd);
+    }
+    sw_queue_free(&stream->outgoing);
+    stream->refused = true;
+}
+
+void sw_stream_end(sw_stream *stream)
+{
+    refuse(stream);
+    sw_fd_close(&stream->fd);
+    close_fd(&stream->passed_fd);
+}
+
+sw_status sw_stream_queue(sw_stream *stream, const sw_frame *frame, const void *data, int fd)
+{
+    outgoing *entry = stream->refused ? NULL : sw_queue_push(&stream->outgoing, sizeof *entry);
+
+    if (!entry) {
+        stream->lost |= sw_frame_payload(frame) != 0;
+        close_fd(&fd);
+        return stream->refused ? SW_OK : sw_fail_memory("a queue of writes");
+    }
+    *entry = (outgoing){ *frame, data, fd };
+    return SW_OK;
+}
+
+static void add_part(struct msghdr *message, const void *data, uint64_t size, uint64_t *skip)
+{
+    uint64_t skipped = sw_min(*skip, size);
+
+    *skip -= skipped;
+    if (size > skipped)
+        message->msg_iov[message->msg_iovlen++] =
+            (struct iovec){ (char *)data + skipped, size - skipped };
+}
+
+/* Describe the first queued frames, and return their size. A descriptor travels with the first
+ * byte of a message, so a frame that has one starts a new message. */
+static uint64_t gather(const sw_stream *stream, struct msghdr *message)
+{
+    uint64_t skip = stream->sent_size, size = 0;
+
+    for (size_t i = 0; i < sw_min(stream->outgoing.count, FRAMES_PER_SEND); i++) {
+        const outgoing *entry = outgoing_at(stream, i);
+
+        if (i && entry->fd >= 0)
+            break;
+        add_part(message, &entry->frame, sizeof entry->frame, &skip);
+        add_part(message, entry->data, sw_frame_payload(&entry->frame), &skip);
+        size += sizeof entry->frame + sw_frame_payload(&entry->frame);
+    }
+    return size - stream->sent_size;
+}
+
+static void attach_fd(struct msghdr *message, fd_carrier *carrier, int fd)
+{
+    memset(carrier, 0, sizeof *carrier);
+    carrier->header.cmsg_len = CMSG_LEN(sizeof fd);
+    carrier->header.cmsg_level = SOL_SOCKET;
+    carrier->header.cmsg_type = SCM_RIGHTS;
+    memcpy(carrier->space + CMSG_LEN(0), &fd, sizeof fd);
+    message->msg_control = carrier;
+    message->msg_controllen = sizeof *carrier;
+}
+
+static void retire(sw_stream *stream, uint64_t size)
+{
+    close_fd(&outgoing_at(stream, 0)->fd);
+    stream->sent_size += size;
+    while (stream->outgoing.count) {
+        uint64_t whole = sizeof(sw_frame) + sw_frame_payload(&outgoing_at(stream, 0)->frame);
+
+        if (stream->sent_size < whole)
+            break;
+        stream->sent_size -= whole;
+        sw_queue_pop(&stream->outgoing);
+    }
+}
+
+/* Errors that say nothing about the peer. */
+static bool is_local_error(int error)
+{
+    return error == EFAULT || error == ENOMEM || error == EINVAL;
+}
+
+sw_status sw_stream_send(sw_stream *stream, bool *moved)
+{
+    while (stream->fd >= 0 && stream->outgoing.count) {
+        struct iovec parts[2 * FRAMES_PER_SEND];
+        struct msghdr message = { .msg_iov = parts };
+        fd_carrier carrier;
+        uint64_t size = gather(stream, &message);
+
+        if (outgoing_at(stream, 0)->fd >= 0)
+            attach_fd(&message, &carrier, outgoing_at(stream, 0)->fd);
+        ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent < 0) {
+            /* ETOOMANYREFS: this user's descriptors in flight will be fewer once peers read. */
+            if (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ETOOMANYREFS)
+                return SW_OK;
+            if (is_local_error(errno))
+                return sw_fail_errno(NULL, "cannot send to rank %d", stream->parser.peer);
+            refuse(stream);
+            return SW_OK;
+        }
+        *moved = true;
+        retire(stream, (uint64_t)sent);
+        if ((uint64_t)sent < size)
+            break;
+    }
+    return SW_OK;
+}
+
+static ssize_t read_parts(sw_stream *stream, char *buffer, bool takes_fds)
+{
+    sw_parser *parser = &stream->parser;
+    struct iovec parts[] = { { parser->target, parser->missing }, { buffer, BUFFER_SIZE } };
+    struct msghdr message = { .msg_iov = parts, .msg_iovlen = 2 };
+    fd_carrier carrier;
+
+    if (!takes_fds && !parser->missing)
+        return recv(stream->fd, buffer, BUFFER_SIZE, MSG_DONTWAIT);
+    if (takes_fds) {
+        message.msg_control = &carrier;
+        message.msg_controllen = CMSG_LEN(sizeof(int));
+    }
+    ssize_t size = recvmsg(stream->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (size > 0 && message.msg_controllen >= CMSG_LEN(sizeof(int))) {
+        close_fd(&stream->passed_fd);
+        memcpy(&stream->passed_fd, carrier.space + CMSG_LEN(0), sizeof(int));
+    }
+    return size;
+}
+
+sw_status sw_stream_receive(sw_stream *stream, const sw_frame_handler *handler, bool *moved,
+                            bool *ended)
+{
+    sw_parser *parser = &stream->parser;
+    char buffer[BUFFER_SIZE];
+
+    for (int i = 0; i < READS_PER_CALL; i++) {
+        ssize_t size = read_parts(stream, buffer, handler->other != NULL);
+
+        if (size < 0 && (errno == EAGAIN || errno == EINTR))
+            break;
+        if (size < 0 && is_local_error(errno))
+            return sw_fail_errno(NULL, "cannot receive from rank %d", parser->peer);
+        *moved = true;
+        if (size <= 0) {
+            *ended = true;
+            break;
+        }
+        size_t direct = sw_min((size_t)size, parser->missing), buffered = (size_t)size - direct;
+        sw_status status = direct ? sw_parser_skip(parser, handler, direct) : SW_OK;
+        if (!status)
+            status = sw_parser_feed(parser, handler, buffer, buffered);
+        if (status || buffered < BUFFER_SIZE)
+            return status;
+    }
+    return SW_OK;
+}

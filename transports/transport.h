@@ -1,0 +1,96 @@
+/* The table through which the library reaches every transport.
+ *
+ * A transport writes bytes into a peer's window and delivers a 32-bit immediate with each write,
+ * in any order. One that shares memory can also map segments. No function blocks, and a port is
+ * used by one thread at a time. Any error that a function returns ends the communicator.
+ */
+#ifndef SW_TRANSPORTS_TRANSPORT_H
+#define SW_TRANSPORTS_TRANSPORT_H
+
+#include "bootstrap/handshake.h"
+
+typedef struct {
+    uint32_t window;
+    uint32_t immediate;
+    uint64_t offset;
+    const void *data; /* valid until `busy` is false */
+    uint64_t size;    /* may be 0, and then window and offset mean nothing */
+} sw_write;
+
+/* What a port calls while it makes progress. `arrived` may write. */
+typedef struct {
+    void *context;
+    /* Where a write lands, or NULL if it is out of bounds. */
+    void *(*locate)(void *context, int peer, uint32_t window, uint64_t offset, uint64_t size);
+    /* All of a write's bytes have landed. */
+    sw_status (*arrived)(void *context, int peer, uint32_t immediate);
+    /* Nothing more will come. `why` is NULL if the peer hung up, or says why it is out of reach. */
+    void (*closed)(void *context, int peer, const char *why);
+} sw_sink;
+
+typedef struct {
+    int rank, size;
+    const sw_settings *settings;
+    const sw_secret *secret;
+    sw_sink sink;
+} sw_port_config;
+
+/* How to reach a port. */
+typedef struct {
+    sw_address address;
+} sw_card;
+
+typedef struct sw_transport sw_transport;
+
+/* One rank's end of a transport, in one communicator. Each transport's own struct starts so. */
+typedef struct {
+    const sw_transport *transport;
+    int fd; /* readable when `progress` has work to do; the same until `close` */
+} sw_port;
+
+/* A peer's segment as this process sees it. `base` is NULL if it could not be mapped. */
+typedef struct {
+    uint64_t id;
+    char *base;
+    uint64_t size;
+    int error; /* errno, where `base` is NULL */
+} sw_mapping;
+
+struct sw_transport {
+    const char *name;
+    uint64_t largest_write;
+
+    sw_status (*open)(const sw_port_config *config, sw_port **port, sw_card *card);
+    /* Take a copy of every rank's card. This comes before all that follows. */
+    sw_status (*introduce)(sw_port *port, const sw_card *cards);
+    /* Hang up on everyone, and drop what is queued. Only `close` may follow. */
+    void (*halt)(sw_port *port);
+    void (*close)(sw_port *port);
+
+    /* Start to connect, unless that has begun. Either end may, or both. */
+    sw_status (*connect)(sw_port *port, int peer);
+    bool (*connected)(const sw_port *port, int peer);
+
+    /* Queue a write, after `connect`. It need not leave before `push`. */
+    sw_status (*write)(sw_port *port, int peer, const sw_write *write);
+    sw_status (*push)(sw_port *port, int peer);
+    /* Whether some write's data is still needed. Data that can never be sent counts. */
+    bool (*busy)(const sw_port *port, int peer);
+    /* Sets *moved if anything happened. */
+    sw_status (*progress)(sw_port *port, bool *moved);
+
+    /* Only where memory is shared; NULL elsewhere. */
+
+    /* Have `peer` map the file `fd` under the name `id`. The caller keeps `fd`. */
+    sw_status (*share)(sw_port *port, int peer, uint64_t id, int fd, uint64_t size);
+    sw_status (*retract)(sw_port *port, int peer, uint64_t id);
+    /* NULL until it has come. Valid until the next `progress`. */
+    const sw_mapping *(*find)(const sw_port *port, int peer, uint64_t id);
+    /* Copy from any address of the peer's. Sets errno and fails where that is not allowed. */
+    bool (*read)(sw_port *port, int peer, void *out, uint64_t address, uint64_t size);
+};
+
+extern const sw_transport sw_shm_transport, sw_tcp_transport;
+extern const sw_transport *const sw_transports[SW_NUM_TRANSPORTS];
+
+#endif
