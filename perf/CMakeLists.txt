@@ -1,6 +1,3 @@
-if(NOT TARGET switchyard OR NOT TARGET nccl)
-  return()
-endif()
 if(NOT SW_BUILD_PERF)
   return()
 endif()

@@ -4,9 +4,6 @@ target_include_directories(sw_test_reorder PRIVATE .)
 set_target_properties(sw_test_reorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                       ${PROJECT_BINARY_DIR}/tests/lib)
 
-foreach(dir unit/bootstrap unit/plan unit/reduce api tools)
+foreach(dir unit/bootstrap unit/plan unit/reduce api nccl tools)
   add_subdirectory(${dir})
 endforeach()
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/nccl/CMakeLists.txt)
-  add_subdirectory(nccl)
-endif()

@@ -1,7 +1,3 @@
-if(NOT TARGET switchyard)
-  return()
-endif()
-
 add_library(nccl SHARED call.c collectives.c comm.c config.c end.c error.c gpu.c group.c handles.c
             init.c memory.c operators.c setup.c unsupported.c)
 target_link_libraries(nccl PRIVATE switchyard Threads::Threads ${CMAKE_DL_LIBS})
