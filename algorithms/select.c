@@ -27,6 +27,16 @@ struct sw_selector {
     menu menus[SW_NUM_COLLECTIVES];
 };
 
+sw_status sw_select_check(sw_algo forced, bool reproducible)
+{
+    if (reproducible && forced != SW_ALGO_AUTO && !sw_algo_is_canonical(forced))
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "SW_ALGO=%s does not give the canonical sum that SW_REPRODUCIBLE asks for; "
+                       "use auto, oneshot, twoshot or star",
+                       sw_algo_names[forced]);
+    return SW_OK;
+}
+
 sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology, int rank,
                              sw_algo forced, bool reproducible)
 {
@@ -36,11 +46,9 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
     if (topology->slot_size < 64 * SW_MAX_SLICE_SPAN)
         return sw_fail(SW_ERR_ARGUMENT, "slots of %" PRIu64 " bytes are too small; plans need %d",
                        topology->slot_size, 64 * SW_MAX_SLICE_SPAN);
-    if (reproducible && forced != SW_ALGO_AUTO && !sw_algo_is_canonical(forced))
-        return sw_fail(SW_ERR_ARGUMENT,
-                       "SW_ALGO=%s does not give the canonical sum that SW_REPRODUCIBLE asks for; "
-                       "use auto, oneshot, twoshot or star",
-                       sw_algo_names[forced]);
+    sw_status status = sw_select_check(forced, reproducible);
+    if (status != SW_OK)
+        return status;
 
     sw_selector *made = malloc(sizeof *made);
     if (!made)

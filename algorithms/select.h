@@ -16,6 +16,9 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
                              sw_algo forced, bool reproducible);
 void sw_selector_free(sw_selector *selector);
 
+/* Refuse that pair of settings before there is a topology. */
+sw_status sw_select_check(sw_algo forced, bool reproducible);
+
 #define SW_SIZE_UNKNOWN UINT64_MAX
 
 typedef struct {

@@ -92,8 +92,9 @@ SW_API sw_status sw_barrier(sw_comm *comm, const sw_call_options *options);
 
 /* Send `size` bytes to `peer`, which may be this rank. Messages with one (peer, tag) are matched
  * in the order in which they were started; others, and collectives, pass them freely. A tag is 0
- * or more. Up to 16 KiB, a send usually ends before its receive starts; a larger one waits for it,
- * so two ranks that both send first should use requests. */
+ * or more. Up to 16 KiB, a send usually ends before its receive starts; a larger one waits for it.
+ * Ranks that block in sends to each other go on after 0.1 s, by keeping up to 256 MiB of each
+ * other's messages; with requests they lose no time. */
 SW_API sw_status sw_send(sw_comm *comm, const void *send, size_t size, int peer, int tag,
                          const sw_call_options *options);
 

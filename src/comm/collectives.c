@@ -291,7 +291,8 @@ static sw_status describe_all_to_all(const arguments *args, const block_list lis
         (status = sw_check_buffer(args->name, "recv", args->recv, call->output_size)))
         return status;
     if (extents[rank].size != extents[n + rank].size)
-        return sw_fail(SW_ERR_ARGUMENT, "%s: rank %d sends itself a count of %zu but receives %zu",
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "%s: the counts of rank %d to itself differ: it sends %zu but receives %zu",
                        args->name, rank, lists[SW_INPUT].counts[rank],
                        lists[SW_OUTPUT].counts[rank]);
     call->in_place = args->send == args->recv;

@@ -17,7 +17,7 @@ static sw_status apply_options(sw_settings *settings, const sw_comm_options *opt
             ours.timeout_ms < INT64_MAX / SW_MS ? ours.timeout_ms * SW_MS : INT64_MAX;
     if (!status && ours.algorithm)
         status = sw_settings_set(settings, "SW_ALGO", ours.algorithm);
-    return status;
+    return status ? status : sw_select_check(settings->algo, settings->reproducible);
 }
 
 static sw_status begin(const char *name, sw_comm **comm, sw_settings *settings,

@@ -51,15 +51,37 @@ static void close_window(sw_comm *comm, sw_window *window)
     sw_site_unlock(&comm->fabric.site);
 }
 
-static sw_status create(sw_comm *comm, const sw_window_shape *shape, sw_window **created)
+static sw_status read_shape(size_t size, const sw_window_options *options, sw_window_shape *shape)
+{
+    sw_window_options ours;
+    sw_status status = sw_read_options(&ours, sizeof ours, options, "sw_window_options");
+
+    if (!status && ours.memory)
+        status = sw_check_buffer("sw_window_create", "registered", ours.memory, size);
+    if (status)
+        return status;
+    if (ours.signal_count > SW_MAX_SIGNALS)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "sw_window_create: signal_count %" PRIu64 " is above SW_MAX_SIGNALS, %d",
+                       ours.signal_count, SW_MAX_SIGNALS);
+    *shape =
+        (sw_window_shape){ size, ours.memory,
+                           ours.signal_count ? (uint32_t)ours.signal_count : DEFAULT_SIGNAL_COUNT };
+    return SW_OK;
+}
+
+static sw_status create(sw_comm *comm, size_t size, const sw_window_options *options,
+                        sw_window **created)
 {
     sw_window_offer offer = { 0 }, *offers = malloc((size_t)comm->fabric.size * sizeof *offers);
+    sw_window_shape shape;
     sw_window *window = NULL;
     sw_status status = sw_comm_enter(comm);
 
     if (!status) {
-        status = offers ? sw_window_open(&comm->fabric, shape, &window, &offer)
-                        : sw_fail_memory("a window");
+        status = offers ? read_shape(size, options, &shape) : sw_fail_memory("a window");
+        if (!status)
+            status = sw_window_open(&comm->fabric, &shape, &window, &offer);
         sw_comm_leave(comm, SW_OK);
         status = sw_comm_agree(comm, status, &offer, offers, sizeof offer);
     }
@@ -76,26 +98,12 @@ static sw_status create(sw_comm *comm, const sw_window_shape *shape, sw_window *
 sw_status sw_window_create(sw_comm *comm, size_t size, sw_window **window,
                            const sw_window_options *options)
 {
-    sw_window_options ours;
-
     if (window)
         *window = NULL;
     if (!comm || !window)
         return sw_fail(SW_ERR_ARGUMENT, "sw_window_create: %s is NULL", comm ? "window" : "comm");
-    sw_status status = sw_read_options(&ours, sizeof ours, options, "sw_window_options");
-    if (!status && ours.memory)
-        status = sw_check_buffer(__func__, "registered", ours.memory, size);
-    if (status)
-        return status;
-    if (ours.signal_count > SW_MAX_SIGNALS)
-        return sw_fail(SW_ERR_ARGUMENT,
-                       "sw_window_create: signal_count %" PRIu64 " is above SW_MAX_SIGNALS, %d",
-                       ours.signal_count, SW_MAX_SIGNALS);
-    sw_window_shape shape = { size, ours.memory,
-                              ours.signal_count ? (uint32_t)ours.signal_count
-                                                : DEFAULT_SIGNAL_COUNT };
     sw_comm_retain(comm);
-    status = create(comm, &shape, window);
+    sw_status status = create(comm, size, options, window);
     sw_comm_release(comm);
     return status;
 }

@@ -168,6 +168,25 @@ static sw_status check_stall(sw_mail *mail, const sw_transfer *transfer)
                           transfer->is_send ? "send" : "receive", transfer->size, transfer->tag);
 }
 
+/* A receive from any source can end for as long as one peer is left, so watch one at a time. */
+static sw_status check_anyone_left(sw_mail *mail, const sw_transfer *receive)
+{
+    sw_fabric *fabric = mail->staging->fabric;
+
+    for (int i = 1; i < fabric->size; i++) {
+        sw_link *link = &fabric->links[(fabric->rank + i) % fabric->size];
+
+        if (!link->closed)
+            return sw_wire_open(link);
+    }
+    if (fabric->size == 1)
+        return SW_OK;
+    return sw_fail(SW_ERR_REMOTE,
+                   "every other rank has died, failed or left while rank %d waits in a receive "
+                   "from any source with tag %d",
+                   fabric->rank, receive->tag);
+}
+
 static sw_status check_stalls(sw_mail *mail)
 {
     sw_status status = SW_OK;
@@ -175,8 +194,9 @@ static sw_status check_stalls(sw_mail *mail)
     for (sw_mailbox *box = mail->active; box && !status; box = box->next_active)
         if (foremost(box) && !(status = nudge_if_full(box)))
             status = check_stall(mail, foremost(box));
-    if (!status && mail->from_anyone.first)
-        status = check_stall(mail, mail->from_anyone.first);
+    if (!status && mail->from_anyone.first &&
+        !(status = check_stall(mail, mail->from_anyone.first)))
+        status = check_anyone_left(mail, mail->from_anyone.first);
     if (!status && mail->active && sw_now_ns() - mail->stall.since_ns > DEADLOCK_NS)
         status = break_deadlock(mail);
     return status;

@@ -171,12 +171,23 @@ static void a_stopped_rank_is_named_but_a_pause_is_harmless(sw_comm *comm, int r
     check_usable(comm);
 }
 
-static void two_large_sends_report_who_waits_for_whom(sw_comm *comm, int rank)
+static void two_sends_before_their_receives_finish(sw_comm *comm, int rank)
+{
+    unsigned char *out = memset(memory_new(2 * MIB, false, 0), 1 + rank, 2 * MIB), *in = out + MIB;
+
+    CHECK_OK(sw_send(comm, out, MIB, 1 - rank, 0, NULL));
+    memset(out, 0, MIB);
+    CHECK_OK(sw_recv(comm, in, MIB, 1 - rank, 0, NULL, NULL));
+    CHECK(bytes_all(in, MIB, 2 - rank));
+    free(out);
+}
+
+static void two_sends_too_large_to_keep_report_who_waits_for_whom(sw_comm *comm, int rank)
 {
     sw_comm *impatient = impatient_child_of(comm);
-    void *buffer = memory_new(MIB, false, 0);
+    void *buffer = calloc(257, MIB);
 
-    CHECK(sw_send(impatient, buffer, MIB, 1 - rank, 0, NULL) != SW_OK);
+    CHECK(sw_send(impatient, buffer, 257 * MIB, 1 - rank, 0, NULL) != SW_OK);
     CHECK_CONTAINS(sw_last_error(), rank ? "rank 0" : "rank 1");
     CHECK_CONTAINS(sw_last_error(), "send");
     job_barrier();
@@ -228,7 +239,8 @@ int main(void)
     }
     waiting = IN_ALL_REDUCE;
     RUN_EVERYWHERE(a_stopped_rank_is_named_but_a_pause_is_harmless, .ranks = 2);
-    RUN_RANKS(two_large_sends_report_who_waits_for_whom, .ranks = 2);
+    RUN_EVERYWHERE(two_sends_before_their_receives_finish, .ranks = 2);
+    RUN_RANKS(two_sends_too_large_to_keep_report_who_waits_for_whom, .ranks = 2);
     RUN_EVERYWHERE(a_timer_signal_disturbs_nothing, .ranks = 2, .no_comm = true,
                    .prepare = start_ticking);
     return job_result();

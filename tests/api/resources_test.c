@@ -141,29 +141,40 @@ static void unused_peers_cost_no_staging(sw_comm *comm, int rank)
     free(buffer);
 }
 
-/* Each limit stops init at another step. Whatever the step, it is an error on every rank. */
+enum { ENOUGH_DESCRIPTORS = 20 };
+static int spare_descriptors; /* set by the parent for each run */
+
+/* The hard limit is lowered, since the library raises a soft one. Each value stops init at another
+ * step. Whatever the step, it is an error on every rank. */
 static void a_lack_of_descriptors_is_an_error(sw_comm *comm, int rank)
 {
-    sw_comm_options options = { .size = sizeof options, .timeout_ms = 5000 };
-    struct rlimit usual;
-    int failures = 0;
+    sw_comm_options options = { .size = sizeof options, .timeout_ms = 1000 };
+    sw_unique_id id = ranks_new_id();
+    rlim_t limit = (rlim_t)open_descriptors() - 2 + spare_descriptors;
+    sw_status statuses[2];
 
-    CHECK_EQ(getrlimit(RLIMIT_NOFILE, &usual), 0);
-    for (sw_status status = SW_ERR_SYSTEM; status != SW_OK; failures += status != SW_OK) {
-        sw_unique_id id = ranks_new_id();
-        struct rlimit low = { open_descriptors() - 2 + failures, usual.rlim_max };
-        sw_status statuses[2];
+    if (rank == 1)
+        CHECK_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit, limit }), 0);
+    sw_status status = sw_comm_init(&comm, &id, rank, 2, &options);
+    if (rank == 1 && (status != SW_OK || spare_descriptors == 0))
+        CHECK_FAILS(status, SW_ERR_SYSTEM, "ulimit -n");
+    job_all_gather(&status, statuses, sizeof status);
+    CHECK_EQ(statuses[0] == SW_OK, statuses[1] == SW_OK);
+    CHECK(status == SW_OK || spare_descriptors < ENOUGH_DESCRIPTORS);
+    if (status == SW_OK)
+        CHECK_OK(sw_barrier(comm, NULL));
+    CHECK_OK(sw_comm_destroy(comm));
+}
 
-        CHECK(failures < 40);
-        CHECK_EQ(setrlimit(RLIMIT_NOFILE, rank == 1 ? &low : &usual), 0);
-        status = sw_comm_init(&comm, &id, rank, 2, &options);
-        CHECK_EQ(setrlimit(RLIMIT_NOFILE, &usual), 0);
-        if (status != SW_OK && rank == 1)
-            CHECK_FAILS(status, SW_ERR_SYSTEM, "ulimit -n");
-        job_all_gather(&status, statuses, sizeof status);
-        CHECK_EQ(statuses[0] == SW_OK, statuses[1] == SW_OK);
-    }
-    CHECK(failures > 0);
+static void a_low_soft_limit_is_raised(sw_comm *comm, int rank)
+{
+    sw_unique_id id = ranks_new_id();
+    struct rlimit limit;
+
+    CHECK_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = (rlim_t)open_descriptors() - 2;
+    CHECK_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    CHECK_OK(sw_comm_init(&comm, &id, rank, 2, NULL));
     check_usable(comm);
     CHECK_OK(sw_comm_destroy(comm));
 }
@@ -176,6 +187,8 @@ int main(void)
     RUN_RANKS(idle_and_waiting_ranks_sleep, .ranks = 5, .hosts = "aabab");
     RUN_RANKS(idle_and_waiting_ranks_sleep, .ranks = 5);
     RUN_RANKS(a_hundred_communicators_are_cheap, .ranks = 3, .hosts = "aab");
-    RUN_RANKS(a_lack_of_descriptors_is_an_error, .ranks = 2, .no_comm = true);
+    RUN_RANKS(a_low_soft_limit_is_raised, .ranks = 2, .no_comm = true);
+    for (; spare_descriptors <= ENOUGH_DESCRIPTORS; spare_descriptors++)
+        RUN_RANKS(a_lack_of_descriptors_is_an_error, .ranks = 2, .no_comm = true);
     return job_result();
 }
