@@ -238,7 +238,7 @@ static void format_size(const value_kind *kind, const void *field, char *out)
 static const char *const family_words[] = { "auto|any|afunspec", "ipv4|afinet|inet|v4|4",
                                             "ipv6|afinet6|inet6|v6|6" };
 static const char *const transport_words[SW_NUM_TRANSPORTS] = { "shm", "tcp" };
-static const char *const copy_words[] = { "cached", "streamed", "read", "auto" };
+static const char *const copy_words[] = { "cached", "streamed", "string", "read", "auto" };
 /* With NCCL's levels, each at the nearest of ours. */
 static const char *const level_words[] = { "none|off|0", "warn|warning|error|version",
                                            "info|debug|abort|trace|on|1" };
@@ -318,7 +318,7 @@ static const setting table[] = {
     { "SW_SLOT_SIZE", FIELD(slot_size), &as_slot_size, "auto",
       "Size of a staging slot: a power of two from 4K to 16M. auto goes by the rank count." },
     { "SW_SHM_COPY", FIELD(shm_copy), &as_copy, "auto",
-      "How payloads cross shared memory: cached, streamed or read. auto takes the fastest." },
+      "How payloads cross shared memory: cached, streamed, string or read. auto measures them." },
     { "SW_SHM_LATENCY", FIELD(shm_latency_ns), &as_latency, "250ns",
       "The cost model's latency within a node." },
     { "SW_SHM_RATE", FIELD(shm_rate), &as_rate, "10G",

@@ -12,6 +12,7 @@ typedef enum { SW_TRANSPORT_SHM, SW_TRANSPORT_TCP, SW_NUM_TRANSPORTS } sw_transp
 typedef enum {
     SW_COPY_CACHED,   /* ordinary stores into a slot */
     SW_COPY_STREAMED, /* non-temporal stores into a slot */
+    SW_COPY_STRING,   /* the CPU's block copy into a slot */
     SW_COPY_READ,     /* the receiver reads the sender's buffer with process_vm_readv */
     SW_COPY_AUTO,     /* whichever is measured to be fastest, for each pair and size */
 } sw_copy_method;

@@ -174,9 +174,8 @@ sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manne
     }
     /* Most small calls end here, with no request. */
     if (SW_LIKELY(!comm->collectives.first)) {
-        if (!(status = sw_executor_start(executor, call)))
-            status = sw_executor_advance(
-                executor, !atomic_load_explicit(&sw_engine_crowded, memory_order_relaxed));
+        status = sw_executor_run(executor, call,
+                                 !atomic_load_explicit(&sw_engine_crowded, memory_order_relaxed));
         if (SW_LIKELY(status != SW_BLOCKED))
             return sw_comm_leave(comm, status);
         comm->started = true;

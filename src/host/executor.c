@@ -6,11 +6,8 @@
 
 #include <inttypes.h>
 
-enum {
-    SPINS = 200,
-    /* Between these, the caller looks at its lock, its errors and its other work. */
-    CHUNKS_PER_ADVANCE = 4,
-};
+/* Between these, the caller looks at its lock, its errors and its other work. */
+enum { CHUNKS_PER_ADVANCE = 4 };
 
 /* Where a lane is. */
 typedef struct {
@@ -65,12 +62,6 @@ static inline char *address_of(const place *at, sw_buffer buffer, sw_extent exte
     return extent.size ? at->executor->call->buffers[buffer] + extent.offset : NULL;
 }
 
-/* The schedule has opened it. */
-static inline sw_channel *channel_of(const sw_executor *executor, int peer, int index)
-{
-    return executor->staging->channels[peer * SW_CHANNELS + index];
-}
-
 static sw_status blocked_on(sw_executor *executor, const sw_channel *channel)
 {
     if (executor->awaited < 0 || channel->link->closed)
@@ -112,7 +103,7 @@ static inline sw_status put(const place *at, const sw_step *step, sw_extent exte
 {
     sw_executor *executor = at->executor;
     const sw_call *call = executor->call;
-    sw_channel *channel = channel_of(executor, step->peer, step->channel);
+    sw_channel *channel = sw_executor_channel(executor, step->peer, step->channel);
     bool is_input = step->slice.buffer == SW_INPUT;
     sw_message message = {
         label_of(executor, step->slice),
@@ -135,14 +126,11 @@ static inline sw_status put(const place *at, const sw_step *step, sw_extent exte
 static inline sw_status wait(const place *at, const sw_step *step, sw_extent extent)
 {
     sw_executor *executor = at->executor;
-    sw_channel *channel = channel_of(executor, step->peer, step->channel);
+    sw_channel *channel = sw_executor_channel(executor, step->peer, step->channel);
     sw_label expected = label_of(executor, step->slice);
-    const sw_cell *cell = sw_channel_peek(channel);
+    const sw_cell *cell =
+        sw_channel_await(channel, at->spin && channel->peer_signals ? SW_SPINS : 0);
 
-    for (int i = 0; !cell && at->spin && channel->peer_signals && i < SPINS; i++) {
-        sw_pause();
-        cell = sw_channel_peek(channel);
-    }
     if (!cell)
         return blocked_on(executor, channel);
     if (SW_UNLIKELY(!sw_label_equal(cell->label, expected))) {
@@ -167,7 +155,7 @@ static inline sw_status find_sources(const place *at, const sw_step *step, bool 
 
     for (int i = 0; i < step->source_count; i++) {
         if (slices[i].buffer == SW_SLOT) {
-            sw_channel *channel = channel_of(executor, slices[i].block, slices[i].span);
+            sw_channel *channel = sw_executor_channel(executor, slices[i].block, slices[i].span);
 
             if (SW_UNLIKELY(!channel->held.data && step->kind == SW_STEP_REDUCE))
                 return sw_fail(SW_ERR_REMOTE, "rank %d sent an operand by address",
@@ -192,7 +180,8 @@ static void charge_sources(const sw_executor *executor, const sw_step *step, uin
 
     for (int i = 0; i < step->source_count; i++)
         if (slices[i].buffer == SW_SLOT)
-            channel_of(executor, slices[i].block, slices[i].span)->held.receiver_ticks += ticks;
+            sw_executor_channel(executor, slices[i].block, slices[i].span)->held.receiver_ticks +=
+                ticks;
 }
 
 static inline void reduce(sw_executor *executor, const sw_step *step, char *out, uint64_t size,
@@ -218,7 +207,8 @@ static inline sw_status copy(sw_executor *executor, const sw_step *step, char *o
     sw_copy_fn kernel = stream ? executor->staging->copy.streamed : executor->staging->copy.cached;
 
     if (!executor->sources[0])
-        return sw_channel_copy_out(channel_of(executor, source.block, source.span), out, kernel);
+        return sw_channel_copy_out(sw_executor_channel(executor, source.block, source.span), out,
+                                   kernel);
     if (executor->sources[0] != out)
         kernel(out, executor->sources[0], size);
     return SW_OK;
@@ -263,7 +253,7 @@ static inline sw_status take_step(const place *at, const sw_step *step)
     case SW_STEP_WAIT:
         return wait(at, step, extent);
     case SW_STEP_RELEASE:
-        return sw_channel_release(channel_of(executor, step->peer, step->channel));
+        return sw_channel_release(sw_executor_channel(executor, step->peer, step->channel));
     default:
         return extent.size ? compute(at, step, extent) : SW_OK;
     }
@@ -298,7 +288,7 @@ static inline sw_status advance_lane(sw_executor *executor, int lane, bool spin)
 static sw_status settle(sw_executor *executor, bool spin)
 {
     sw_staging *staging = executor->staging;
-    int spins = spin ? SPINS : 0;
+    int spins = spin ? SW_SPINS : 0;
 
     while (staging->unsettled) {
         sw_channel *channel = staging->unsettled;

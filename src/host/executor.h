@@ -13,6 +13,7 @@ typedef struct {
     uint64_t chunk_size, chunk_count;
     uint64_t last_block_size; /* where chunks are cut into blocks, in the last chunk */
     bool single_step;
+    bool direct; /* a one-shot all-reduce of one chunk within a node */
 } sw_schedule;
 
 typedef struct {
@@ -20,10 +21,14 @@ typedef struct {
     int step;
 } sw_position;
 
-enum { SW_SCHEDULES = 64 };
+enum {
+    SW_SCHEDULES = 64,
+    SW_SPINS = 200, /* polls of a peer on the node, where a call may spin */
+};
 
 typedef struct {
     sw_staging *staging;
+    const sw_topology *topology;
     sw_selector *selector;
     sw_simd simd;
     sw_reduce_fn kernels[SW_NUM_TYPES][SW_NUM_OPS];
@@ -58,5 +63,24 @@ sw_status sw_executor_start(sw_executor *executor, const sw_call *call);
  * buffers are free; SW_BLOCKED, that there is more to do. With `spin`, the caller has nothing else
  * to do, so a wait for a peer on the node lasts a few microseconds before it gives up. */
 sw_status sw_executor_advance(sw_executor *executor, bool spin);
+
+/* sw_executor_start, then sw_executor_advance. */
+sw_status sw_executor_run(sw_executor *executor, const sw_call *call, bool spin);
+
+/* The one entry of the cache that can hold this shape. */
+static inline sw_schedule *sw_schedule_entry(sw_executor *executor, const sw_call *call,
+                                             uint64_t size)
+{
+    uint64_t hash = (size + ((uint64_t)call->root << 20) + ((uint64_t)call->collective << 40)) *
+                    UINT64_C(0x9e3779b97f4a7c15);
+
+    return &executor->schedules[hash / (UINT64_MAX / SW_SCHEDULES + 1)];
+}
+
+/* For a channel of a plan that has been scheduled. */
+static inline sw_channel *sw_executor_channel(const sw_executor *executor, int peer, int index)
+{
+    return executor->staging->channels[peer * SW_CHANNELS + index];
+}
 
 #endif

@@ -12,6 +12,7 @@ sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_
     long cache_size = sysconf(_SC_LEVEL3_CACHE_SIZE);
 
     executor->staging = staging;
+    executor->topology = topology;
     executor->simd = settings->simd;
     /* Inputs and the other ranks' buffers need the cache too. Some machines report the sum of
      * several caches, of which a core can use one. */
@@ -85,6 +86,8 @@ static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint6
                                chunk_count,
                                sw_round_up(sw_divide_up(last_size, blocks), 64),
                                choice.single_step };
+    schedule->direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
+                       chunk_count == 1 && size && executor->topology->node_count == 1;
     return SW_OK;
 }
 
@@ -92,9 +95,7 @@ static sw_status find_schedule(sw_executor *executor, const sw_call *call)
 {
     bool size_is_private = call->collective == SW_ALL_TO_ALL && call->extents[SW_INPUT];
     uint64_t size = size_is_private ? SW_SIZE_UNKNOWN : call->size;
-    uint64_t hash = (size + ((uint64_t)call->root << 20) + ((uint64_t)call->collective << 40)) *
-                    UINT64_C(0x9e3779b97f4a7c15);
-    sw_schedule *entry = &executor->schedules[hash >> (64 - sw_log2(SW_SCHEDULES))];
+    sw_schedule *entry = sw_schedule_entry(executor, call, size);
 
     if (SW_UNLIKELY(!entry->plan || entry->size != size || entry->plan->root != call->root ||
                     entry->plan->collective != call->collective)) {

@@ -11,14 +11,23 @@ INLINE __mmask64 first_bytes(size_t size)
     return UINT64_MAX >> (VECTOR_SIZE - size);
 }
 
+/* An access fetches every cache line that it spans, masked off or not. A small message lies in the
+ * second half of a line, and the next one would come from another core for nothing. */
 INLINE vector load_part(const char *in, size_t size)
 {
+    if (size <= VECTOR_SIZE / 2)
+        return (vector)_mm512_zextsi256_si512(
+            _mm256_maskz_loadu_epi8((__mmask32)first_bytes(size), in));
     return (vector)_mm512_maskz_loadu_epi8(first_bytes(size), in);
 }
 
 INLINE void store_part(char *out, vector v, size_t size)
 {
-    _mm512_mask_storeu_epi8(out, first_bytes(size), (__m512i)v);
+    if (size <= VECTOR_SIZE / 2)
+        _mm256_mask_storeu_epi8(out, (__mmask32)first_bytes(size),
+                                _mm512_castsi512_si256((__m512i)v));
+    else
+        _mm512_mask_storeu_epi8(out, first_bytes(size), (__m512i)v);
 }
 
 INLINE void store_streamed(char *out, vector v)

@@ -4,6 +4,8 @@
 
 #include "reduce/vector.h"
 
+#include <string.h>
+
 INLINE void copy_two(char *out, const char *in, size_t first, size_t second)
 {
     vector a = load(in + first), b = load(in + second);
@@ -71,6 +73,17 @@ static void copy_streamed(void *to, const void *from, size_t size)
         copy_cached(out + size - tail, in + size - tail, tail);
     stream_lines(out + head, in + head, size - head - tail);
     fence_streamed();
+}
+
+/* Later stores are ordered after those of a string instruction, so it needs no fence. */
+static void copy_string(void *to, const void *from, size_t size)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+#else
+    if (size)
+        memcpy(to, from, size);
+#endif
 }
 
 #endif

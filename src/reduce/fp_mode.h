@@ -3,6 +3,7 @@
 #ifndef SW_REDUCE_FP_MODE_H
 #define SW_REDUCE_FP_MODE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef uint64_t sw_fp_mode;
@@ -43,18 +44,23 @@ static inline void sw_fp_write(sw_fp_mode mode)
 #error "Switchyard supports x86-64 and aarch64"
 #endif
 
+static inline bool sw_fp_is_standard(sw_fp_mode mode)
+{
+    return (mode & SW_FP_CONTROL_BITS) == SW_FP_STANDARD;
+}
+
 static inline sw_fp_mode sw_fp_enter(void)
 {
     sw_fp_mode callers = sw_fp_read();
 
-    if ((callers & SW_FP_CONTROL_BITS) != SW_FP_STANDARD)
+    if (!sw_fp_is_standard(callers))
         sw_fp_write(SW_FP_STANDARD);
     return callers;
 }
 
 static inline void sw_fp_leave(sw_fp_mode callers)
 {
-    if ((callers & SW_FP_CONTROL_BITS) != SW_FP_STANDARD)
+    if (!sw_fp_is_standard(callers))
         sw_fp_write(callers);
 }
 

@@ -33,7 +33,7 @@ const sw_simd_level LEVEL = {
                  [SW_BF16][SW_SUM] = fast_sum_SW_BF16,
                  EACH_GENERIC_KERNEL(GENERIC_ENTRY) },
     .scale = scale,
-    .copiers = { copy_cached, copy_streamed },
+    .copiers = { copy_cached, copy_streamed, copy_string },
 };
 
 #endif

@@ -46,10 +46,11 @@ void sw_scale(sw_simd simd, sw_type type, void *out, const void *in, size_t coun
 
 /* Copies between disjoint buffers. `cached` uses ordinary vector stores at every size, where
  * memcpy would switch to string or non-temporal instructions. `streamed` bypasses the cache where
- * the CPU can, and ends with the fence that orders its stores before later ones. */
+ * the CPU can, and ends with the fence that orders its stores before later ones. `string` is the
+ * CPU's own block copy, which can claim a line from another core without fetching it. */
 typedef void (*sw_copy_fn)(void *out, const void *in, size_t size);
 typedef struct {
-    sw_copy_fn cached, streamed;
+    sw_copy_fn cached, streamed, string;
 } sw_copiers;
 
 sw_copiers sw_copy_kernels(sw_simd simd);

@@ -5,7 +5,6 @@
 #include "base/numbers.h"
 
 #include <errno.h>
-#include <stddef.h>
 #include <stdlib.h>
 
 enum {
@@ -24,47 +23,58 @@ static int size_class(uint64_t size)
     return (int)sw_min((uint64_t)(sw_log2(size) - SMALLEST_TUNED_LOG2), SW_SIZE_CLASSES - 1);
 }
 
+static bool has_slot(sw_channel *channel)
+{
+    sw_counter *credits = &channel->signals[SW_SIGNAL_SLOTS];
+
+    if (!channel->peer_signals)
+        return channel->slots_sent < SW_SLOTS + SW_SLOTS_PER_CREDIT * sw_signal_read(credits);
+    if (!channel->slots.free_count)
+        sw_slots_regain(&channel->slots, sw_signal_read(credits));
+    return channel->slots.free_count;
+}
+
+/* The credits' cache line is fetched only when the known ones have run out. */
 bool sw_channel_has_room(sw_channel *channel, uint64_t size)
 {
-    /* The credits' cache line is fetched only when the known ones have run out. */
     if (channel->sent == channel->sent_limit)
         channel->sent_limit =
             SW_CELLS + SW_CELLS_PER_CREDIT * sw_signal_read(&channel->signals[SW_SIGNAL_CELLS]);
-    if (size > SW_INLINE_SIZE && channel->slots_sent == channel->slots_limit)
-        channel->slots_limit =
-            SW_SLOTS + SW_SLOTS_PER_CREDIT * sw_signal_read(&channel->signals[SW_SIGNAL_SLOTS]);
-    return channel->sent < channel->sent_limit &&
-           (size <= SW_INLINE_SIZE || channel->slots_sent < channel->slots_limit);
+    return channel->sent < channel->sent_limit && (size <= SW_INLINE_SIZE || has_slot(channel));
 }
 
 /* Make sure of the pages for messages of this size in all of an area's slots. */
-static sw_status reserve_slots(sw_staging *staging, sw_area *area, uint64_t *reserved,
-                               uint64_t size, bool ours)
+static sw_status reserve_slots(sw_channel *channel, unsigned home, uint64_t size)
 {
+    sw_staging *staging = channel->staging;
+    sw_area *area = channel->homes[home];
     sw_status status = SW_OK;
 
-    if (SW_LIKELY(size <= *reserved))
-        return SW_OK;
     size = sw_max(4096, UINT64_C(2) << sw_log2(size - 1));
     for (uint64_t slot = 0; slot < SW_SLOTS && !status; slot++)
         status = sw_memory_reserve((char *)area + sw_slot_offset(staging, slot), size);
-    if (ours)
-        staging->touched_size += SW_SLOTS * (size - *reserved);
-    *reserved = size;
+    if (area == channel->in || !channel->peer_signals)
+        staging->touched_size += SW_SLOTS * (size - channel->reserved[home]);
+    channel->reserved[home] = size;
     return status;
 }
 
-static sw_status copy_to_slot(sw_channel *channel, const sw_message *message, sw_copy_fn copy,
-                              char **slot)
+static inline sw_status find_slot(sw_channel *channel, unsigned slot, uint64_t size, char **address)
 {
-    sw_staging *staging = channel->staging;
-    sw_status status = reserve_slots(staging, channel->out, &channel->out_reserved, message->size,
-                                     !channel->peer_signals);
+    unsigned home = slot / SW_SLOTS;
 
-    *slot = (char *)channel->out + sw_slot_offset(staging, channel->slots_sent);
+    *address = (char *)channel->homes[home] + sw_slot_offset(channel->staging, slot);
+    return SW_LIKELY(size <= channel->reserved[home]) ? SW_OK : reserve_slots(channel, home, size);
+}
+
+static inline sw_status copy_to_slot(sw_channel *channel, const sw_message *message,
+                                     sw_copy_fn copy, unsigned slot, char **address)
+{
+    sw_status status = find_slot(channel, slot, message->size, address);
+
     if (!status)
-        copy(*slot, message->data, message->size);
-    staging->staged_bytes += message->size;
+        copy(*address, message->data, message->size);
+    channel->staging->staged_bytes += message->size;
     return status;
 }
 
@@ -84,18 +94,22 @@ typedef struct {
     sw_use use;
     uint64_t ticks;
     uint64_t segment, offset;
+    unsigned slot;
 } description;
 
-static sw_cell *fill_cell(sw_channel *channel, const sw_message *message, description how)
+static inline sw_cell *fill_cell(sw_channel *channel, const sw_message *message, description how)
 {
     sw_cell *cell = &channel->out->cells[channel->sent % SW_CELLS];
 
     if (how.carrier == SW_CARRY_INLINE) {
-        channel->staging->copy.cached(cell->bytes, message->data, message->size);
+        channel->staging->copy.cached(sw_cell_payload(cell, message->size), message->data,
+                                      message->size);
         channel->staging->staged_bytes += message->size;
     } else {
         cell->segment = how.segment;
         cell->offset = how.offset;
+        cell->slot = (uint8_t)how.slot;
+        cell->slot_credits = channel->slots.credits;
     }
     cell->size = (uint32_t)message->size;
     cell->cost = (uint32_t)sw_min(how.ticks, UINT32_MAX);
@@ -103,6 +117,26 @@ static sw_cell *fill_cell(sw_channel *channel, const sw_message *message, descri
     cell->use = (uint8_t)how.use;
     cell->label = message->label;
     return cell;
+}
+
+/* Raise one of the peer's signals until *given reaches `due`. */
+static sw_status give_by_wire(sw_channel *channel, uint32_t signal, uint64_t *given, uint64_t due)
+{
+    sw_status status = SW_OK;
+
+    for (; *given < due && !status; ++*given)
+        status = sw_wire_put(channel->link, 0, 0, NULL, 0, channel->first_signal + signal);
+    return status;
+}
+
+static sw_status queue_credits(sw_channel *channel)
+{
+    sw_status status = give_by_wire(channel, SW_SIGNAL_CELLS, &channel->cell_credits,
+                                    channel->received / SW_CELLS_PER_CREDIT);
+
+    return status ? status
+                  : give_by_wire(channel, SW_SIGNAL_SLOTS, &channel->slot_credits,
+                                 channel->slots_received / SW_SLOTS_PER_CREDIT);
 }
 
 static sw_status put_payload(sw_channel *channel, const sw_message *message)
@@ -114,7 +148,8 @@ static sw_status put_payload(sw_channel *channel, const sw_message *message)
     if (message->lend)
         staging->direct_bytes += message->size;
     else
-        status = copy_to_slot(channel, message, staging->copy.cached, &source);
+        status = copy_to_slot(channel, message, staging->copy.cached,
+                              channel->slots_sent % SW_SLOTS, &source);
     uint64_t offset = channel->out_offset + sw_slot_offset(staging, channel->slots_sent++);
     return status ? status
                   : sw_wire_put(channel->link, 0, offset, source, message->size, SW_NO_SIGNAL);
@@ -125,15 +160,16 @@ static sw_status send_by_wire(sw_channel *channel, const sw_message *message)
     bool is_inline = message->size <= SW_INLINE_SIZE;
     sw_cell *cell =
         fill_cell(channel, message, (description){ is_inline ? SW_CARRY_INLINE : SW_CARRY_CACHED });
-    sw_status status = sw_channel_give_credits(channel);
+    const char *end =
+        is_inline ? sw_cell_payload(cell, message->size) + message->size : cell->first_line;
+    sw_status status = queue_credits(channel);
 
     if (!status && !is_inline)
         status = put_payload(channel, message);
     if (!status)
-        status = sw_wire_put(channel->link, 0,
-                             channel->out_offset + (uint64_t)((char *)cell - (char *)channel->out),
-                             cell, offsetof(sw_cell, bytes) + (is_inline ? message->size : 0),
-                             channel->first_signal + SW_SIGNAL_DATA);
+        status = sw_wire_put(
+            channel->link, 0, channel->out_offset + (uint64_t)((char *)cell - (char *)channel->out),
+            cell, (uint64_t)(end - (char *)cell), channel->first_signal + SW_SIGNAL_DATA);
     channel->sent++;
     mark_unsettled(channel);
     return status ? status : sw_wire_push(channel->link);
@@ -152,7 +188,7 @@ static sw_copy_method choose_method(sw_channel *channel, uint64_t size, sw_use u
     sw_copy_method forced = channel->staging->method;
 
     *sampled = false;
-    if (forced == SW_COPY_CACHED || forced == SW_COPY_STREAMED)
+    if (forced < SW_COPY_READ)
         return forced;
     if (size < 1 << SMALLEST_TUNED_LOG2)
         return SW_COPY_CACHED;
@@ -163,9 +199,8 @@ static sw_copy_method choose_method(sw_channel *channel, uint64_t size, sw_use u
     *sampled = size >= ALWAYS_SAMPLED_SIZE || advice & SW_ADVICE_TRIAL ||
                ++channel->unsampled % (SAMPLE_EVERY + 1) == 0;
     advice %= SW_ADVICE_TRIAL;
-    return advice == SW_COPY_STREAMED || (advice == SW_COPY_READ && use != SW_USE_IN_PLACE)
-               ? (sw_copy_method)advice
-               : SW_COPY_CACHED;
+    return advice == SW_COPY_READ && use == SW_USE_IN_PLACE ? SW_COPY_CACHED
+                                                            : (sw_copy_method)advice;
 }
 
 static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
@@ -174,7 +209,7 @@ static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
     uintptr_t address = (uintptr_t)message->data;
     sw_segment home;
     bool sampled;
-    char *slot;
+    char *copied;
 
     /* If there is no descriptor to spare for sharing, staging still works. */
     if (message->lend && message->size >= SMALLEST_LOAN &&
@@ -189,17 +224,20 @@ static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
         return lend(channel, message, (description){ SW_CARRY_READ, use, sampled, 0, address });
 
     uint64_t ticks = sampled ? sw_ticks() : 0;
-    sw_status status = copy_to_slot(
-        channel, message, method == SW_COPY_STREAMED ? copy->streamed : copy->cached, &slot);
+    unsigned slot = sw_slots_take(&channel->slots);
+    sw_copy_fn kernel = method == SW_COPY_CACHED   ? copy->cached
+                        : method == SW_COPY_STRING ? copy->string
+                                                   : copy->streamed;
+    sw_status status = copy_to_slot(channel, message, kernel, slot, &copied);
     if (status)
         return status;
     if (sampled) {
         sw_drain_stores();
         ticks = sw_max(1, sw_ticks() - ticks);
     }
-    channel->slots_sent++;
     return sw_channel_publish(
-        channel, fill_cell(channel, message, (description){ (sw_carrier)method, use, ticks }));
+        channel,
+        fill_cell(channel, message, (description){ (sw_carrier)method, use, ticks, .slot = slot }));
 }
 
 sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message)
@@ -216,27 +254,28 @@ sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message)
 
 sw_status sw_channel_hold_any(sw_channel *channel, const sw_cell *cell)
 {
-    sw_staging *staging = channel->staging;
     sw_held *held = &channel->held;
-    char *loan = NULL;
+    char *data = NULL;
+    sw_status status = SW_OK;
 
-    *held = (sw_held){ NULL, cell->size, cell->carrier, cell->use, cell->offset, cell->cost };
-    if (held->size > staging->slot_size || held->use >= SW_NUM_USES ||
-        held->carrier > SW_CARRY_LOAN || held->carrier == SW_CARRY_INLINE ||
+    *held = (sw_held){ NULL,       cell->size,   cell->carrier, cell->use,
+                       cell->slot, cell->offset, cell->cost };
+    if (held->size > channel->staging->slot_size || held->size <= SW_INLINE_SIZE ||
+        held->use >= SW_NUM_USES || held->slot >= 2 * SW_SLOTS || held->carrier > SW_CARRY_LOAN ||
+        held->carrier == SW_CARRY_INLINE ||
         (held->sender_ticks && held->size < 1 << SMALLEST_TUNED_LOG2) ||
         (!channel->peer_signals && (held->carrier != SW_CARRY_CACHED || held->sender_ticks)))
         return sw_fail(SW_ERR_REMOTE, "rank %d sent a malformed message", channel->link->peer);
-    if (held->carrier == SW_CARRY_READ)
-        return SW_OK;
-    if (held->carrier == SW_CARRY_LOAN) {
-        sw_status status =
-            sw_link_map(channel->link, cell->segment, held->address, held->size, &loan);
-
-        held->data = loan;
-        return status;
-    }
-    held->data = (char *)channel->in + sw_slot_offset(staging, channel->slots_received);
-    return reserve_slots(staging, channel->in, &channel->in_reserved, held->size, true);
+    if (channel->peer_signals)
+        sw_slots_regain(&channel->slots, cell->slot_credits);
+    else
+        held->slot = SW_SLOTS + channel->slots_received % SW_SLOTS;
+    if (held->carrier == SW_CARRY_LOAN)
+        status = sw_link_map(channel->link, cell->segment, held->address, held->size, &data);
+    else if (held->carrier != SW_CARRY_READ)
+        status = find_slot(channel, held->slot, held->size, &data);
+    held->data = data;
+    return status;
 }
 
 static sw_status lender_has_gone(const sw_channel *channel)
@@ -313,31 +352,11 @@ static void learn(sw_channel *channel)
         atomic_store_explicit(place, (uint8_t)advice, memory_order_relaxed);
 }
 
-/* Raise one of the peer's signals until *given reaches `due`. */
-static sw_status give(sw_channel *channel, uint32_t signal, uint64_t *given, uint64_t due)
+/* Release pairs with sw_signal_read: our reading comes before the peer's next writing. */
+static inline sw_status give_in_memory(sw_channel *channel, uint32_t signal, uint64_t value)
 {
-    sw_status status = SW_OK;
-
-    if (*given == due)
-        return SW_OK;
-    if (channel->peer_signals) {
-        /* Release pairs with sw_signal_read: our reading comes before the peer's next writing. */
-        atomic_store_explicit(&channel->peer_signals[signal], *given = due, memory_order_release);
-        return sw_link_ring(channel->link);
-    }
-    for (; *given < due && !status; ++*given)
-        status = sw_wire_put(channel->link, 0, 0, NULL, 0, channel->first_signal + signal);
-    return status;
-}
-
-sw_status sw_channel_give_credits(sw_channel *channel)
-{
-    sw_status status = give(channel, SW_SIGNAL_CELLS, &channel->cell_credits,
-                            channel->received / SW_CELLS_PER_CREDIT);
-
-    return status ? status
-                  : give(channel, SW_SIGNAL_SLOTS, &channel->slot_credits,
-                         channel->slots_received / SW_SLOTS_PER_CREDIT);
+    atomic_store_explicit(&channel->peer_signals[signal], value, memory_order_release);
+    return sw_link_ring(channel->link);
 }
 
 /* On a network, credits ride with the next message, unless half of the queue is owed. */
@@ -346,7 +365,7 @@ static sw_status credit_by_wire(sw_channel *channel)
     if (channel->received - channel->cell_credits * SW_CELLS_PER_CREDIT < SW_CELLS / 2 &&
         channel->slots_received - channel->slot_credits * SW_SLOTS_PER_CREDIT < SW_SLOTS / 2)
         return SW_OK;
-    sw_status status = sw_channel_give_credits(channel);
+    sw_status status = queue_credits(channel);
     return status ? status : sw_wire_push(channel->link);
 }
 
@@ -355,19 +374,24 @@ sw_status sw_channel_release_any(sw_channel *channel)
     sw_carrier carrier = channel->held.carrier;
     sw_status status = SW_OK;
 
-    if (carrier == SW_CARRY_CACHED || carrier == SW_CARRY_STREAMED)
-        channel->slots_received++;
-    if (!channel->peer_signals)
+    if (!channel->peer_signals) {
+        channel->slots_received += carrier != SW_CARRY_INLINE;
         return credit_by_wire(channel);
+    }
     if (carrier == SW_CARRY_LOAN || carrier == SW_CARRY_READ) {
         /* Pairs with sw_fabric_halt. */
         sw_order_loads();
         if (atomic_load_explicit(&channel->link->beacon->failed, memory_order_relaxed))
             return lender_has_gone(channel);
+        status = give_in_memory(channel, SW_SIGNAL_RETURNS, ++channel->returns);
+    } else if (carrier != SW_CARRY_INLINE) {
+        sw_slots_release(&channel->slots, channel->held.slot);
+        if ((channel->slots.credits >> 32) % SW_SLOTS_PER_CREDIT == 0)
+            status = give_in_memory(channel, SW_SIGNAL_SLOTS, channel->slots.credits);
     }
     if (channel->held.sender_ticks)
         learn(channel);
-    if (carrier == SW_CARRY_LOAN || carrier == SW_CARRY_READ)
-        status = give(channel, SW_SIGNAL_RETURNS, &channel->returns, channel->returns + 1);
-    return status ? status : sw_channel_give_credits(channel);
+    if (!status && channel->received % SW_CELLS_PER_CREDIT == 0)
+        status = give_in_memory(channel, SW_SIGNAL_CELLS, channel->received / SW_CELLS_PER_CREDIT);
+    return status;
 }

@@ -3,13 +3,15 @@
  *
  * Each message takes a cell, which holds its label and either a small payload, or says where a
  * larger one is: in a slot, or still in the sender's buffer. The receiver gives cells and slots
- * back with signals. In shared memory a cell's own sequence number says that it has arrived, so a
- * small message moves one cache line. The caller holds the site's lock.
+ * back with signals; see also slots.h. In shared memory a cell's own sequence number says that it
+ * has arrived, so a small message moves one cache line. The caller holds the site's lock.
  */
 #ifndef SW_WINDOW_CHANNEL_H
 #define SW_WINDOW_CHANNEL_H
 
+#include "base/clock.h"
 #include "reduce/reduce.h"
+#include "window/slots.h"
 #include "window/tuner.h"
 #include "window/window.h"
 #include "window/wire.h"
@@ -18,10 +20,10 @@ enum {
     SW_CHANNELS = 3, /* the plans' two, and one for send/receive */
     SW_MAIL_CHANNEL = 2,
     SW_CELLS = 64,
-    SW_SLOTS = 8,
     SW_CELLS_PER_CREDIT = 16,
     SW_SLOTS_PER_CREDIT = 2,
-    SW_INLINE_SIZE = 224,
+    SW_FIRST_LINE_SIZE = 32, /* of payload, beside the label */
+    SW_INLINE_SIZE = 192,
     SW_SIZE_CLASSES = 16, /* powers of two from 1 KiB */
 };
 
@@ -41,10 +43,11 @@ typedef struct {
     uint64_t words[2];
 } sw_label;
 
-/* The first three are those of sw_copy_method. */
+/* The first four are those of sw_copy_method. */
 typedef enum {
     SW_CARRY_CACHED = SW_COPY_CACHED,
     SW_CARRY_STREAMED = SW_COPY_STREAMED,
+    SW_CARRY_STRING = SW_COPY_STRING,
     SW_CARRY_READ = SW_COPY_READ,
     SW_CARRY_INLINE,
     SW_CARRY_LOAN, /* in an allocation that the receiver maps */
@@ -62,15 +65,23 @@ typedef struct {
     _Atomic uint32_t sequence;
     uint32_t size;
     uint32_t cost; /* the sender's ticks, if this message is a sample for the tuner */
-    uint8_t carrier, use;
+    uint8_t carrier, use, slot;
     sw_label label;
     union {
-        char bytes[SW_INLINE_SIZE];
+        char first_line[SW_FIRST_LINE_SIZE];
         struct {
             uint64_t segment, offset; /* SW_CARRY_READ has an address for its offset */
+            uint64_t slot_credits;    /* as in the signal, which then need not be fetched */
         };
     };
+    char later_lines[SW_INLINE_SIZE];
 } sw_cell;
+
+/* The receiver polls the first line, so a payload that does not fit there keeps off it. */
+static inline char *sw_cell_payload(sw_cell *cell, uint64_t size)
+{
+    return size <= SW_FIRST_LINE_SIZE ? cell->first_line : cell->later_lines;
+}
 
 /* The start of the area that one peer writes for one channel. The slots follow. */
 typedef struct {
@@ -93,6 +104,7 @@ typedef struct {
     uint64_t size;
     sw_carrier carrier;
     sw_use use;
+    unsigned slot;
     uint64_t address;
     uint64_t sender_ticks; /* not 0 for a sample, whose user adds its own time to the next */
     uint64_t receiver_ticks;
@@ -111,10 +123,13 @@ struct sw_channel {
     uint64_t sent, sent_limit, received;
     sw_held held;
 
-    uint64_t slots_sent, slots_limit, slots_received;
-    uint64_t cell_credits, slot_credits; /* signals given */
+    uint64_t cell_credits;                             /* signals given */
+    sw_slots slots;                                    /* in shared memory */
+    uint64_t slots_sent, slots_received, slot_credits; /* on a network, where they form a ring */
     uint64_t loans, returns;
-    uint64_t out_reserved, in_reserved; /* of each slot */
+    /* Slots 0 to 7 lie in the first area, and 8 to 15 in the second. */
+    sw_area *homes[2];
+    uint64_t reserved[2]; /* bytes of each slot there that have pages */
     uint32_t first_signal;
     uint32_t unsampled;
     uint64_t out_offset; /* of `out` in the peer's window */
@@ -159,7 +174,7 @@ static inline sw_status sw_channel_get(sw_staging *staging, int peer, int index,
     return status;
 }
 
-/* Where slot `number`, counted from the channel's start, lies in an area. Slots start at different
+/* Where a slot lies in its area. Slots start at different
  * places in a page, and none near where malloc's large blocks do, since loads wait for earlier
  * stores that are a multiple of 4 KiB away. */
 static inline uint64_t sw_slot_offset(const sw_staging *staging, uint64_t number)
@@ -175,9 +190,6 @@ sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message);
 sw_status sw_channel_hold_any(sw_channel *channel, const sw_cell *cell);
 sw_status sw_channel_release_any(sw_channel *channel);
 
-/* Give the credits that are owed, without pushing them. */
-sw_status sw_channel_give_credits(sw_channel *channel);
-
 /* Release pairs with the acquire in sw_channel_peek. */
 static inline sw_status sw_channel_publish(sw_channel *channel, sw_cell *cell)
 {
@@ -192,7 +204,8 @@ static inline sw_status sw_channel_send(sw_channel *channel, const sw_message *m
         !channel->peer_signals)
         return sw_channel_send_any(channel, message);
     sw_cell *cell = &channel->out->cells[channel->sent % SW_CELLS];
-    channel->staging->copy.cached(cell->bytes, message->data, message->size);
+    channel->staging->copy.cached(sw_cell_payload(cell, message->size), message->data,
+                                  message->size);
     cell->size = (uint32_t)message->size;
     cell->carrier = SW_CARRY_INLINE;
     cell->label = message->label;
@@ -211,6 +224,16 @@ static inline const sw_cell *sw_channel_peek(sw_channel *channel)
     return sequence == (uint32_t)(channel->received + 1) ? cell : NULL;
 }
 
+/* The same, having polled again up to `spins` times. */
+static inline const sw_cell *sw_channel_await(sw_channel *channel, int spins)
+{
+    const sw_cell *cell;
+
+    while (!(cell = sw_channel_peek(channel)) && spins-- > 0)
+        sw_pause();
+    return cell;
+}
+
 /* Describe that cell's message in channel->held. SW_BLOCKED while its memory is on its way. */
 static inline sw_status sw_channel_hold(sw_channel *channel, const sw_cell *cell)
 {
@@ -218,7 +241,7 @@ static inline sw_status sw_channel_hold(sw_channel *channel, const sw_cell *cell
 
     if (cell->carrier != SW_CARRY_INLINE || size > SW_INLINE_SIZE)
         return sw_channel_hold_any(channel, cell);
-    channel->held.data = cell->bytes;
+    channel->held.data = sw_cell_payload((sw_cell *)cell, size);
     channel->held.size = size;
     channel->held.carrier = SW_CARRY_INLINE;
     channel->held.sender_ticks = 0;

@@ -115,6 +115,12 @@ sw_status sw_channel_open(sw_staging *staging, int peer, int index)
         .out_offset = area_offset(staging, staging->fabric->rank, index),
     };
     sw_status status = open_output(channel);
+    /* On a network, `out` is our own copy, which comes first. */
+    unsigned own = channel->peer_signals && staging->fabric->rank > peer;
+
+    channel->homes[own] = channel->out;
+    channel->homes[!own] = channel->in;
+    channel->slots = sw_slots_start(own * SW_SLOTS, 0);
     if (!status)
         status = sw_memory_reserve(channel->in, sizeof(sw_area));
     if (status) {

@@ -139,6 +139,7 @@ int main(void)
               .hosts = "aaab");
     RUN_RANKS(the_copy_method_gives_right_results, .ranks = 2, .env = "SW_SHM_COPY=cached");
     RUN_RANKS(the_copy_method_gives_right_results, .ranks = 2, .env = "SW_SHM_COPY=streamed");
+    RUN_RANKS(the_copy_method_gives_right_results, .ranks = 2, .env = "SW_SHM_COPY=string");
     RUN_RANKS(the_copy_method_gives_right_results, .ranks = 2, .env = "SW_SHM_COPY=read");
     RUN_RANKS(the_copy_method_gives_right_results, .ranks = 3,
               .prepare = take_a_copy_method_by_rank);

@@ -10,11 +10,11 @@ static void check_copy(size_t size, size_t out_gap, size_t in_gap, bool at_end)
     const char *bytes = (const char *)noise + random_below(&seed, 4096);
     const void *in = memcpy(place(0, size, in_gap, at_end), bytes, size);
 
-    for (int streamed = 0; streamed < 2; streamed++) {
+    for (int i = 0; i < 3; i++) {
         unsigned char *out = place(1, size, out_gap, at_end);
 
-        (streamed ? copiers.streamed : copiers.cached)(out, in, size);
-        check_same(streamed ? "streamed copy" : "cached copy", SW_U8, out, bytes, size);
+        (sw_copy_fn[]){ copiers.cached, copiers.streamed, copiers.string }[i](out, in, size);
+        check_same((const char *[]){ "cached", "streamed", "string" }[i], SW_U8, out, bytes, size);
         check_margins(1, out, size);
     }
 }

@@ -1,0 +1,71 @@
+/* The hottest case, written out: a one-shot all-reduce of one chunk within a node. It takes the
+ * plan's own steps in the plan's order, so at anything unusual it leaves the rest to the executor.
+ */
+#include "host/executor.h"
+
+static __attribute__((noinline)) sw_status resume(sw_executor *executor, const sw_call *call,
+                                                  int step, bool spin)
+{
+    sw_status status = sw_executor_start(executor, call);
+
+    executor->positions[0].step = step;
+    return status ? status : sw_executor_advance(executor, spin);
+}
+
+/* The plan is `peers` puts, as many waits, one reduction, and as many releases. */
+static inline __attribute__((always_inline)) sw_status
+all_reduce(sw_executor *executor, const sw_call *call, const sw_plan *plan, int peers, bool spin)
+{
+    sw_message message = { sw_signature(call, executor->call_count + 1), call->buffers[SW_INPUT],
+                           call->size, .lend = !call->in_place };
+    const sw_step *steps = plan->steps;
+    bool sampled = false;
+    sw_status status;
+
+    for (int i = 0; i < peers; i++)
+        if (SW_UNLIKELY(status = sw_channel_send(sw_executor_channel(executor, steps[i].peer, 0),
+                                                 &message)))
+            return status == SW_BLOCKED ? resume(executor, call, i, spin) : status;
+
+    /* What is done here is hidden behind the messages' flight. */
+    sw_reduction reduction = { call->buffers[SW_OUTPUT], executor->sources, peers + 1,
+                               call->count };
+    sw_reduce_fn kernel = executor->kernels[call->type][call->op];
+    bool usual_mode = sw_fp_is_standard(sw_fp_read());
+
+    executor->sources[plan->rank] = message.data;
+    for (int i = peers; i < 2 * peers; i++) {
+        sw_channel *channel = sw_executor_channel(executor, steps[i].peer, 0);
+        const sw_cell *cell = sw_channel_await(channel, spin ? SW_SPINS : 0);
+
+        if (SW_UNLIKELY(!cell || !sw_label_equal(cell->label, message.label) ||
+                        sw_channel_hold(channel, cell) || channel->held.size != message.size ||
+                        !channel->held.data))
+            return resume(executor, call, i, false);
+        executor->sources[steps[i].peer] = channel->held.data;
+        sampled |= channel->held.sender_ticks != 0;
+    }
+    if (SW_UNLIKELY(sampled || !usual_mode))
+        return resume(executor, call, 2 * peers, spin);
+    kernel(&reduction);
+    for (int i = peers; i < 2 * peers; i++)
+        if (SW_UNLIKELY(status =
+                            sw_channel_release(sw_executor_channel(executor, steps[i].peer, 0))))
+            return status;
+    if (SW_UNLIKELY(executor->staging->unsettled))
+        return resume(executor, call, plan->step_count, spin);
+    executor->call_count++;
+    return SW_OK;
+}
+
+sw_status sw_executor_run(sw_executor *executor, const sw_call *call, bool spin)
+{
+    const sw_schedule *entry = sw_schedule_entry(executor, call, call->size);
+
+    if (call->collective != SW_ALL_REDUCE || !entry->direct || entry->size != call->size ||
+        call->op == SW_AVG || call->op == SW_PREMUL_SUM)
+        return resume(executor, call, 0, spin);
+    if (entry->plan->size == 2)
+        return all_reduce(executor, call, entry->plan, 1, spin);
+    return all_reduce(executor, call, entry->plan, entry->plan->size - 1, spin);
+}
