@@ -73,8 +73,9 @@ SW_API const char *sw_last_error(void);
 SW_API size_t sw_type_size(sw_type type);
 
 /* Allocate zeroed, page-aligned memory that ranks on this node can map. They read such a buffer
- * where it lies, which saves the staging copy. It serves every communicator, and each rank decides
- * alone whether to use it. An allocation holds one file descriptor. Size 0 gives NULL. */
+ * where it lies, which saves the staging copy, except where that copy is the faster way. It serves
+ * every communicator, and each rank decides alone whether to use it. An allocation holds one file
+ * descriptor. Size 0 gives NULL. */
 SW_API sw_status sw_mem_alloc(void **pointer, size_t size);
 
 /* Free memory from sw_mem_alloc, which no unfinished call may be using. NULL succeeds. */

@@ -36,7 +36,7 @@ all_reduce(sw_executor *executor, const sw_call *call, const sw_plan *plan, int 
     executor->sources[plan->rank] = message.data;
     for (int i = peers; i < 2 * peers; i++) {
         sw_channel *channel = sw_executor_channel(executor, steps[i].peer, 0);
-        const sw_cell *cell = sw_channel_await(channel, spin ? SW_SPINS : 0);
+        const sw_cell *cell = sw_channel_await(channel, message.size, spin ? SW_SPINS : 0);
 
         if (SW_UNLIKELY(!cell || !sw_label_equal(cell->label, message.label) ||
                         sw_channel_hold(channel, cell) || channel->held.size != message.size ||

@@ -113,6 +113,11 @@ static inline sw_status put(const place *at, const sw_step *step, sw_extent exte
         .use = use_of(call->collective),
     };
 
+    /* A loan takes the lines from our cache, and writing them again then costs more than one copy
+     * to a warm slot. With more readers, the loan saves a copy for each. */
+    if (executor->schedule.plan->size == 2 && channel->peer_signals &&
+        call->collective == SW_ALL_REDUCE && (!is_input || call->in_place))
+        message.lend = false;
     if (SW_UNLIKELY(executor->scales && is_input)) {
         if (!sw_channel_has_room(channel, extent.size))
             return blocked_on(executor, channel);
@@ -129,7 +134,7 @@ static inline sw_status wait(const place *at, const sw_step *step, sw_extent ext
     sw_channel *channel = sw_executor_channel(executor, step->peer, step->channel);
     sw_label expected = label_of(executor, step->slice);
     const sw_cell *cell =
-        sw_channel_await(channel, at->spin && channel->peer_signals ? SW_SPINS : 0);
+        sw_channel_await(channel, extent.size, at->spin && channel->peer_signals ? SW_SPINS : 0);
 
     if (!cell)
         return blocked_on(executor, channel);
@@ -206,6 +211,10 @@ static inline sw_status copy(sw_executor *executor, const sw_step *step, char *o
     sw_slice source = executor->schedule.plan->sources[step->first_source];
     sw_copy_fn kernel = stream ? executor->staging->copy.streamed : executor->staging->copy.cached;
 
+    /* Peers may hold these lines from a loan of ours, and a string copy need not fetch them. */
+    if (!stream && source.buffer == SW_SLOT &&
+        sw_executor_channel(executor, source.block, source.span)->held.carrier == SW_CARRY_LOAN)
+        kernel = executor->staging->copy.string;
     if (!executor->sources[0])
         return sw_channel_copy_out(sw_executor_channel(executor, source.block, source.span), out,
                                    kernel);

@@ -144,7 +144,10 @@ sw_status sw_executor_start(sw_executor *executor, const sw_call *call)
     executor->positions[0] = (sw_position){ 0 };
     for (int lane = 1; lane < executor->schedule.plan->lane_count; lane++)
         executor->positions[lane] = (sw_position){ 0 };
-    executor->streams = !call->in_place && call->output_size >= executor->streamed_output_size;
+    /* In place, what is overwritten has just been read, and is in the cache anyway. */
+    executor->streams =
+        (!call->in_place || call->collective == SW_ALL_GATHER || call->collective == SW_GATHER) &&
+        call->output_size >= executor->streamed_output_size;
     executor->scales = false;
     executor->divisor = 0;
     return call->op == SW_AVG || call->op == SW_PREMUL_SUM ? prepare_scaling(executor, call)

@@ -231,6 +231,8 @@ static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
     sw_status status = copy_to_slot(channel, message, kernel, slot, &copied);
     if (status)
         return status;
+    channel->recent_slots[0] = channel->recent_slots[1];
+    channel->recent_slots[1] = copied;
     if (sampled) {
         sw_drain_stores();
         ticks = sw_max(1, sw_ticks() - ticks);

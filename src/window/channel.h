@@ -24,6 +24,7 @@ enum {
     SW_SLOTS_PER_CREDIT = 2,
     SW_FIRST_LINE_SIZE = 32, /* of payload, beside the label */
     SW_INLINE_SIZE = 192,
+    SW_POLLED_SIZE = 512, /* beyond this, polling slows the writer as much as it helps */
     SW_SIZE_CLASSES = 16, /* powers of two from 1 KiB */
 };
 
@@ -126,6 +127,8 @@ struct sw_channel {
     uint64_t cell_credits;                             /* signals given */
     sw_slots slots;                                    /* in shared memory */
     uint64_t slots_sent, slots_received, slot_credits; /* on a network, where they form a ring */
+    /* The slots of our last two messages. In an exchange the peer answers in the earlier. */
+    const char *recent_slots[2];
     uint64_t loans, returns;
     /* Slots 0 to 7 lie in the first area, and 8 to 15 in the second. */
     sw_area *homes[2];
@@ -224,13 +227,22 @@ static inline const sw_cell *sw_channel_peek(sw_channel *channel)
     return sequence == (uint32_t)(channel->received + 1) ? cell : NULL;
 }
 
-/* The same, having polled again up to `spins` times. */
-static inline const sw_cell *sw_channel_await(sw_channel *channel, int spins)
+/* The same in shared memory, having polled again up to `spins` times for a message of `size` bytes.
+ * Polling also where a small payload will be fetches it beside its cell, and not after it. */
+static inline const sw_cell *sw_channel_await(sw_channel *channel, uint64_t size, int spins)
 {
+    const char *likely = size <= SW_INLINE_SIZE
+                             ? channel->in->cells[channel->received % SW_CELLS].later_lines
+                             : channel->recent_slots[0];
     const sw_cell *cell;
 
-    while (!(cell = sw_channel_peek(channel)) && spins-- > 0)
+    if (size <= SW_FIRST_LINE_SIZE || size > SW_POLLED_SIZE)
+        size = 0;
+    while (!(cell = sw_channel_peek(channel)) && spins-- > 0) {
         sw_pause();
+        for (uint64_t at = 0; at < size; at += 64)
+            __builtin_prefetch(likely + at);
+    }
     return cell;
 }
 

@@ -120,6 +120,7 @@ sw_status sw_channel_open(sw_staging *staging, int peer, int index)
 
     channel->homes[own] = channel->out;
     channel->homes[!own] = channel->in;
+    channel->recent_slots[0] = channel->recent_slots[1] = (const char *)channel->in;
     channel->slots = sw_slots_start(own * SW_SLOTS, 0);
     if (!status)
         status = sw_memory_reserve(channel->in, sizeof(sw_area));

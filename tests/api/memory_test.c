@@ -39,10 +39,12 @@ static void allocator_buffers_skip_the_staging_copy(sw_comm *comm, int rank)
 
             trial_check(trial_start(comm, spec, (trial_choices){ .allocator = true }));
             sw_comm_stats after = stats_of(comm);
-            if (after.staged_bytes != before.staged_bytes)
+            /* Two ranks lend their inputs, but each passes its half of the sum in a warm slot. */
+            size_t staged = spec.kind == ALL_REDUCE && sw_comm_size(comm) == 2 ? size / 2 : 0;
+            if (after.staged_bytes != before.staged_bytes + staged)
                 FAIL("%s of %zu bytes staged %" PRIu64, call_name(spec.kind), size,
                      after.staged_bytes - before.staged_bytes);
-            CHECK(after.direct_bytes >= before.direct_bytes + size);
+            CHECK(after.direct_bytes >= before.direct_bytes + size - staged);
             CHECK_EQ(after.network_bytes, 0);
         }
 }
