@@ -48,7 +48,7 @@ function(sw_part name)
 endfunction()
 
 foreach(dir src/base src/topology src/reduce src/bootstrap src/plan algorithms transports src/window
-            src/host src/comm)
+            src/host src/health src/comm)
   add_subdirectory(${dir})
 endforeach()
 

@@ -7,5 +7,6 @@
 sw_status show_system(const sw_settings *settings, int argc, char **argv);
 sw_status show_settings(const sw_settings *settings, int argc, char **argv);
 sw_status show_plan(const sw_settings *settings, int argc, char **argv);
+sw_status show_job(const sw_settings *settings, int argc, char **argv);
 
 #endif

@@ -22,6 +22,10 @@ static const struct {
       "    --size is the larger buffer, as in sw-perf. --cores is for each node; the default is\n"
       "    one for each rank.",
       show_plan },
+    { "job", " [PID]",
+      "Each rank of the jobs that run on this host, or of those that this process is in: whom it\n"
+      "    waits for, its recent calls, and whether a rank is late or a link is slow.",
+      show_job },
 };
 
 enum { NUM_COMMANDS = sizeof commands / sizeof *commands };

@@ -79,8 +79,14 @@ struct sw_transport {
     /* Sets *moved if anything happened. */
     sw_status (*progress)(sw_port *port, bool *moved);
 
+    /* Whether the peer's host has yet to confirm something, which it does even for a process that
+     * is stopped. May be NULL. */
+    bool (*unconfirmed)(const sw_port *port, int peer);
+
     /* Only where memory is shared; NULL elsewhere. */
 
+    /* Stop listening, now that every peer on the node is connected. */
+    void (*seal)(sw_port *port);
     /* Have `peer` map the file `fd` under the name `id`. The caller keeps `fd`. */
     sw_status (*share)(sw_port *port, int peer, uint64_t id, int fd, uint64_t size);
     sw_status (*retract)(sw_port *port, int peer, uint64_t id);

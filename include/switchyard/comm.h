@@ -23,6 +23,10 @@ typedef struct {
     size_t size;
     uint64_t timeout_ms;   /* replaces SW_TIMEOUT */
     const char *algorithm; /* replaces SW_ALGO */
+    /* If set, the call that makes the communicator asks this at least every 50 ms, on its own
+     * thread, and ends with SW_ERR_ABORTED once the answer is not 0. */
+    int (*cancelled)(void *context);
+    void *context;
 } sw_comm_options;
 
 /* Make an id for one sw_comm_init. One process calls this and hands the id to all ranks. It need

@@ -1,1 +1,1 @@
-sw_part(base SOURCES log.c parse.c settings.c status.c thread.c types.c)
+sw_part(base SOURCES log.c parse.c settings.c status.c thread.c trace.c types.c)

@@ -49,20 +49,21 @@ void sw_log_configure(sw_log_level level, const char *file)
     drop_lock();
 }
 
-static void expand_file_name(char path[PATH_MAX], const char *host, const char *pid)
+void sw_expand_path(char path[PATH_MAX], const char *pattern)
 {
+    sw_host_text host = sw_host_name();
+    char pid[16];
     size_t used = 0;
 
+    snprintf(pid, sizeof pid, "%d", (int)getpid());
     path[0] = '\0';
-    take_lock();
-    for (const char *at = file_pattern; *at && used < PATH_MAX; at++) {
+    for (const char *at = pattern; *at && used < PATH_MAX; at++) {
         const char letter[] = { *at, '\0' }, *part = letter;
 
         if (at[0] == '%' && (at[1] == 'h' || at[1] == 'p'))
-            part = *++at == 'h' ? host : pid;
+            part = *++at == 'h' ? host.text : pid;
         used += (size_t)snprintf(path + used, PATH_MAX - used, "%s", part);
     }
-    drop_lock();
 }
 
 static void write_line(int fd, const char *host, const char *pid, const char *kind,
@@ -84,7 +85,9 @@ static void emit(const char *kind, const char *text)
     int fd = -1;
 
     snprintf(pid, sizeof pid, "%d", (int)getpid());
-    expand_file_name(path, host.text, pid);
+    take_lock();
+    sw_expand_path(path, file_pattern);
+    drop_lock();
     if (path[0])
         fd = (int)TEMP_FAILURE_RETRY(open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
     if (path[0] && fd < 0 && !atomic_flag_test_and_set(&complained)) {

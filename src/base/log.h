@@ -4,6 +4,8 @@
 
 #include "base/status.h"
 
+#include <limits.h>
+
 typedef enum { SW_LOG_NONE, SW_LOG_WARN, SW_LOG_INFO } sw_log_level;
 
 /* Process-wide. `file` is "" for standard error; in it, %h and %p are the host and the pid. */
@@ -18,5 +20,8 @@ typedef struct {
 
 /* This host's name, for messages. It is never resolved. */
 sw_host_text sw_host_name(void);
+
+/* Replace %h and %p by the host and the pid. */
+void sw_expand_path(char path[PATH_MAX], const char *pattern);
 
 #endif

@@ -332,6 +332,9 @@ static const setting table[] = {
     { "SW_DEBUG_FILE", FIELD(debug_file), &as_text, "",
       "A file to append the log to, in place of standard error. %h is the host and %p the pid.",
       .alias = "NCCL_DEBUG_FILE" },
+    { "SW_TRACE_FILE", FIELD(trace_file), &as_text, "",
+      "A file to add a trace of calls and waits to, which Perfetto opens. It takes %h and %p "
+      "too." },
 };
 
 static bool is_blank(const char *text)

@@ -36,6 +36,7 @@ typedef struct {
     uint64_t shm_rate, net_rate; /* bytes a second */
     sw_log_level debug;
     char debug_file[SW_SETTING_TEXT_SIZE];
+    char trace_file[SW_SETTING_TEXT_SIZE];
 } sw_settings;
 
 /* Defaults, then the environment. A malformed value is SW_ERR_ARGUMENT, naming the variable, the

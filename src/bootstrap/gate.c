@@ -120,11 +120,7 @@ static bool listen_at(sw_gate *gate, sw_address *address)
 static bool watch_own(sw_gate *gate)
 {
     gate->epoll = sw_fd_open(SW_FD_EPOLL, 0);
-    if (gate->epoll < 0)
-        return false;
-    gate->timer = sw_fd_open(SW_FD_TIMER, 0);
-    return gate->timer >= 0 &&
-           sw_epoll_set(gate->epoll, EPOLL_CTL_ADD, gate->timer, EPOLLIN, &gate->timer) &&
+    return gate->epoll >= 0 &&
            sw_epoll_set(gate->epoll, EPOLL_CTL_ADD, gate->listener, EPOLLIN, &gate->listener);
 }
 
@@ -225,9 +221,25 @@ static void turn_out_overdue(sw_gate *gate)
     }
 }
 
+/* A process may have hundreds of gates, so each has a timer only while it has strangers. Without
+ * one, their number is still bounded. */
+static bool keep_timer(sw_gate *gate)
+{
+    if (gate->stranger_count == 0 && gate->timer >= 0) {
+        sw_epoll_set(gate->epoll, EPOLL_CTL_DEL, gate->timer, 0, NULL);
+        sw_fd_close(&gate->timer);
+        gate->timer_armed = false;
+    } else if (gate->stranger_count > 0 && gate->timer < 0) {
+        gate->timer = sw_fd_open(SW_FD_TIMER, 0);
+        if (!sw_epoll_set(gate->epoll, EPOLL_CTL_ADD, gate->timer, EPOLLIN, &gate->timer))
+            sw_fd_close(&gate->timer);
+    }
+    return gate->timer >= 0;
+}
+
 static void arm_timer(sw_gate *gate)
 {
-    if (gate->timer_armed || gate->stranger_count == 0)
+    if (!keep_timer(gate) || gate->timer_armed)
         return;
     uint64_t due = TAILQ_FIRST(&gate->strangers)->arrived_ns + gate->limits.patience_ns;
     struct itimerspec when = { .it_value = { (time_t)(due / SW_SECOND), (long)(due % SW_SECOND) } };

@@ -26,40 +26,44 @@ struct sw_meeting {
     sw_id id;
     int rank, size;
     uint64_t timeout_ns;
-    const atomic_int *cancel;
+    sw_status (*check)(void *context);
+    void *context;
     sw_root *root; /* if this rank has claimed it */
     sw_line line;
     sw_person host; /* whose process the root is in */
+    bool cancelled; /* by `check` */
     bool heard;     /* the root has answered the join */
     sw_secret secret;
 };
 
 /* Wait until `watched` is ready; its fd may be -1. SW_ERR_TIMEOUT comes with no message. */
-static sw_status await(const sw_meeting *meeting, struct pollfd watched, uint64_t deadline_ns,
+static sw_status await(sw_meeting *meeting, struct pollfd watched, uint64_t deadline_ns,
                        const sw_side_work *side)
 {
-    uint64_t longest_ns = meeting->cancel ? CANCEL_CHECK_NS : 3600 * SW_SECOND;
+    uint64_t longest_ns = meeting->check ? CANCEL_CHECK_NS : 3600 * SW_SECOND;
 
     for (;;) {
         struct pollfd fds[] = { watched, { side ? side->fd : -1, POLLIN } };
+        sw_status status = meeting->check ? meeting->check(meeting->context) : SW_OK;
         uint64_t now = sw_now_ns();
 
-        /* Relaxed: the flag carries no data. */
-        if (meeting->cancel && atomic_load_explicit(meeting->cancel, memory_order_relaxed))
-            return sw_fail(SW_ERR_ABORTED, "init was aborted");
+        if (status != SW_OK) {
+            meeting->cancelled = true;
+            return status;
+        }
         if (now >= deadline_ns)
             return SW_ERR_TIMEOUT;
         uint64_t ns = deadline_ns - now < longest_ns ? deadline_ns - now : longest_ns;
         struct timespec span = { (time_t)(ns / SW_SECOND), (long)(ns % SW_SECOND) };
         if (ppoll(fds, 2, &span, NULL) < 0 && errno != EINTR)
             return sw_fail_errno(NULL, "cannot wait for the other ranks");
-        sw_status status = side && fds[1].revents ? side->run(side->context) : SW_OK;
+        status = side && fds[1].revents ? side->run(side->context) : SW_OK;
         if (status != SW_OK || fds[0].revents)
             return status;
     }
 }
 
-static sw_status nap(const sw_meeting *meeting, uint64_t ns)
+static sw_status nap(sw_meeting *meeting, uint64_t ns)
 {
     sw_status status = await(meeting, (struct pollfd){ -1 }, sw_now_ns() + ns, NULL);
 
@@ -197,7 +201,7 @@ static sw_status join_when_open(sw_meeting *meeting, const sw_join *join, uint64
     for (uint64_t pause_ns = FIRST_RETRY_NS;;) {
         sw_status status = try_to_join(meeting, join, deadline_ns);
 
-        if (status != SW_ERR_REMOTE || meeting->heard)
+        if (status != SW_ERR_REMOTE || meeting->heard || meeting->cancelled)
             return status;
         sw_line_close(&meeting->line);
         status = nap(meeting, pause_ns);
@@ -288,7 +292,7 @@ static sw_status attend(sw_meeting *meeting, const sw_meeting_request *request)
         status = join_when_open(meeting, &join, deadline_ns);
     else
         status = try_to_join(meeting, &join, deadline_ns);
-    return meeting->heard ? status : explain_silence(meeting, status);
+    return meeting->heard || meeting->cancelled ? status : explain_silence(meeting, status);
 }
 
 static sw_status check_request(const sw_meeting_request *request, sw_id *id)
@@ -338,10 +342,13 @@ sw_status sw_meeting_join(sw_meeting **meeting, const sw_meeting_request *reques
     sw_meeting *made = malloc(sizeof *made);
     if (!made)
         return sw_fail_memory("a meeting");
-    *made = (sw_meeting){
-        id,           request->rank, request->size, request->settings->timeout_ns, request->cancel,
-        .line.fd = -1
-    };
+    *made = (sw_meeting){ id,
+                          request->rank,
+                          request->size,
+                          request->settings->timeout_ns,
+                          request->check,
+                          request->context,
+                          .line.fd = -1 };
     status = attend(made, request);
     if (status == SW_OK)
         *meeting = made;

@@ -5,7 +5,6 @@
 
 #include "bootstrap/handshake.h"
 
-#include <stdatomic.h>
 #include <switchyard/comm.h>
 
 typedef struct sw_meeting sw_meeting;
@@ -24,8 +23,9 @@ typedef struct {
     const sw_settings *settings;
     /* Lines of "NAME=value\n" that must be equal on all ranks; 512 bytes at most. */
     const char *terms;
-    /* May be NULL. Any wait ends with SW_ERR_ABORTED within 50 ms of its becoming nonzero. */
-    const atomic_int *cancel;
+    /* May be NULL. Any wait calls it every 20 ms, and ends with the error that it returns. */
+    sw_status (*check)(void *context);
+    void *context;
 } sw_meeting_request;
 
 /* Returns when all ranks have joined. A rank that is missing after the timeout, dies, or comes

@@ -17,6 +17,7 @@ typedef enum {
     SW_FOR_MEETING,
     SW_FOR_JOB,
     SW_FOR_PLACE,
+    SW_FOR_CONTROL,
 } sw_purpose;
 
 /* A 128-bit MAC of `data`, fit to be a proof or a further secret. */

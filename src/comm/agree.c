@@ -2,6 +2,7 @@
 #include "comm/comm.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 typedef struct {
     sw_condition condition;
@@ -36,20 +37,39 @@ sw_status sw_comm_fence(sw_comm *comm, const char *what)
     return status ? status : sw_comm_await_and_leave(comm, &wait.condition);
 }
 
-sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void *all, size_t size)
+/* A collective cannot be taken back, so cancelling one ends its communicator. */
+static sw_status finish(sw_comm *comm, sw_status status, sw_request **request, sw_joining *joining)
+{
+    int done = 0;
+
+    while (!status && joining && joining->options.cancelled &&
+           !(status = sw_test(request, &done)) && !done) {
+        if (joining->options.cancelled(joining->options.context))
+            sw_comm_revoke(comm);
+        usleep(200);
+    }
+    return status ? status : sw_wait(request);
+}
+
+sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void *all, size_t size,
+                        sw_joining *joining)
 {
     struct {
         int32_t status;
         char message[SW_MESSAGE_SIZE];
     } failure = { (int32_t)status };
     int32_t culprit = status ? comm->fabric.rank : INT32_MAX;
+    sw_request *request = NULL;
+    const sw_call_options later = { sizeof later, &request, .flags = SW_CALL_GROUPED };
 
     snprintf(failure.message, sizeof failure.message, "%s", status ? sw_last_error() : "");
-    if ((status = sw_all_reduce(comm, &culprit, &culprit, 1, SW_I32, SW_MIN, NULL)))
+    status = sw_all_reduce(comm, &culprit, &culprit, 1, SW_I32, SW_MIN, &later);
+    if ((status = finish(comm, status, &request, joining)) || (culprit == INT32_MAX && !size))
         return status;
-    if (culprit == INT32_MAX)
-        return size ? sw_all_gather(comm, mine, all, size, SW_U8, NULL) : SW_OK;
-    if ((status = sw_broadcast(comm, &failure, &failure, sizeof failure, SW_U8, culprit, NULL)))
+    status = culprit == INT32_MAX
+                 ? sw_all_gather(comm, mine, all, size, SW_U8, &later)
+                 : sw_broadcast(comm, &failure, &failure, sizeof failure, SW_U8, culprit, &later);
+    if ((status = finish(comm, status, &request, joining)) || culprit == INT32_MAX)
         return status;
     return sw_fail(failure.status, "on rank %d: %.700s", culprit, failure.message);
 }

@@ -2,6 +2,7 @@
 #ifndef SW_COMM_COMM_H
 #define SW_COMM_COMM_H
 
+#include "health/health.h"
 #include "host/executor.h"
 #include "host/mail.h"
 
@@ -15,6 +16,7 @@ struct sw_request {
     sw_request *next, *previous;
     bool is_collective;
     bool in_background;
+    uint64_t start_ns; /* of a transfer, if there is a trace */
     sw_status status;
     atomic_bool done; /* its release store is the last access by whoever ends the request */
     sw_extent extents[];
@@ -29,6 +31,8 @@ struct sw_comm {
     sw_staging staging;
     sw_executor executor;
     sw_mail mail;
+    sw_health *health; /* NULL early in init; freed with the last reference */
+    atomic_bool revoked;
     sw_requests collectives; /* in order; only the first runs */
     sw_requests transfers;
     bool started; /* the first of the collectives has been given to the executor */
@@ -41,11 +45,33 @@ struct sw_comm {
     atomic_int references;
 };
 
-/* Join the meeting and connect. On failure the caller releases what has been made. */
-sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id);
+/* The terms on which a communicator is being made. */
+typedef struct sw_joining sw_joining;
+struct sw_joining {
+    sw_settings settings;
+    sw_comm_options options;
+    sw_status (*check)(sw_joining *joining); /* a further reason to give up; may be NULL */
+    char terms[128];                         /* further lines for the meeting */
+};
 
-/* Free all but the struct, which goes with the last reference. Call it without the lock. */
-void sw_comm_dismantle(sw_comm *comm);
+/* Read the caller's options, over the settings that `joining` has. */
+sw_status sw_joining_apply(sw_joining *joining, const sw_comm_options *options);
+
+/* SW_OK, or why to give up. It is called with no lock, since it runs the caller's code. */
+sw_status sw_joining_check(sw_joining *joining);
+
+/* An id that only ranks who are handed it can know, whatever SW_COMM_ID says. */
+sw_status sw_create_private_id(const sw_settings *settings, sw_unique_id *id);
+
+sw_status sw_comm_join(sw_comm **comm, const sw_unique_id *id, int rank, int size,
+                       sw_joining *joining);
+
+/* Join the meeting and connect. On failure the caller releases what has been made. */
+sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id, sw_joining *joining);
+
+/* End whatever is still running with SW_ERR_ABORTED, and give up the handle. This thread's last
+ * error is left as it was. Call it without the lock. */
+void sw_comm_end(sw_comm *comm, sw_parting parting);
 
 static inline void sw_comm_retain(sw_comm *comm)
 {
@@ -120,7 +146,9 @@ sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_
 sw_status sw_comm_fence(sw_comm *comm, const char *what);
 
 /* Collective. Gather `size` bytes from each rank into `all`, for a step that this rank ended with
- * `status`. If any rank failed, all do, with the first one's message; the communicator lives on. */
-sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void *all, size_t size);
+ * `status`. If any rank failed, all do, with the first one's message; the communicator lives on.
+ * If `joining` is set and its caller cancels, the communicator is revoked. */
+sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void *all, size_t size,
+                        sw_joining *joining);
 
 #endif

@@ -1,7 +1,7 @@
 /* From a meeting to a working communicator: who shares memory with whom, and the staging. */
 #include "comm/comm.h"
 
-#include "base/clock.h"
+#include "base/numbers.h"
 #include "bootstrap/meeting.h"
 #include "topology/machine.h"
 
@@ -15,11 +15,13 @@
 typedef struct {
     sw_comm *comm;
     sw_fabric *fabric;
+    sw_joining *joining;
     sw_meeting *meeting;
-    sw_port *shm; /* NULL until it knows its peers, or if it is not allowed */
+    const char *gone; /* why a control connection has closed */
+    sw_port *shm;     /* NULL until it knows its peers, or if it is not allowed */
     /* Each has an entry for every rank. */
     sw_placement *placements;
-    sw_card *cards;
+    sw_card *cards, *control_cards;
     sw_window_offer *offers;
 } setup;
 
@@ -50,7 +52,7 @@ static sw_status gather(setup *s, const column *columns, int count)
 
     for (int i = 0; i < count; i++)
         row_size += columns[i].size;
-    char *rows = malloc((n + 1) * row_size);
+    char *rows = calloc(n + 1, row_size);
     if (!rows)
         return sw_fail_memory("the ranks' addresses");
     for (int i = 0; i < count; at += columns[i++].size)
@@ -66,23 +68,43 @@ static sw_status gather(setup *s, const column *columns, int count)
     return status;
 }
 
+static sw_status check_cancel(void *context)
+{
+    const setup *s = context;
+    sw_status status = sw_fabric_error(s->fabric);
+
+    return status ? status : sw_joining_check(s->joining);
+}
+
+/* A peer that hangs up has died or failed, perhaps because another did. The meeting has heard
+ * which, or soon will. */
+static sw_status check_peer(setup *s, int peer, uint64_t waited_ns)
+{
+    sw_link *link = &s->fabric->links[peer];
+    sw_wait_case wait = { peer, "init", waited_ns, .gone = link->closed || s->gone };
+    sw_status status = sw_meeting_check(s->meeting, wait.gone ? SW_SECOND : SW_US);
+
+    if (s->gone && *s->gone && !link->why)
+        link->why = strdup(s->gone);
+    return status ? status : sw_judge_alone(s->fabric, &wait);
+}
+
 /* Serve the node's sockets until `check` no longer returns SW_BLOCKED. */
 static sw_status await(setup *s, sw_status (*check)(setup *, int *peer))
 {
-    sw_stall stall = { 0 };
+    uint64_t start_ns = sw_now_ns();
     sw_status status;
     int peer = 0;
 
     while ((status = check(s, &peer)) == SW_BLOCKED) {
-        /* A peer that hangs up has died or failed, perhaps because another did. The meeting has
-         * heard which, or soon will. */
-        if (s->fabric->links[peer].closed && (status = sw_meeting_check(s->meeting, SW_SECOND)))
+        uint64_t waited_ns = sw_now_ns() - start_ns;
+        /* The health thread makes the control connections, and does not wake us. */
+        struct timespec nap = { .tv_nsec = (long)sw_min(50 * SW_US + waited_ns / 4, 20 * SW_MS) };
+
+        if ((status = check_peer(s, peer, waited_ns)))
             break;
-        if ((status = sw_fabric_error(s->fabric)) ||
-            (status = sw_stall_check(s->fabric, &stall, (uint64_t)peer, peer, "init")))
-            break;
-        poll(&(struct pollfd){ s->shm->fd, POLLIN }, 1, 20);
-        if ((status = serve_shm(s->shm)))
+        ppoll(&(struct pollfd){ s->shm ? s->shm->fd : -1, POLLIN }, 1, &nap, NULL);
+        if (s->shm && (status = serve_shm(s->shm)))
             break;
     }
     return status;
@@ -216,6 +238,24 @@ static sw_status check_staging(setup *s, int *peer)
     return sw_staging_attach(&s->comm->staging, s->offers, peer);
 }
 
+static sw_status check_control(setup *s, int *peer)
+{
+    return sw_health_connected(s->comm->health, peer, &s->gone);
+}
+
+static sw_status open_health(setup *s, sw_card *card)
+{
+    sw_comm *comm = s->comm;
+    sw_health_config config = { &comm->staging, &comm->settings, sw_meeting_secret(s->meeting),
+                                comm->topology.node_count == 1 };
+    sw_status status = SW_OK;
+
+    if (comm->settings.trace_file[0])
+        status = sw_trace_open(&s->fabric->trace, comm->settings.trace_file, s->fabric->rank,
+                               s->fabric->size);
+    return status ? status : sw_health_open(&comm->health, &config, card);
+}
+
 /* A last round, so that no rank returns from an init that another fails. */
 static sw_status conclude(setup *s)
 {
@@ -228,7 +268,7 @@ static sw_status make_staging(setup *s)
 {
     sw_comm *comm = s->comm;
     sw_window_offer offer;
-    sw_card card = { 0 };
+    sw_card card = { 0 }, control_card = { 0 };
     sw_status status = await(s, check_neighbours);
 
     if (status || (status = assign_links(s, &card)) ||
@@ -237,15 +277,24 @@ static sw_status make_staging(setup *s)
         (status =
              sw_executor_init(&comm->executor, &comm->staging, &comm->topology, &comm->settings)) ||
         (status = sw_mail_init(&comm->mail, &comm->staging, sw_comm_finish_transfer)) ||
-        (status = gather(
-             s, (column[]){ { &card, s->cards, sizeof card }, { &offer, s->offers, sizeof offer } },
-             2)))
+        (status = open_health(s, &control_card)) ||
+        (status = gather(s,
+                         (column[]){ { &card, s->cards, sizeof card },
+                                     { &control_card, s->control_cards, sizeof card },
+                                     { &offer, s->offers, sizeof offer } },
+                         3)))
         return status;
     sw_port *network = s->fabric->ports[SW_TRANSPORT_TCP];
     if (network && (status = network->transport->introduce(network, s->cards)))
         return status;
-    status = await(s, check_staging);
-    return status ? status : conclude(s);
+    if ((status = await(s, check_staging)) ||
+        (status = sw_health_start(comm->health, s->control_cards)) ||
+        (status = await(s, check_control)) || (status = conclude(s)))
+        return status;
+    if (s->shm)
+        s->shm->transport->seal(s->shm);
+    sw_health_arm(comm->health);
+    return SW_OK;
 }
 
 /* The settings that shape plans or links, and so must be the same on all ranks. */
@@ -261,25 +310,33 @@ static void write_terms(const sw_settings *settings, char *terms, size_t size)
         sw_setting_describe(settings, row, &info);
         for (size_t i = 0; i < sizeof names / sizeof *names; i++)
             if (!strcmp(info.name, names[i]))
-                used += (size_t)snprintf(terms + used, size - used, "%s=%.40s\n", info.name,
+                used += (size_t)snprintf(terms + used, size - used, "%s=%.24s\n", info.name,
                                          info.value);
     }
 }
 
-sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id)
+sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id, sw_joining *joining)
 {
     sw_fabric *fabric = &comm->fabric;
     size_t n = (size_t)fabric->size;
-    setup s = { comm, fabric, .placements = calloc(n, sizeof(sw_placement)),
-                .cards = calloc(n, sizeof(sw_card)), .offers = calloc(n, sizeof(sw_window_offer)) };
+    setup s = { comm,
+                fabric,
+                joining,
+                .control_cards = calloc(n, sizeof(sw_card)),
+                .placements = calloc(n, sizeof(sw_placement)),
+                .cards = calloc(n, sizeof(sw_card)),
+                .offers = calloc(n, sizeof(sw_window_offer)) };
     char terms[512];
-    sw_meeting_request request = { id,    fabric->rank,   fabric->size, &comm->settings,
-                                   terms, &fabric->status };
+    sw_meeting_request request = {
+        id, fabric->rank, fabric->size, &comm->settings, terms, check_cancel, &s
+    };
 
-    write_terms(&comm->settings, terms, sizeof terms);
+    size_t used = (size_t)snprintf(terms, sizeof terms, "%s", joining->terms);
+
+    write_terms(&comm->settings, terms + used, sizeof terms - used);
     comm->nodes = calloc(n, sizeof *comm->nodes);
     sw_status status = sw_meeting_join(&s.meeting, &request);
-    if (!status && !(s.placements && s.cards && s.offers && comm->nodes))
+    if (!status && !(s.placements && s.cards && s.control_cards && s.offers && comm->nodes))
         status = sw_fail_memory("a communicator");
     if (!status && !(status = exchange_placements(&s)) && !(status = find_nodes(&s)) &&
         !(status = describe_topology(&s)))
@@ -287,6 +344,7 @@ sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id)
     sw_meeting_leave(s.meeting, status == SW_ERR_ABORTED ? SW_ERR_REMOTE : status);
     free(s.placements);
     free(s.cards);
+    free(s.control_cards);
     free(s.offers);
     return status;
 }

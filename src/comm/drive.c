@@ -1,6 +1,9 @@
 /* Driving a communicator: advancing its requests, ending them, and failing. */
 #include "comm/comm.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 static void finish(sw_request *request, sw_status status)
 {
     sw_comm *comm = request->comm;
@@ -16,15 +19,36 @@ static void finish(sw_request *request, sw_status status)
     sw_engine_notify();
 }
 
+static void trace_transfer(const sw_request *request)
+{
+    const sw_fabric *fabric = &request->comm->fabric;
+    const sw_transfer *transfer = &request->transfer;
+    char detail[80];
+
+    snprintf(detail, sizeof detail, "%" PRIu64 " bytes, rank %d, tag %d", transfer->size,
+             transfer->peer, transfer->tag);
+    sw_trace_add(fabric->trace, SW_TRACK_MESSAGES, sw_fabric_time(fabric, request->start_ns),
+                 sw_fabric_time(fabric, sw_now_ns()), transfer->is_send ? "send" : "recv", detail);
+}
+
 void sw_comm_finish_transfer(sw_transfer *transfer)
 {
+    if (SW_UNLIKELY(((sw_request *)transfer)->comm->fabric.trace))
+        trace_transfer((sw_request *)transfer);
     finish((sw_request *)transfer, SW_OK);
 }
 
 sw_status sw_comm_fail(sw_comm *comm, sw_status status)
 {
-    status = sw_fabric_fail(&comm->fabric, status);
-    sw_fabric_halt(&comm->fabric);
+    sw_fabric_fail(&comm->fabric, status);
+    if (!comm->fabric.halted) {
+        sw_health_report_failure(comm->health);
+        sw_stall_end(&comm->fabric, &comm->stall, sw_stall_clock(&comm->stall));
+        sw_stall_end(&comm->fabric, &comm->mail.stall, sw_stall_clock(&comm->mail.stall));
+        sw_fabric_halt(&comm->fabric);
+        sw_trace_flush(comm->fabric.trace, false);
+    }
+    status = sw_fabric_error(&comm->fabric);
     sw_mail_free(&comm->mail);
     while (comm->collectives.first)
         finish(comm->collectives.first, status);
@@ -33,10 +57,22 @@ sw_status sw_comm_fail(sw_comm *comm, sw_status status)
     return status;
 }
 
+static sw_status check_collective(sw_comm *comm)
+{
+    const sw_executor *executor = &comm->executor;
+    sw_status status = SW_OK;
+
+    for (int i = 0; i < executor->awaited_count && !status; i++)
+        if (sw_stall_is_suspect(&comm->fabric, &comm->stall, executor->awaited[i]))
+            status = sw_stall_check(&comm->fabric, &comm->stall, executor->awaited[i], true,
+                                    sw_signature_text(executor->signature).text);
+    return status;
+}
+
 static sw_status advance_collectives(sw_comm *comm, bool thorough)
 {
     sw_executor *executor = &comm->executor;
-    uint64_t progress = executor->progress;
+    uint64_t progress = executor->progress, now_ns = sw_stall_clock(&comm->stall);
     sw_status status = SW_OK;
 
     while (!status && comm->collectives.first) {
@@ -49,12 +85,12 @@ static sw_status advance_collectives(sw_comm *comm, bool thorough)
             finish(comm->collectives.first, SW_OK);
         }
     }
-    if (status != SW_BLOCKED)
-        return status;
-    if (!thorough || executor->progress != progress)
-        return SW_OK;
-    return sw_stall_check(&comm->fabric, &comm->stall, progress, executor->awaited, "%s",
-                          sw_signature_text(executor->signature).text);
+    if (executor->progress != progress)
+        sw_stall_end(&comm->fabric, &comm->stall, now_ns);
+    if (status != SW_BLOCKED || !executor->awaited_count)
+        return status == SW_BLOCKED ? SW_OK : status;
+    sw_stall_note(&comm->fabric, &comm->stall, executor->awaited[0], true);
+    return thorough && executor->progress == progress ? check_collective(comm) : SW_OK;
 }
 
 bool sw_comm_drive(sw_site *site, sw_pace pace)
@@ -88,6 +124,20 @@ typedef struct {
     sw_status status;
 } condition_wait;
 
+static sw_status check_condition(condition_wait *wait, sw_pace pace)
+{
+    sw_fabric *fabric = &wait->comm->fabric;
+    int peer = wait->condition->peer;
+    sw_status status = SW_OK;
+
+    sw_stall_note(fabric, &wait->stall, peer, true);
+    if (pace != SW_PACE_QUICK && sw_stall_is_suspect(fabric, &wait->stall, peer))
+        status = sw_stall_check(fabric, &wait->stall, peer, true, wait->condition->what);
+    if (status)
+        sw_stall_end(fabric, &wait->stall, 0);
+    return status ? status : SW_BLOCKED;
+}
+
 static sw_pass condition_pass(void *context, sw_pace pace)
 {
     condition_wait *wait = context;
@@ -101,11 +151,10 @@ static sw_pass condition_pass(void *context, sw_pace pace)
     if (!status)
         status = condition->check(condition);
     moved |= condition->progress != progress;
-    if (status == SW_BLOCKED && pace != SW_PACE_QUICK && condition->peer != SW_NO_PEER) {
-        status = sw_stall_check(fabric, &wait->stall, condition->progress, condition->peer, "%s",
-                                condition->what);
-        status = status ? status : SW_BLOCKED;
-    }
+    if (status != SW_BLOCKED || condition->progress != progress)
+        sw_stall_end(fabric, &wait->stall, fabric->halted ? 0 : sw_stall_clock(&wait->stall));
+    if (status == SW_BLOCKED && condition->peer != SW_NO_PEER)
+        status = check_condition(wait, pace);
     wait->status = sw_comm_leave(wait->comm, status == SW_BLOCKED ? SW_OK : status);
     if (status != SW_BLOCKED)
         return SW_PASS_DONE;

@@ -6,16 +6,17 @@
 
 void sw_comm_release(sw_comm *comm)
 {
-    if (atomic_fetch_sub(&comm->references, 1) == 1)
+    if (atomic_fetch_sub(&comm->references, 1) == 1) {
+        sw_health_free(comm->health);
         free(comm);
+    }
 }
 
-void sw_comm_dismantle(sw_comm *comm)
+static void dismantle(sw_comm *comm)
 {
     sw_engine_remove(&comm->fabric.site);
+    sw_health_close(comm->health);
     sw_site_lock(&comm->fabric.site);
-    sw_fabric_halt(&comm->fabric);
-    sw_mail_free(&comm->mail);
     sw_executor_free(&comm->executor);
     sw_staging_free(&comm->staging);
     sw_fabric_free(&comm->fabric);
@@ -23,21 +24,42 @@ void sw_comm_dismantle(sw_comm *comm)
     sw_site_unlock(&comm->fabric.site);
 }
 
-/* End whatever is still running with SW_ERR_ABORTED, and give up the handle. This thread's last
- * error is left as it was. */
-static void end(sw_comm *comm, const char *how)
+static void stop(sw_comm *comm, sw_parting parting)
 {
-    char message[SW_MESSAGE_SIZE];
+    const char *how = parting == SW_DESTROYED ? "destroyed"
+                      : parting == SW_ABORTED ? "aborted"
+                                              : "revoked";
 
-    snprintf(message, sizeof message, "%s", sw_last_error());
+    /* Peers hear why before any thread of ours can hang up on them. */
+    sw_health_report_failure(comm->health);
+    sw_health_part(comm->health, parting);
     /* Before the lock, so that a thread that holds it for a long call lets go. */
     sw_fabric_fail(&comm->fabric, sw_fail(SW_ERR_ABORTED, "rank %d has %s the communicator",
                                           comm->fabric.rank, how));
     sw_site_lock(&comm->fabric.site);
     sw_comm_leave(comm, SW_ERR_ABORTED);
-    sw_comm_dismantle(comm);
+}
+
+void sw_comm_end(sw_comm *comm, sw_parting parting)
+{
+    char message[SW_MESSAGE_SIZE];
+
+    snprintf(message, sizeof message, "%s", sw_last_error());
+    stop(comm, parting);
+    dismantle(comm);
     sw_comm_release(comm);
     sw_set_error("%s", message);
+}
+
+sw_status sw_comm_revoke(sw_comm *comm)
+{
+    if (!comm)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_revoke: comm is NULL");
+    sw_comm_retain(comm);
+    atomic_store(&comm->revoked, true);
+    stop(comm, SW_REVOKED);
+    sw_comm_release(comm);
+    return SW_OK;
 }
 
 typedef struct {
@@ -61,14 +83,16 @@ sw_status sw_comm_destroy(sw_comm *comm)
     sw_status status = sw_comm_enter(comm);
     if (!status && !(status = sw_comm_await_and_leave(comm, &wait.condition)))
         status = sw_comm_fence(comm, __func__);
-    end(comm, "destroyed");
+    if (atomic_load(&comm->revoked))
+        status = SW_OK;
+    sw_comm_end(comm, SW_DESTROYED);
     return status;
 }
 
 sw_status sw_comm_abort(sw_comm *comm)
 {
     if (comm)
-        end(comm, "aborted");
+        sw_comm_end(comm, SW_ABORTED);
     return SW_OK;
 }
 

@@ -76,11 +76,19 @@ static sw_pass request_pass(void *context, sw_pace pace)
     return moved ? SW_PASS_MOVED : SW_PASS_IDLE;
 }
 
+static void mark_awaited(sw_request *request)
+{
+    if (request && !request->is_collective)
+        atomic_store_explicit(&request->transfer.awaited, true, memory_order_relaxed);
+}
+
 static void wait_for(sw_request **requests, size_t count)
 {
     request_wait wait = { requests, count };
 
     drop_finished(&wait);
+    for (size_t i = 0; i < wait.count; i++)
+        mark_awaited(wait.requests[i]);
     if (wait.count)
         sw_engine_wait(request_pass, &wait);
 }
@@ -202,6 +210,7 @@ sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_
     }
     request->transfer = *transfer;
     request->transfer.blocks = !manner->request;
+    request->start_ns = comm->fabric.trace ? sw_now_ns() : 0;
     enlist(comm, request, false, manner->request && !(manner->flags & SW_CALL_GROUPED));
     return follow_up(comm, request, manner, sw_mail_start(&comm->mail, &request->transfer));
 }
@@ -233,6 +242,7 @@ sw_status sw_test(sw_request **request, int *done)
 {
     if (!request || !done)
         return sw_fail(SW_ERR_ARGUMENT, "sw_test: %s is NULL", request ? "done" : "request");
+    mark_awaited(*request);
     if (!is_done(*request))
         drive_for_caller((*request)->comm, SW_PACE_THOROUGH);
     *done = is_done(*request);

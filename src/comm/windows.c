@@ -37,7 +37,7 @@ static sw_status attach(sw_comm *comm, sw_window *window, const sw_window_offer 
     sw_status status = sw_comm_enter(comm);
     if (!status)
         status = sw_comm_await_and_leave(comm, &wait.condition);
-    return status ? status : sw_comm_agree(comm, wait.status, NULL, NULL, 0);
+    return status ? status : sw_comm_agree(comm, wait.status, NULL, NULL, 0, NULL);
 }
 
 /* If the communicator was dismantled meanwhile, the window has gone with it. */
@@ -45,7 +45,7 @@ static void close_window(sw_comm *comm, sw_window *window)
 {
     sw_site_lock(&comm->fabric.site);
     if (sw_fabric_failed(&comm->fabric))
-        sw_fabric_halt(&comm->fabric);
+        sw_comm_fail(comm, SW_ERR_INTERNAL);
     if (comm->fabric.links)
         sw_window_close(window);
     sw_site_unlock(&comm->fabric.site);
@@ -83,7 +83,7 @@ static sw_status create(sw_comm *comm, size_t size, const sw_window_options *opt
         if (!status)
             status = sw_window_open(&comm->fabric, &shape, &window, &offer);
         sw_comm_leave(comm, SW_OK);
-        status = sw_comm_agree(comm, status, &offer, offers, sizeof offer);
+        status = sw_comm_agree(comm, status, &offer, offers, sizeof offer, NULL);
     }
     if (!status && offers)
         status = attach(comm, window, offers);

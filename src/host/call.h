@@ -36,6 +36,12 @@ static inline sw_label sw_signature(const sw_call *call, uint64_t number)
                                           (call->extents[0] != NULL) } };
 }
 
+/* The low bits of the call's number. */
+static inline uint32_t sw_signature_number(sw_label signature)
+{
+    return (uint32_t)(signature.words[1] >> 32);
+}
+
 static inline bool sw_label_equal(sw_label a, sw_label b)
 {
     return a.words[0] == b.words[0] && a.words[1] == b.words[1];

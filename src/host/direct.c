@@ -6,7 +6,7 @@
 static __attribute__((noinline)) sw_status resume(sw_executor *executor, const sw_call *call,
                                                   int step, bool spin)
 {
-    sw_status status = sw_executor_start(executor, call);
+    sw_status status = sw_executor_prepare(executor, call);
 
     executor->positions[0].step = step;
     return status ? status : sw_executor_advance(executor, spin);
@@ -20,12 +20,15 @@ all_reduce(sw_executor *executor, const sw_call *call, const sw_plan *plan, int 
                            call->size, .lend = !call->in_place };
     const sw_step *steps = plan->steps;
     bool sampled = false;
-    sw_status status;
+    sw_status status = SW_OK;
+    int sent = 0;
 
-    for (int i = 0; i < peers; i++)
-        if (SW_UNLIKELY(status = sw_channel_send(sw_executor_channel(executor, steps[i].peer, 0),
-                                                 &message)))
-            return status == SW_BLOCKED ? resume(executor, call, i, spin) : status;
+    while (sent < peers && !(status = sw_channel_send(
+                                 sw_executor_channel(executor, steps[sent].peer, 0), &message)))
+        sent++;
+    sw_executor_record(executor, message.label);
+    if (SW_UNLIKELY(status))
+        return status == SW_BLOCKED ? resume(executor, call, sent, spin) : status;
 
     /* What is done here is hidden behind the messages' flight. */
     sw_reduction reduction = { call->buffers[SW_OUTPUT], executor->sources, peers + 1,
@@ -54,7 +57,7 @@ all_reduce(sw_executor *executor, const sw_call *call, const sw_plan *plan, int 
             return status;
     if (SW_UNLIKELY(executor->staging->unsettled))
         return resume(executor, call, plan->step_count, spin);
-    executor->call_count++;
+    sw_journal_store(&executor->journal->finished, executor->call_count);
     return SW_OK;
 }
 
@@ -63,8 +66,11 @@ sw_status sw_executor_run(sw_executor *executor, const sw_call *call, bool spin)
     const sw_schedule *entry = sw_schedule_entry(executor, call, call->size);
 
     if (call->collective != SW_ALL_REDUCE || !entry->direct || entry->size != call->size ||
-        call->op == SW_AVG || call->op == SW_PREMUL_SUM)
-        return resume(executor, call, 0, spin);
+        call->op == SW_AVG || call->op == SW_PREMUL_SUM) {
+        sw_status status = sw_executor_start(executor, call);
+
+        return status ? status : sw_executor_advance(executor, spin);
+    }
     if (entry->plan->size == 2)
         return all_reduce(executor, call, entry->plan, 1, spin);
     return all_reduce(executor, call, entry->plan, entry->plan->size - 1, spin);

@@ -64,8 +64,7 @@ static inline char *address_of(const place *at, sw_buffer buffer, sw_extent exte
 
 static sw_status blocked_on(sw_executor *executor, const sw_channel *channel)
 {
-    if (executor->awaited < 0 || channel->link->closed)
-        executor->awaited = channel->link->peer;
+    executor->awaited[executor->awaited_count++] = channel->link->peer;
     return SW_BLOCKED;
 }
 
@@ -141,6 +140,9 @@ static inline sw_status wait(const place *at, const sw_step *step, sw_extent ext
     if (SW_UNLIKELY(!sw_label_equal(cell->label, expected))) {
         const sw_fabric *fabric = executor->staging->fabric;
 
+        /* The ranks parted ways in one of the two calls, and their journals will show how. */
+        if (sw_signature_number(cell->label) != sw_signature_number(expected))
+            return blocked_on(executor, channel);
         return sw_signature_mismatch(fabric, fabric->rank, expected, step->peer, cell->label);
     }
     sw_status status = sw_channel_hold(channel, cell);
@@ -315,12 +317,22 @@ static sw_status settle(sw_executor *executor, bool spin)
     return SW_OK;
 }
 
+static void trace_call(const sw_executor *executor)
+{
+    const sw_fabric *fabric = executor->staging->fabric;
+
+    sw_trace_add(fabric->trace, SW_TRACK_CALLS, sw_fabric_time(fabric, executor->start_ns),
+                 sw_fabric_time(fabric, sw_now_ns()),
+                 sw_collective_names[executor->call->collective],
+                 sw_signature_text(executor->signature).text);
+}
+
 sw_status sw_executor_advance(sw_executor *executor, bool spin)
 {
     int lane_count = executor->schedule.plan->lane_count;
     sw_status result = SW_OK;
 
-    executor->awaited = -1;
+    executor->awaited_count = 0;
     for (int lane = 0; lane < lane_count; lane++) {
         sw_status status = advance_lane(executor, lane, spin && lane_count == 1);
 
@@ -329,5 +341,10 @@ sw_status sw_executor_advance(sw_executor *executor, bool spin)
         if (status)
             result = status;
     }
-    return result ? result : settle(executor, spin);
+    if (result || (result = settle(executor, spin)))
+        return result;
+    sw_journal_store(&executor->journal->finished, executor->call_count);
+    if (SW_UNLIKELY(executor->staging->fabric->trace))
+        trace_call(executor);
+    return SW_OK;
 }

@@ -4,7 +4,7 @@
 #define SW_HOST_EXECUTOR_H
 
 #include "algorithms/select.h"
-#include "host/call.h"
+#include "host/journal.h"
 
 /* What selection chose for one shape of call, and the sizes that follow. */
 typedef struct {
@@ -37,15 +37,17 @@ typedef struct {
     const void **sources;
     int source_capacity;
     char *scratch[SW_PLAN_MAX_LANES], *scaled; /* each a slot's size, made on first use */
-    uint64_t call_count;
-    uint64_t progress; /* grows whenever a call moves */
+    sw_journal *journal;
+    uint64_t call_count, hash; /* as in the journal */
+    uint64_t progress;         /* grows whenever a call moves */
 
     /* The call that is running. */
     const sw_call *call;
     sw_schedule schedule;
     sw_label signature;
     sw_position positions[SW_PLAN_MAX_LANES];
-    int awaited; /* the peer that blocks it, one that has gone if there is any */
+    int awaited[SW_PLAN_MAX_LANES], awaited_count; /* the peers that block it */
+    uint64_t start_ns;                             /* if there is a trace */
     bool scales, streams;
     sw_factor factor;
     float divisor;
@@ -58,6 +60,15 @@ void sw_executor_free(sw_executor *executor);
 
 /* Make `call`, which stays valid until it ends, the running one. */
 sw_status sw_executor_start(sw_executor *executor, const sw_call *call);
+
+/* Its two halves. */
+sw_status sw_executor_prepare(sw_executor *executor, const sw_call *call);
+
+static inline void sw_executor_record(sw_executor *executor, sw_label signature)
+{
+    executor->signature = signature;
+    sw_journal_start(executor->journal, ++executor->call_count, signature, &executor->hash);
+}
 
 /* Take the steps that can be taken, up to a bound. SW_OK means that the call has ended and its
  * buffers are free; SW_BLOCKED, that there is more to do. With `spin`, the caller has nothing else

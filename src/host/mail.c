@@ -4,6 +4,7 @@
 #include "base/clock.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* After this long, a blocked send is taken to be waiting for a rank that waits for us. */
@@ -68,6 +69,7 @@ sw_status sw_mail_start(sw_mail *mail, sw_transfer *transfer)
 {
     sw_mailbox *box;
 
+    sw_stall_end(mail->staging->fabric, &mail->stall, sw_stall_clock(&mail->stall));
     mail->unfinished++;
     mail->progress++;
     if (!transfer->is_send)
@@ -93,6 +95,11 @@ static const sw_transfer *foremost(const sw_mailbox *box)
         if (lists[i]->first)
             return lists[i]->first;
     return NULL;
+}
+
+static bool is_awaited(const sw_transfer *transfer)
+{
+    return transfer && atomic_load_explicit(&transfer->awaited, memory_order_relaxed);
 }
 
 /* A mailbox is not made for a network peer that has sent nothing, since that would connect. */
@@ -161,30 +168,33 @@ static sw_status break_deadlock(sw_mail *mail)
     return status;
 }
 
-static sw_status check_stall(sw_mail *mail, const sw_transfer *transfer)
+static sw_status check_stall(sw_mail *mail, const sw_transfer *transfer, int peer)
 {
-    return sw_stall_check(mail->staging->fabric, &mail->stall, mail->progress, transfer->peer,
-                          "a %s of %" PRIu64 " bytes with tag %d",
-                          transfer->is_send ? "send" : "receive", transfer->size, transfer->tag);
+    sw_fabric *fabric = mail->staging->fabric;
+    char what[96];
+
+    if (!sw_stall_is_suspect(fabric, &mail->stall, peer))
+        return SW_OK;
+    snprintf(what, sizeof what, "a %s of %" PRIu64 " bytes with tag %d",
+             transfer->is_send ? "send" : "receive", transfer->size, transfer->tag);
+    return sw_stall_check(fabric, &mail->stall, peer, is_awaited(transfer), what);
 }
 
 /* A receive from any source can end for as long as one peer is left, so watch one at a time. */
-static sw_status check_anyone_left(sw_mail *mail, const sw_transfer *receive)
+static sw_status check_any_source(sw_mail *mail, const sw_transfer *receive)
 {
     sw_fabric *fabric = mail->staging->fabric;
+    int peer = SW_ANY_SOURCE;
 
     for (int i = 1; i < fabric->size; i++) {
-        sw_link *link = &fabric->links[(fabric->rank + i) % fabric->size];
+        peer = (fabric->rank + i) % fabric->size;
+        if (!fabric->links[peer].closed) {
+            sw_status status = sw_wire_open(&fabric->links[peer]);
 
-        if (!link->closed)
-            return sw_wire_open(link);
+            return status ? status : check_stall(mail, receive, SW_ANY_SOURCE);
+        }
     }
-    if (fabric->size == 1)
-        return SW_OK;
-    return sw_fail(SW_ERR_REMOTE,
-                   "every other rank has died, failed or left while rank %d waits in a receive "
-                   "from any source with tag %d",
-                   fabric->rank, receive->tag);
+    return check_stall(mail, receive, peer);
 }
 
 static sw_status check_stalls(sw_mail *mail)
@@ -193,18 +203,28 @@ static sw_status check_stalls(sw_mail *mail)
 
     for (sw_mailbox *box = mail->active; box && !status; box = box->next_active)
         if (foremost(box) && !(status = nudge_if_full(box)))
-            status = check_stall(mail, foremost(box));
-    if (!status && mail->from_anyone.first &&
-        !(status = check_stall(mail, mail->from_anyone.first)))
-        status = check_anyone_left(mail, mail->from_anyone.first);
+            status = check_stall(mail, foremost(box), box->peer);
+    if (!status && mail->from_anyone.first)
+        status = check_any_source(mail, mail->from_anyone.first);
     if (!status && mail->active && sw_now_ns() - mail->stall.since_ns > DEADLOCK_NS)
         status = break_deadlock(mail);
     return status;
 }
 
+/* The time goes to the first peer for which a thread waits. */
+static void note_stall(sw_mail *mail)
+{
+    const sw_transfer *transfer = mail->from_anyone.first;
+
+    for (const sw_mailbox *box = mail->active; box && !is_awaited(transfer); box = box->next_active)
+        transfer = foremost(box);
+    sw_stall_note(mail->staging->fabric, &mail->stall, transfer ? transfer->peer : SW_ANY_SOURCE,
+                  is_awaited(transfer));
+}
+
 sw_status sw_mail_advance(sw_mail *mail, bool thorough)
 {
-    uint64_t progress = mail->progress;
+    uint64_t progress = mail->progress, now_ns = sw_stall_clock(&mail->stall);
     sw_status status = SW_OK;
 
     if (mail->staging->fabric->nudged || mail->from_anyone.first)
@@ -221,5 +241,10 @@ sw_status sw_mail_advance(sw_mail *mail, bool thorough)
             *place = box->next_active;
         }
     }
-    return !status && thorough && progress == mail->progress ? check_stalls(mail) : status;
+    if (progress != mail->progress || !mail->unfinished)
+        sw_stall_end(mail->staging->fabric, &mail->stall, now_ns);
+    if (status || !mail->unfinished || progress != mail->progress)
+        return status;
+    note_stall(mail);
+    return thorough ? check_stalls(mail) : SW_OK;
 }

@@ -8,6 +8,7 @@
 #define SW_HOST_MAIL_H
 
 #include "window/channel.h"
+#include "window/stall.h"
 
 #include <switchyard/collectives.h>
 
@@ -19,7 +20,8 @@ typedef struct sw_parcel sw_parcel;
 /* One send or receive. The caller fills in the first group, and zeroes the rest. */
 struct sw_transfer {
     bool is_send;
-    bool blocks; /* its thread can start nothing else until it ends */
+    bool blocks;         /* its thread can start nothing else until it ends */
+    atomic_bool awaited; /* some thread waits for it; a hint, which may be set with no lock */
     int peer, tag;
     char *buffer;
     uint64_t size;

@@ -68,9 +68,13 @@ static sw_transfer *take_receive(sw_mailbox *box, int tag)
     sw_transfer *before_own, *own = find_tag(&box->posted, tag, &before_own);
     sw_transfer *before_any, *any = find_tag(&box->mail->from_anyone, tag, &before_any);
 
-    if (own && (!any || own->number < any->number))
-        return sw_transfers_take(&box->posted, before_own);
-    return any ? sw_transfers_take(&box->mail->from_anyone, before_any) : NULL;
+    if (own && any && any->number < own->number)
+        own = NULL;
+    if (own)
+        sw_transfers_remove(&box->posted, before_own, own);
+    else if (any)
+        sw_transfers_remove(&box->mail->from_anyone, before_any, any);
+    return own ? own : any;
 }
 
 static sw_status match(sw_mailbox *box, sw_transfer *receive, uint64_t size)

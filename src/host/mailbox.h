@@ -47,14 +47,21 @@ static inline void sw_transfers_push(sw_transfers *list, sw_transfer *transfer)
     list->last = transfer;
 }
 
+/* `before` is the transfer before it, or NULL. */
+static inline void sw_transfers_remove(sw_transfers *list, sw_transfer *before,
+                                       sw_transfer *transfer)
+{
+    *(before ? &before->next : &list->first) = transfer->next;
+    if (list->last == transfer)
+        list->last = before;
+}
+
 /* Take out the transfer after `before`, or the first for NULL. */
 static inline sw_transfer *sw_transfers_take(sw_transfers *list, sw_transfer *before)
 {
-    sw_transfer **place = before ? &before->next : &list->first, *transfer = *place;
+    sw_transfer *transfer = before ? before->next : list->first;
 
-    *place = transfer->next;
-    if (list->last == transfer)
-        list->last = before;
+    sw_transfers_remove(list, before, transfer);
     return transfer;
 }
 

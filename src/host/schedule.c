@@ -14,6 +14,10 @@ sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_
     executor->staging = staging;
     executor->topology = topology;
     executor->simd = settings->simd;
+    executor->call_count = sw_counter_origin;
+    executor->journal = sw_journal_of(staging->fabric->beacon);
+    executor->journal->origin = executor->journal->started = executor->journal->finished =
+        sw_counter_origin;
     /* Inputs and the other ranks' buffers need the cache too. Some machines report the sum of
      * several caches, of which a core can use one. */
     executor->streamed_output_size =
@@ -87,7 +91,8 @@ static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint6
                                sw_round_up(sw_divide_up(last_size, blocks), 64),
                                choice.single_step };
     schedule->direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
-                       chunk_count == 1 && size && executor->topology->node_count == 1;
+                       chunk_count == 1 && size && executor->topology->node_count == 1 &&
+                       !executor->staging->fabric->trace;
     return SW_OK;
 }
 
@@ -132,14 +137,15 @@ static sw_status prepare_scaling(sw_executor *executor, const sw_call *call)
     return provide_buffer(executor, &executor->scaled);
 }
 
-sw_status sw_executor_start(sw_executor *executor, const sw_call *call)
+sw_status sw_executor_prepare(sw_executor *executor, const sw_call *call)
 {
     sw_status status = find_schedule(executor, call);
 
     if (status)
         return status;
     executor->call = call;
-    executor->signature = sw_signature(call, ++executor->call_count);
+    if (SW_UNLIKELY(executor->staging->fabric->trace))
+        executor->start_ns = sw_now_ns();
     executor->progress++;
     executor->positions[0] = (sw_position){ 0 };
     for (int lane = 1; lane < executor->schedule.plan->lane_count; lane++)
@@ -152,4 +158,10 @@ sw_status sw_executor_start(sw_executor *executor, const sw_call *call)
     executor->divisor = 0;
     return call->op == SW_AVG || call->op == SW_PREMUL_SUM ? prepare_scaling(executor, call)
                                                            : SW_OK;
+}
+
+sw_status sw_executor_start(sw_executor *executor, const sw_call *call)
+{
+    sw_executor_record(executor, sw_signature(call, executor->call_count + 1));
+    return sw_executor_prepare(executor, call);
 }

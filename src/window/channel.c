@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "window/stall.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -23,14 +24,25 @@ static int size_class(uint64_t size)
     return (int)sw_min((uint64_t)(sw_log2(size) - SMALLEST_TUNED_LOG2), SW_SIZE_CLASSES - 1);
 }
 
+static uint64_t cells_received(const sw_channel *channel)
+{
+    return channel->received - sw_counter_origin;
+}
+
+static uint64_t origin_of_credits(void)
+{
+    return (uint64_t)sw_counter_origin << 32;
+}
+
 static bool has_slot(sw_channel *channel)
 {
     sw_counter *credits = &channel->signals[SW_SIGNAL_SLOTS];
 
     if (!channel->peer_signals)
         return channel->slots_sent < SW_SLOTS + SW_SLOTS_PER_CREDIT * sw_signal_read(credits);
+    /* The signal starts at 0, and the credits at the origin. */
     if (!channel->slots.free_count)
-        sw_slots_regain(&channel->slots, sw_signal_read(credits));
+        sw_slots_regain(&channel->slots, sw_signal_read(credits) + origin_of_credits());
     return channel->slots.free_count;
 }
 
@@ -39,7 +51,8 @@ bool sw_channel_has_room(sw_channel *channel, uint64_t size)
 {
     if (channel->sent == channel->sent_limit)
         channel->sent_limit =
-            SW_CELLS + SW_CELLS_PER_CREDIT * sw_signal_read(&channel->signals[SW_SIGNAL_CELLS]);
+            (uint64_t)sw_counter_origin + SW_CELLS +
+            SW_CELLS_PER_CREDIT * sw_signal_read(&channel->signals[SW_SIGNAL_CELLS]);
     return channel->sent < channel->sent_limit && (size <= SW_INLINE_SIZE || has_slot(channel));
 }
 
@@ -132,7 +145,7 @@ static sw_status give_by_wire(sw_channel *channel, uint32_t signal, uint64_t *gi
 static sw_status queue_credits(sw_channel *channel)
 {
     sw_status status = give_by_wire(channel, SW_SIGNAL_CELLS, &channel->cell_credits,
-                                    channel->received / SW_CELLS_PER_CREDIT);
+                                    cells_received(channel) / SW_CELLS_PER_CREDIT);
 
     return status ? status
                   : give_by_wire(channel, SW_SIGNAL_SLOTS, &channel->slot_credits,
@@ -159,7 +172,9 @@ static sw_status send_by_wire(sw_channel *channel, const sw_message *message)
 {
     bool is_inline = message->size <= SW_INLINE_SIZE;
     sw_cell *cell =
-        fill_cell(channel, message, (description){ is_inline ? SW_CARRY_INLINE : SW_CARRY_CACHED });
+        fill_cell(channel, message,
+                  (description){ is_inline ? SW_CARRY_INLINE : SW_CARRY_CACHED,
+                                 .ticks = sw_fabric_stamp(channel->link->fabric, sw_now_ns()) });
     const char *end =
         is_inline ? sw_cell_payload(cell, message->size) + message->size : cell->first_line;
     sw_status status = queue_credits(channel);
@@ -260,13 +275,18 @@ sw_status sw_channel_hold_any(sw_channel *channel, const sw_cell *cell)
     char *data = NULL;
     sw_status status = SW_OK;
 
-    *held = (sw_held){ NULL,       cell->size,   cell->carrier, cell->use,
-                       cell->slot, cell->offset, cell->cost };
+    *held = (sw_held){ NULL,
+                       cell->size,
+                       cell->carrier,
+                       cell->use,
+                       cell->slot,
+                       cell->offset,
+                       channel->peer_signals ? cell->cost : 0 };
     if (held->size > channel->staging->slot_size || held->size <= SW_INLINE_SIZE ||
         held->use >= SW_NUM_USES || held->slot >= 2 * SW_SLOTS || held->carrier > SW_CARRY_LOAN ||
         held->carrier == SW_CARRY_INLINE ||
         (held->sender_ticks && held->size < 1 << SMALLEST_TUNED_LOG2) ||
-        (!channel->peer_signals && (held->carrier != SW_CARRY_CACHED || held->sender_ticks)))
+        (!channel->peer_signals && held->carrier != SW_CARRY_CACHED))
         return sw_fail(SW_ERR_REMOTE, "rank %d sent a malformed message", channel->link->peer);
     if (channel->peer_signals)
         sw_slots_regain(&channel->slots, cell->slot_credits);
@@ -282,9 +302,8 @@ sw_status sw_channel_hold_any(sw_channel *channel, const sw_cell *cell)
 
 static sw_status lender_has_gone(const sw_channel *channel)
 {
-    return sw_fail(SW_ERR_REMOTE, "%s died or failed while rank %d read its buffer",
-                   sw_fabric_name(channel->link->fabric, channel->link->peer).text,
-                   channel->link->fabric->rank);
+    return sw_stall_lost(channel->link->fabric, channel->link->peer,
+                         "a call that reads its buffer");
 }
 
 sw_status sw_channel_copy_out(sw_channel *channel, void *out, sw_copy_fn copy)
@@ -364,7 +383,7 @@ static inline sw_status give_in_memory(sw_channel *channel, uint32_t signal, uin
 /* On a network, credits ride with the next message, unless half of the queue is owed. */
 static sw_status credit_by_wire(sw_channel *channel)
 {
-    if (channel->received - channel->cell_credits * SW_CELLS_PER_CREDIT < SW_CELLS / 2 &&
+    if (cells_received(channel) - channel->cell_credits * SW_CELLS_PER_CREDIT < SW_CELLS / 2 &&
         channel->slots_received - channel->slot_credits * SW_SLOTS_PER_CREDIT < SW_SLOTS / 2)
         return SW_OK;
     sw_status status = queue_credits(channel);
@@ -389,11 +408,13 @@ sw_status sw_channel_release_any(sw_channel *channel)
     } else if (carrier != SW_CARRY_INLINE) {
         sw_slots_release(&channel->slots, channel->held.slot);
         if ((channel->slots.credits >> 32) % SW_SLOTS_PER_CREDIT == 0)
-            status = give_in_memory(channel, SW_SIGNAL_SLOTS, channel->slots.credits);
+            status = give_in_memory(channel, SW_SIGNAL_SLOTS,
+                                    channel->slots.credits - origin_of_credits());
     }
     if (channel->held.sender_ticks)
         learn(channel);
     if (!status && channel->received % SW_CELLS_PER_CREDIT == 0)
-        status = give_in_memory(channel, SW_SIGNAL_CELLS, channel->received / SW_CELLS_PER_CREDIT);
+        status =
+            give_in_memory(channel, SW_SIGNAL_CELLS, cells_received(channel) / SW_CELLS_PER_CREDIT);
     return status;
 }

@@ -65,7 +65,7 @@ typedef enum {
 typedef struct {
     _Atomic uint32_t sequence;
     uint32_t size;
-    uint32_t cost; /* the sender's ticks, if this message is a sample for the tuner */
+    uint32_t cost; /* the sender's ticks in a sample for the tuner; on a network, a time stamp */
     uint8_t carrier, use, slot;
     sw_label label;
     union {
@@ -222,7 +222,10 @@ static inline const sw_cell *sw_channel_peek(sw_channel *channel)
     sw_cell *cell = &channel->in->cells[channel->received % SW_CELLS];
 
     if (!channel->peer_signals)
-        return sw_signal_read(&channel->signals[SW_SIGNAL_DATA]) > channel->received ? cell : NULL;
+        return sw_signal_read(&channel->signals[SW_SIGNAL_DATA]) + sw_counter_origin >
+                       channel->received
+                   ? cell
+                   : NULL;
     uint32_t sequence = atomic_load_explicit(&cell->sequence, memory_order_acquire);
     return sequence == (uint32_t)(channel->received + 1) ? cell : NULL;
 }
@@ -251,6 +254,8 @@ static inline sw_status sw_channel_hold(sw_channel *channel, const sw_cell *cell
 {
     uint32_t size = cell->size;
 
+    if (!channel->peer_signals && !channel->link->sent_us)
+        channel->link->sent_us = cell->cost;
     if (cell->carrier != SW_CARRY_INLINE || size > SW_INLINE_SIZE)
         return sw_channel_hold_any(channel, cell);
     channel->held.data = sw_cell_payload((sw_cell *)cell, size);

@@ -143,7 +143,8 @@ static void *run(void *unused)
         } else if (next->ticking) {
             timeout_ms = TICK_MS;
         }
-        if (poll(next->watched, next->count, timeout_ms) > 0 && next->watched[0].revents) {
+        if (poll(next->watched, next->count, timeout_ms) > 0 && next->count &&
+            next->watched[0].revents) {
             eventfd_read(wake_fd, &wakes);
             nap_ms = 1;
         }

@@ -7,15 +7,21 @@
 #include "window/wire.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+uint32_t sw_counter_origin;
+
 sw_status sw_fabric_init(sw_fabric *fabric, int rank, int size, uint64_t timeout_ns)
 {
+    struct timespec date;
+
+    /* Until the ranks have compared clocks, the date is the best guess. */
+    clock_gettime(CLOCK_REALTIME, &date);
+    fabric->clock_offset_ns =
+        (uint64_t)date.tv_sec * SW_SECOND + (uint64_t)date.tv_nsec - sw_now_ns();
     fabric->rank = rank;
     fabric->timeout_ns = timeout_ns;
     fabric->links = calloc((size_t)size, sizeof *fabric->links);
@@ -33,7 +39,8 @@ static void *locate(void *context, int peer, uint32_t id, uint64_t offset, uint6
     const sw_fabric *fabric = context;
     const sw_window *window = id <= SW_MAX_WINDOWS ? fabric->windows[id] : NULL;
 
-    (void)peer;
+    if (!fabric->links[peer].beacon)
+        sw_tally_add(&fabric->links[peer].waits.bytes, size);
     return window && sw_fits(offset, size, window->size) ? window->data + offset : NULL;
 }
 
@@ -91,6 +98,8 @@ void sw_fabric_free(sw_fabric *fabric)
         free(fabric->links[peer].why);
         free(fabric->links[peer].shared);
     }
+    sw_trace_close(fabric->trace);
+    fabric->trace = NULL;
     free(fabric->links);
     free(fabric->identities);
     fabric->links = NULL;
@@ -144,42 +153,19 @@ sw_status sw_fabric_error(sw_fabric *fabric)
     return sw_fail(atomic_load(&fabric->status), "%s", fabric->message);
 }
 
-sw_rank_name sw_fabric_name(const sw_fabric *fabric, int rank)
+sw_rank_name sw_identity_name(const sw_identity *identity, int rank)
 {
-    sw_rank_name name = { "any rank" };
+    sw_rank_name name;
 
-    if (rank >= 0)
-        snprintf(name.text, sizeof name.text, "rank %d (host %.63s, pid %d)", rank,
-                 fabric->identities[rank].host, fabric->identities[rank].pid);
+    snprintf(name.text, sizeof name.text, "rank %d (host %.63s, pid %d)", rank, identity->host,
+             identity->pid);
     return name;
 }
 
-sw_status sw_stall_check(sw_fabric *fabric, sw_stall *stall, uint64_t progress, int peer,
-                         const char *format, ...)
+sw_rank_name sw_fabric_name(const sw_fabric *fabric, int rank)
 {
-    const sw_link *link = peer >= 0 ? &fabric->links[peer] : NULL;
-    uint64_t now_ns = sw_now_ns();
-    char what[256];
-    va_list args;
-
-    if (progress != stall->progress || !stall->since_ns)
-        *stall = (sw_stall){ progress, now_ns };
-    if (!(link && link->closed) && now_ns - stall->since_ns < fabric->timeout_ns)
-        return SW_OK;
-    va_start(args, format);
-    vsnprintf(what, sizeof what, format, args);
-    va_end(args);
-    sw_rank_name name = sw_fabric_name(fabric, peer);
-    if (link && link->why)
-        return sw_fail(SW_ERR_REMOTE, "rank %d cannot reach %s in %s: %s", fabric->rank, name.text,
-                       what, link->why);
-    if (link && link->closed)
-        return sw_fail(SW_ERR_REMOTE,
-                       "%s has died, failed or left while rank %d waits for it in %s", name.text,
-                       fabric->rank, what);
-    return sw_fail(SW_ERR_TIMEOUT,
-                   "rank %d has waited %" PRIu64 " ms for %s in %s; SW_TIMEOUT sets the limit",
-                   fabric->rank, fabric->timeout_ns / SW_MS, name.text, what);
+    return rank >= 0 ? sw_identity_name(&fabric->identities[rank], rank)
+                     : (sw_rank_name){ "any rank" };
 }
 
 /* Mappings of freed allocations hold no pages, so it is enough to drop them when adding one. */

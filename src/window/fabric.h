@@ -3,6 +3,7 @@
 #ifndef SW_WINDOW_FABRIC_H
 #define SW_WINDOW_FABRIC_H
 
+#include "base/trace.h"
 #include "transports/transport.h"
 #include "window/engine.h"
 #include "window/memory.h"
@@ -26,7 +27,35 @@ typedef struct {
     atomic_uint wants_ring; /* its threads may be asleep */
     atomic_uint failed;     /* it may have taken back buffers that it lent */
     uint64_t address;       /* its own, so that a peer can test reading the owner's memory */
+    _Alignas(256) char journal[3328]; /* for the layer above, which writes it at every call */
 } sw_beacon;
+
+/* A total that is written under the site's lock and read without it. It orders nothing. */
+typedef _Atomic uint64_t sw_tally;
+
+static inline uint64_t sw_tally_read(const sw_tally *tally)
+{
+    return atomic_load_explicit(tally, memory_order_relaxed);
+}
+
+static inline void sw_tally_add(sw_tally *tally, uint64_t amount)
+{
+    atomic_store_explicit(tally, sw_tally_read(tally) + amount, memory_order_relaxed);
+}
+
+/* As in sw_wait_stats. */
+typedef struct {
+    sw_tally count, waited_ns, late_ns, transit_ns, bytes;
+} sw_waits;
+
+/* A wait that has lasted long, or whose peer has hung up. */
+typedef struct {
+    int peer; /* may be SW_ANY_SOURCE, or this rank */
+    const char *what;
+    uint64_t waited_ns;
+    bool holds; /* the rank is held up by it */
+    bool gone;
+} sw_wait_case;
 
 typedef struct {
     const void *base;
@@ -44,6 +73,9 @@ typedef struct {
     char *why;   /* it is closed, if the peer could not be reached */
     sw_shared_segment *shared;
     size_t shared_count;
+    uint32_t sent_us; /* the stamp of the first message taken since a stall began, or 0 */
+    sw_tally writes_sent, writes_landed;
+    sw_waits waits;
 } sw_link;
 
 struct sw_fabric {
@@ -60,6 +92,12 @@ struct sw_fabric {
     uint64_t network_bytes;
     sw_identity *identities;
     sw_window *windows[SW_MAX_WINDOWS + 1]; /* the first is the staging */
+    sw_trace *trace;                        /* may be NULL */
+    _Atomic uint64_t clock_offset_ns;       /* from this host's clock to the job's */
+    atomic_int long_waits;                  /* that hold this rank up */
+    /* Decides whether a wait has failed. It may be NULL, and answers within 2 s of `gone`. */
+    sw_status (*judge)(void *context, const sw_wait_case *wait);
+    void *judge_context;
     atomic_bool failing;
     char message[SW_MESSAGE_SIZE];
 };
@@ -96,17 +134,23 @@ typedef struct {
 } sw_rank_name;
 
 /* Such as "rank 3 (host a, pid 77)". */
+sw_rank_name sw_identity_name(const sw_identity *identity, int rank);
 sw_rank_name sw_fabric_name(const sw_fabric *fabric, int rank);
 
-/* How long one activity has gone without progress. */
-typedef struct {
-    uint64_t progress, since_ns;
-} sw_stall;
+/* A time from sw_now_ns on the job's clock, which is rank 0's. No lock is needed. */
+static inline uint64_t sw_fabric_time(const sw_fabric *fabric, uint64_t now_ns)
+{
+    return now_ns + atomic_load_explicit(&fabric->clock_offset_ns, memory_order_relaxed);
+}
 
-/* For an activity that is blocked on `peer`, which may be SW_ANY_SOURCE: fail if that peer has
- * gone, or if `progress` has not changed for the timeout. The format says what is awaited. */
-sw_status sw_stall_check(sw_fabric *fabric, sw_stall *stall, uint64_t progress, int peer,
-                         const char *format, ...) SW_PRINTF(5);
+/* The same in microseconds, as messages carry it. It wraps, and is never 0. */
+static inline uint32_t sw_fabric_stamp(const sw_fabric *fabric, uint64_t now_ns)
+{
+    return (uint32_t)(sw_fabric_time(fabric, now_ns) / 1000) | 1;
+}
+
+/* Where the counters that wrap begin, a multiple of 1024. Only tests change it from 0. */
+extern uint32_t sw_counter_origin;
 
 /* Have a peer on this node map an allocation, unless it has already. */
 sw_status sw_link_share(sw_link *link, const sw_segment *allocation);

@@ -9,6 +9,7 @@
 
 enum { PAGE = 4096, BEACON_SIZE = PAGE };
 
+_Static_assert(sizeof(sw_beacon) <= BEACON_SIZE, "the beacon has one page");
 _Static_assert(sizeof(sw_cell) == 256, "a label and 32 bytes share the first cache line");
 
 static uint64_t area_offset(const sw_staging *staging, int source, int index)
@@ -111,6 +112,9 @@ sw_status sw_channel_open(sw_staging *staging, int peer, int index)
         .staging = staging,
         .in = (sw_area *)(void *)(staging->window->data + area_offset(staging, peer, index)),
         .signals = sw_window_signals(staging->window, peer) + first_signal,
+        .sent = sw_counter_origin,
+        .sent_limit = sw_counter_origin,
+        .received = sw_counter_origin,
         .first_signal = first_signal,
         .out_offset = area_offset(staging, staging->fabric->rank, index),
     };
@@ -121,7 +125,7 @@ sw_status sw_channel_open(sw_staging *staging, int peer, int index)
     channel->homes[own] = channel->out;
     channel->homes[!own] = channel->in;
     channel->recent_slots[0] = channel->recent_slots[1] = (const char *)channel->in;
-    channel->slots = sw_slots_start(own * SW_SLOTS, 0);
+    channel->slots = sw_slots_start(own * SW_SLOTS, sw_counter_origin);
     if (!status)
         status = sw_memory_reserve(channel->in, sizeof(sw_area));
     if (status) {

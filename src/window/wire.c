@@ -39,9 +39,13 @@ sw_status sw_wire_open(sw_link *link)
 {
     if (link->wire)
         return SW_OK;
-    link->wire = calloc(1, sizeof *link->wire);
+    link->wire = malloc(sizeof *link->wire);
     if (!link->wire)
         return sw_fail_memory("a link");
+    *link->wire = (sw_wire){ .sent = sw_counter_origin,
+                             .acknowledged = sw_counter_origin,
+                             .published = sw_counter_origin,
+                             .reported = sw_counter_origin };
     return link->port->transport->connect(link->port, link->peer);
 }
 
@@ -75,6 +79,7 @@ static sw_status issue(sw_link *link)
             sw_queue_pop(&wire->backlog);
         }
         write.immediate |= (uint32_t)(wire->sent++ % NUMBERS);
+        sw_tally_add(&link->writes_sent, 1);
         if (write.window != CONTROL_WINDOW)
             wire->last_put = wire->sent;
         status = transport->write(link->port, link->peer, &write);
@@ -170,6 +175,7 @@ static sw_status publish(sw_link *link, uint32_t immediate, bool *fenced)
     sw_fabric *fabric = link->fabric;
 
     link->wire->published++;
+    sw_tally_add(&link->writes_landed, 1);
     if (id == CONTROL_WINDOW) {
         *fenced |= index == SW_CONTROL_FENCE;
         if (index == SW_CONTROL_NUDGE)

@@ -55,7 +55,7 @@ static void forbid_rank_1(int rank)
 static void shared_memory_needs_no_right_to_trace(sw_comm *comm, int rank)
 {
     sw_comm_stats stats = { .size = sizeof stats };
-    trial_spec spec = { ALL_REDUCE, SW_F32, SW_SUM, 256 * KIB };
+    trial_spec spec = { ALL_REDUCE, SW_F32, SW_SUM, 512 * KIB };
 
     CHECK_CONTAINS(sw_comm_transport(comm, (rank + 1) % job_size()), "shm");
     trial_check(trial_start(comm, spec, (trial_choices){ .allocator = true }));

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "bootstrap/descriptor.h"
 #include "support/check.h"
-#include "transports/transport.h"
+#include "window/fabric.h"
 
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -26,6 +26,14 @@ typedef struct {
 } reorder_port;
 
 static const sw_transport reorder_transport, *const tcp = &sw_tcp_transport;
+
+/* Tests of this library can also start the counters just below where they wrap. */
+__attribute__((constructor)) static void set_counter_origin(void)
+{
+    const char *origin = getenv("COUNTER_ORIGIN");
+
+    sw_counter_origin = origin ? (uint32_t)strtoul(origin, NULL, 0) : 0;
+}
 
 static sw_port *inner(const sw_port *port)
 {

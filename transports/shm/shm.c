@@ -167,6 +167,7 @@ const sw_transport sw_shm_transport = {
     .name = "shm",
     .open = shm_open_port,
     .close = shm_close,
+    .seal = sw_mesh_seal,
     .share = shm_share,
     .retract = shm_retract,
     .find = shm_find,

@@ -155,7 +155,7 @@ sw_status sw_mesh_connect(sw_port *port, int peer)
 
 static sw_status accept_all(sw_mesh *mesh)
 {
-    for (;;) {
+    while (mesh->gate) {
         uint64_t label;
         int fd;
         sw_status status = sw_gate_accept(mesh->gate, &fd, &label);
@@ -177,6 +177,7 @@ static sw_status accept_all(sw_mesh *mesh)
         if (status)
             return status;
     }
+    return SW_OK;
 }
 
 /* Nothing is sent on a knock, so it is readable only at its end. */
@@ -324,7 +325,7 @@ sw_status sw_mesh_introduce(sw_port *port, const sw_card *cards)
     return SW_OK;
 }
 
-void sw_mesh_halt(sw_port *port)
+void sw_mesh_seal(sw_port *port)
 {
     sw_mesh *mesh = (sw_mesh *)port;
 
@@ -333,6 +334,13 @@ void sw_mesh_halt(sw_port *port)
         sw_gate_close(mesh->gate);
         mesh->gate = NULL;
     }
+}
+
+void sw_mesh_halt(sw_port *port)
+{
+    sw_mesh *mesh = (sw_mesh *)port;
+
+    sw_mesh_seal(port);
     for (int peer = 0; mesh->peers && peer < mesh->size; peer++)
         if (mesh->peers[peer])
             end_peer(mesh, mesh->peers[peer]);

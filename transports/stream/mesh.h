@@ -38,6 +38,7 @@ sw_status sw_mesh_open(const sw_transport *transport, const sw_port_config *conf
 sw_status sw_mesh_send(sw_mesh *mesh, int peer, const sw_frame *frame, int fd);
 
 sw_status sw_mesh_introduce(sw_port *port, const sw_card *cards);
+void sw_mesh_seal(sw_port *port);
 void sw_mesh_halt(sw_port *port);
 void sw_mesh_close(sw_port *port);
 sw_status sw_mesh_connect(sw_port *port, int peer);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -66,6 +67,11 @@ static void side_work_runs_while_a_rank_waits(int rank)
     close(fd);
 }
 
+static sw_status check_flag(void *flag)
+{
+    return atomic_load((atomic_int *)flag) ? sw_fail(SW_ERR_ABORTED, "init was aborted") : SW_OK;
+}
+
 static void *cancel_soon(void *flag)
 {
     job_sleep_ms(30);
@@ -83,8 +89,9 @@ static void a_join_can_be_cancelled_and_leaves_nothing(int rank)
         pthread_t thread;
 
         CHECK_EQ(pthread_create(&thread, NULL, cancel_soon, &cancel), 0);
-        CHECK_FAILS(try_join((sw_meeting_request){ &id, as, 2, .cancel = &cancel }), SW_ERR_ABORTED,
-                    "aborted");
+        CHECK_FAILS(
+            try_join((sw_meeting_request){ &id, as, 2, .check = check_flag, .context = &cancel }),
+            SW_ERR_ABORTED, "aborted");
         pthread_join(thread, NULL);
         CHECK_EQ(count_entries("/proc/self/fd"), before);
     }

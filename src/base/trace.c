@@ -1,0 +1,204 @@
+/* Traces. The file is an array of events, which writers extend in turn under flock. */
+#include "base/trace.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { FLUSH_SIZE = 256 << 10, BUFFER_SIZE = 2 * FLUSH_SIZE, LONGEST_EVENT = 512 };
+
+/* Microseconds since 1970 would lose their fractions in a reader's doubles. */
+#define CLOCK_PERIOD_NS (1000000 * SW_SECOND)
+/* A writer that has been stopped must not stop the job. */
+#define PATIENCE_NS SW_SECOND
+
+static const char head[] = "[{\"ph\":\"M\",\"name\":\"switchyard_trace\",\"args\":{\"version\":1}}";
+static const char tail[] = "\n]\n";
+enum { HEAD_SIZE = sizeof head - 1, TAIL_SIZE = sizeof tail - 1 };
+
+struct sw_trace {
+    pthread_mutex_t lock;
+    int fd; /* -1 after a failure */
+    unsigned id;
+    char path[PATH_MAX];
+    size_t used;
+    char text[BUFFER_SIZE];
+};
+
+SW_PRINTF(2) static void append(sw_trace *trace, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    int length = vsnprintf(trace->text + trace->used, LONGEST_EVENT, format, args);
+    va_end(args);
+    trace->used += length < LONGEST_EVENT ? (size_t)length : 0;
+}
+
+static bool lock_file(int fd, uint64_t patience_ns)
+{
+    uint64_t deadline_ns = sw_now_ns() + patience_ns;
+
+    /* Where the file system has no locks, each process needs a file of its own. */
+    while (flock(fd, LOCK_EX | LOCK_NB) && (errno == EWOULDBLOCK || errno == EINTR)) {
+        if (sw_now_ns() >= deadline_ns)
+            return false;
+        usleep(200);
+    }
+    return true;
+}
+
+static bool holds_at(int fd, off_t offset, const char *text, size_t size)
+{
+    char found[HEAD_SIZE];
+
+    return pread(fd, found, size, offset) == (ssize_t)size && !memcmp(found, text, size);
+}
+
+static bool write_at(int fd, off_t offset, const char *text, size_t size)
+{
+    errno = ENOSPC; /* what a short write means */
+    return pwrite(fd, text, size, offset) == (ssize_t)size;
+}
+
+static sw_status extend(sw_trace *trace)
+{
+    off_t end = lseek(trace->fd, 0, SEEK_END), at = end ? end - TAIL_SIZE : HEAD_SIZE;
+
+    if (end &&
+        !(holds_at(trace->fd, 0, head, HEAD_SIZE) && holds_at(trace->fd, at, tail, TAIL_SIZE)))
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "SW_TRACE_FILE is %.400s, which holds something other than "
+                       "a whole trace",
+                       trace->path);
+    memcpy(trace->text + trace->used, tail, TAIL_SIZE);
+    if ((end || write_at(trace->fd, 0, head, HEAD_SIZE)) &&
+        write_at(trace->fd, at, trace->text, trace->used + TAIL_SIZE)) {
+        trace->used = 0;
+        return SW_OK;
+    }
+    sw_status status = sw_fail_errno(NULL, "cannot write SW_TRACE_FILE, %.400s", trace->path);
+    if (!ftruncate(trace->fd, end) && end)
+        write_at(trace->fd, at, tail, TAIL_SIZE);
+    return status;
+}
+
+static sw_status flush(sw_trace *trace, uint64_t patience_ns)
+{
+    if (trace->fd < 0 || !trace->used)
+        return SW_OK;
+    if (!lock_file(trace->fd, patience_ns))
+        return patience_ns ? sw_fail(SW_ERR_SYSTEM,
+                                     "another process keeps SW_TRACE_FILE, %.400s, "
+                                     "locked",
+                                     trace->path)
+                           : SW_OK;
+    sw_status status = extend(trace);
+    flock(trace->fd, LOCK_UN);
+    return status;
+}
+
+/* The job matters more than its trace, and so does the thread's last error. */
+static void flush_or_give_up(sw_trace *trace, uint64_t patience_ns)
+{
+    char message[SW_MESSAGE_SIZE];
+
+    snprintf(message, sizeof message, "%s", sw_last_error());
+    if (flush(trace, patience_ns)) {
+        sw_log(SW_LOG_WARN, "the trace ends here: %s", sw_last_error());
+        close(trace->fd);
+        trace->fd = -1;
+        sw_set_error("%s", message);
+    }
+}
+
+static void name_tracks(sw_trace *trace, int rank, int size)
+{
+    static const char *const names[SW_NUM_TRACKS] = { "collectives", "messages", "waits" };
+
+    append(trace,
+           ",\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%u,"
+           "\"args\":{\"name\":\"rank %d of %d, pid %d\"}}",
+           trace->id, rank, size, getpid());
+    for (unsigned track = 0; track < SW_NUM_TRACKS; track++)
+        append(trace,
+               ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%u,\"tid\":%u,"
+               "\"args\":{\"name\":\"%s\"}}",
+               trace->id, trace->id + 1 + track, names[track]);
+}
+
+sw_status sw_trace_open(sw_trace **opened, const char *pattern, int rank, int size)
+{
+    static atomic_uint serial;
+    sw_trace *trace = malloc(sizeof *trace);
+
+    if (!trace)
+        return sw_fail_memory("a trace");
+    pthread_mutex_init(&trace->lock, NULL);
+    /* Pids repeat between hosts and runs, and a process may have many communicators. */
+    uint64_t salt = sw_now_ns() + ((uint64_t)getpid() << 32) + atomic_fetch_add(&serial, 1);
+    trace->id = (unsigned)(salt * UINT64_C(0x9e3779b97f4a7c15) >> 35) * 4;
+    trace->used = 0;
+    sw_expand_path(trace->path, pattern);
+    name_tracks(trace, rank, size);
+    trace->fd = open(trace->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    sw_status status = trace->fd < 0
+                           ? sw_fail_errno(NULL, "cannot open SW_TRACE_FILE, %.400s", trace->path)
+                           : flush(trace, PATIENCE_NS);
+    if (status) {
+        trace->used = 0;
+        sw_trace_close(trace);
+        return status;
+    }
+    *opened = trace;
+    return SW_OK;
+}
+
+void sw_trace_close(sw_trace *trace)
+{
+    if (!trace)
+        return;
+    flush_or_give_up(trace, PATIENCE_NS);
+    if (trace->fd >= 0)
+        close(trace->fd);
+    pthread_mutex_destroy(&trace->lock);
+    free(trace);
+}
+
+void sw_trace_add(sw_trace *trace, sw_track track, uint64_t start_ns, uint64_t end_ns,
+                  const char *name, const char *detail)
+{
+    uint64_t length_ns = end_ns > start_ns ? end_ns - start_ns : 0;
+
+    start_ns %= CLOCK_PERIOD_NS;
+    pthread_mutex_lock(&trace->lock);
+    if (trace->fd >= 0)
+        append(trace,
+               ",\n{\"ph\":\"X\",\"pid\":%u,\"tid\":%u,\"ts\":%" PRIu64 ".%03u,\"dur\":%" PRIu64
+               ".%03u,\"name\":\"%s\",\"args\":{\"detail\":\"%s\"}}",
+               trace->id, trace->id + 1 + track, start_ns / SW_US, (unsigned)(start_ns % SW_US),
+               length_ns / SW_US, (unsigned)(length_ns % SW_US), name, detail);
+    if (trace->used >= FLUSH_SIZE)
+        flush_or_give_up(trace, PATIENCE_NS);
+    pthread_mutex_unlock(&trace->lock);
+}
+
+void sw_trace_flush(sw_trace *trace, bool patient)
+{
+    if (trace && !(patient ? pthread_mutex_lock : pthread_mutex_trylock)(&trace->lock)) {
+        flush_or_give_up(trace, patient ? PATIENCE_NS : 0);
+        pthread_mutex_unlock(&trace->lock);
+    }
+}

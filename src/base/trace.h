@@ -1,0 +1,27 @@
+/* A trace of one rank's calls and waits, in the JSON format that Perfetto opens. Any number of
+ * ranks may add to one file, which is whole JSON after each flush. Any thread may call. */
+#ifndef SW_BASE_TRACE_H
+#define SW_BASE_TRACE_H
+
+#include "base/status.h"
+
+#include <stdbool.h>
+
+typedef struct sw_trace sw_trace;
+
+typedef enum { SW_TRACK_CALLS, SW_TRACK_MESSAGES, SW_TRACK_WAITS, SW_NUM_TRACKS } sw_track;
+
+/* `pattern` may hold %h and %p. A file that holds anything but a trace is refused. */
+sw_status sw_trace_open(sw_trace **trace, const char *pattern, int rank, int size);
+
+/* Flush and free. NULL is ignored. */
+void sw_trace_close(sw_trace *trace);
+
+/* Times are on the job's clock. The texts need no escaping in JSON. */
+void sw_trace_add(sw_trace *trace, sw_track track, uint64_t start_ns, uint64_t end_ns,
+                  const char *name, const char *detail);
+
+/* Write what has been added. Only a `patient` call waits for other writers. NULL is ignored. */
+void sw_trace_flush(sw_trace *trace, bool patient);
+
+#endif

@@ -1,0 +1,272 @@
+/* Communicators made from another: split, shrink and grow. */
+#include "comm/comm.h"
+
+#include "bootstrap/secret.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A child that is being made. It holds a reference to its parent. */
+typedef struct {
+    sw_joining joining;
+    sw_comm *parent;
+    const bool *leaving; /* by rank, in a shrink */
+} birth;
+
+static sw_status check_parent(sw_joining *joining)
+{
+    const birth *b = (birth *)joining;
+
+    return b->leaving ? sw_health_check_remaining(b->parent->health, b->leaving)
+                      : sw_fabric_error(&b->parent->fabric);
+}
+
+static sw_status begin(birth *b, const char *name, sw_comm *parent, sw_comm **child,
+                       const sw_comm_options *options)
+{
+    if (child)
+        *child = NULL;
+    if (!parent || !child)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: %s is NULL", name, parent ? "child" : "parent");
+    *b = (birth){ { parent->settings, .check = check_parent }, parent };
+    return sw_joining_apply(&b->joining, options);
+}
+
+static sw_status no_answer(const sw_joining *joining)
+{
+    return sw_fail(SW_ERR_TIMEOUT,
+                   "%s, the lowest rank that remains, has not begun to shrink within SW_TIMEOUT "
+                   "(%" PRIu64 " ms), or excludes this rank",
+                   sw_last_error(), joining->settings.timeout_ns / SW_MS);
+}
+
+static sw_status fetch_id(birth *b, int leader, sw_unique_id *id)
+{
+    uint64_t start_ns = sw_now_ns();
+    sw_status status;
+
+    while (!(status = sw_joining_check(&b->joining)) &&
+           (status = sw_health_fetch(b->parent->health, leader, id)) == SW_BLOCKED) {
+        if (sw_now_ns() - start_ns >= b->joining.settings.timeout_ns)
+            return no_answer(&b->joining);
+        usleep(1000);
+    }
+    return status;
+}
+
+/* The list is one of the meeting's terms, so ranks that differ in it are told. */
+static void describe_leaving(const bool *leaving, int n, char *text, size_t size)
+{
+    enum { SHOWN = 8 };
+    int used = snprintf(text, size, "the excluded ranks="), count = 0;
+
+    for (int rank = 0; rank < n; rank++)
+        if (leaving[rank] && count++ < SHOWN)
+            used += snprintf(text + used, size - (size_t)used, "%s%d", count > 1 ? "," : "", rank);
+    if (count > SHOWN)
+        used += snprintf(text + used, size - (size_t)used, " and more, which hash to %08x",
+                         (unsigned)sw_siphash(&(sw_secret){ { 0 } }, leaving, (size_t)n));
+    snprintf(text + used, size - (size_t)used, "%s\n", count ? "" : "none");
+}
+
+static sw_status shrink(birth *b, sw_comm **child)
+{
+    int n = b->parent->fabric.size, own = b->parent->fabric.rank, leader = own, rank = 0, size = 0;
+    sw_unique_id id;
+
+    for (int other = n; other--;)
+        if (!b->leaving[other]) {
+            leader = other;
+            rank += other < own;
+            size++;
+        }
+    describe_leaving(b->leaving, n, b->joining.terms, sizeof b->joining.terms);
+    sw_status status = sw_joining_check(&b->joining);
+    if (!status)
+        status = leader == own ? sw_create_private_id(&b->joining.settings, &id)
+                               : fetch_id(b, leader, &id);
+    if (status)
+        return status;
+    if (leader == own)
+        sw_health_offer(b->parent->health, &id, b->leaving);
+    status = sw_comm_join(child, &id, rank, size, &b->joining);
+    if (leader == own)
+        sw_health_offer(b->parent->health, NULL, NULL);
+    return status;
+}
+
+static sw_status shrink_by(birth b, const int *excluded, int count, sw_comm **child)
+{
+    int n = b.parent->fabric.size;
+    bool *leaving = calloc((size_t)n, sizeof *leaving);
+    sw_status status = leaving ? SW_OK : sw_fail_memory("a shrink");
+
+    for (int i = 0; i < count && !status; i++)
+        if (excluded[i] < 0 || excluded[i] >= n)
+            status = sw_fail(SW_ERR_ARGUMENT,
+                             "sw_comm_shrink: excluded[%d] is %d, not a rank from 0 to %d", i,
+                             excluded[i], n - 1);
+        else if (excluded[i] == b.parent->fabric.rank)
+            status = sw_fail(
+                SW_ERR_ARGUMENT,
+                "sw_comm_shrink: rank %d excludes itself; only the ranks that remain call it",
+                excluded[i]);
+        else
+            leaving[excluded[i]] = true;
+    b.leaving = leaving;
+    if (!status)
+        status = shrink(&b, child);
+    free(leaving);
+    return status;
+}
+
+sw_status sw_comm_shrink(sw_comm *parent, const int *excluded, int excluded_count, sw_comm **child,
+                         const sw_comm_options *options)
+{
+    birth b;
+    sw_status status = begin(&b, __func__, parent, child, options);
+
+    if (status)
+        return status;
+    if (excluded_count < 0 || (excluded_count && !excluded))
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_shrink: excluded_count is %d%s", excluded_count,
+                       excluded_count < 0 ? "" : ", but excluded is NULL");
+    sw_comm_retain(parent);
+    status = shrink_by(b, excluded, excluded_count, child);
+    sw_comm_release(parent);
+    return status;
+}
+
+typedef struct {
+    int32_t color, key;
+} membership;
+
+/* This rank's place among those of its color, and the old rank that comes first among them. */
+static void find_place(const membership *members, int count, int own, int *rank, int *size,
+                       int *leader)
+{
+    *rank = *size = 0;
+    *leader = own;
+    for (int other = count; other--;) {
+        if (members[other].color != members[own].color)
+            continue;
+        ++*size;
+        *rank += members[other].key < members[own].key ||
+                 (members[other].key == members[own].key && other < own);
+        *leader = other;
+    }
+}
+
+static sw_status split(birth *b, membership own, sw_comm **child)
+{
+    sw_comm *parent = b->parent;
+    int n = parent->fabric.size, rank, size, leader;
+    membership *members = malloc((size_t)n * sizeof *members);
+    sw_unique_id id = { 0 }, *ids = malloc((size_t)n * sizeof *ids);
+    sw_status status = members && ids ? SW_OK : sw_fail_memory("a split");
+
+    status = sw_comm_agree(parent, status, &own, members, sizeof own, &b->joining);
+    if (!status && members && ids) {
+        find_place(members, n, parent->fabric.rank, &rank, &size, &leader);
+        if (own.color != SW_NO_COLOR && leader == parent->fabric.rank)
+            status = sw_create_private_id(&b->joining.settings, &id);
+        status = sw_comm_agree(parent, status, &id, ids, sizeof id, &b->joining);
+        if (!status && own.color != SW_NO_COLOR)
+            status = sw_comm_join(child, &ids[leader], rank, size, &b->joining);
+    }
+    free(members);
+    free(ids);
+    return status;
+}
+
+/* A revoked communicator runs no collective, so a copy of it stands in. */
+static sw_status split_revoked(birth b, membership own, sw_comm **child)
+{
+    sw_comm *copy = NULL;
+    sw_status status = shrink_by(b, NULL, 0, &copy);
+
+    if (status)
+        return status;
+    b.parent = copy;
+    status = split(&b, own, child);
+    if (!status)
+        sw_comm_fence(copy, "sw_comm_split");
+    sw_comm_end(copy, SW_DESTROYED);
+    return status;
+}
+
+sw_status sw_comm_split(sw_comm *parent, int color, int key, sw_comm **child,
+                        const sw_comm_options *options)
+{
+    birth b;
+    sw_status status = begin(&b, __func__, parent, child, options);
+
+    if (status)
+        return status;
+    if (color < 0 && color != SW_NO_COLOR)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_split: color %d is negative but not SW_NO_COLOR",
+                       color);
+    sw_comm_retain(parent);
+    status = atomic_load(&parent->revoked) ? split_revoked(b, (membership){ color, key }, child)
+                                           : split(&b, (membership){ color, key }, child);
+    sw_comm_release(parent);
+    return status;
+}
+
+sw_status sw_comm_unique_id(sw_comm *comm, sw_unique_id *id)
+{
+    if (!comm || !id)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_unique_id: %s is NULL", comm ? "id" : "comm");
+    return sw_create_private_id(&comm->settings, id);
+}
+
+typedef struct {
+    sw_unique_id id;
+    int32_t has_id;
+} proposal;
+
+static sw_status grow(birth *b, const sw_unique_id *id, int size, sw_comm **child)
+{
+    int n = b->parent->fabric.size, giver = -1;
+    proposal own = { .has_id = id != NULL };
+
+    if (id)
+        own.id = *id;
+    proposal *all = malloc((size_t)n * sizeof *all);
+    sw_status status = sw_comm_agree(b->parent, all ? SW_OK : sw_fail_memory("a grow"), &own, all,
+                                     sizeof own, &b->joining);
+
+    for (int rank = 0; rank < n && !status && all; rank++) {
+        if (all[rank].has_id && giver < 0)
+            giver = rank;
+        else if (all[rank].has_id && memcmp(&all[rank].id, &all[giver].id, sizeof *id) != 0)
+            status = sw_fail(SW_ERR_ARGUMENT,
+                             "sw_comm_grow: rank %d and rank %d pass different ids", giver, rank);
+    }
+    if (!status && giver < 0)
+        status = sw_fail(SW_ERR_ARGUMENT, "sw_comm_grow: id is NULL on every rank");
+    if (!status && all)
+        status = sw_comm_join(child, &all[giver].id, b->parent->fabric.rank, size, &b->joining);
+    free(all);
+    return status;
+}
+
+sw_status sw_comm_grow(sw_comm *parent, const sw_unique_id *id, int size, sw_comm **child,
+                       const sw_comm_options *options)
+{
+    birth b;
+    sw_status status = begin(&b, __func__, parent, child, options);
+
+    if (status)
+        return status;
+    if (size <= parent->fabric.size || size > SW_MAX_RANKS)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_grow: size %d is not from %d to %d", size,
+                       parent->fabric.size + 1, SW_MAX_RANKS);
+    sw_comm_retain(parent);
+    status = grow(&b, id, size, child);
+    sw_comm_release(parent);
+    return status;
+}

@@ -1,0 +1,298 @@
+/* The control connections: posting notes, taking them in, and spreading findings. */
+#include "health/state.h"
+
+#include "bootstrap/secret.h"
+
+#include <string.h>
+
+static void empty_outbox(sw_contact *contact)
+{
+    for (; contact->outbox.count; sw_queue_pop(&contact->outbox))
+        free(*(void **)sw_queue_at(&contact->outbox, 0, sizeof(void *)));
+}
+
+/* Without its control connections, a rank could hang unseen. The port is halted at the next tick or
+ * event, when nothing is running inside it. */
+static void break_down(sw_health *health, sw_status status)
+{
+    health->broken = true;
+    sw_fabric_fail(health->fabric, status);
+}
+
+sw_contact *sw_contact_of(sw_health *health, int rank)
+{
+    if (!health->by_rank[rank]) {
+        sw_contact *contact = calloc(1, sizeof *contact);
+
+        if (!contact) {
+            break_down(health, sw_fail_memory("a control connection"));
+            return NULL;
+        }
+        contact->rank = rank;
+        contact->next = health->contacts;
+        health->contacts = health->by_rank[rank] = contact;
+    }
+    return health->by_rank[rank];
+}
+
+static void send_note(sw_health *health, sw_contact *contact, sw_note_kind kind, const void *note)
+{
+    const sw_transport *transport = health->port->transport;
+    sw_write write = { .immediate = kind, .size = sw_note_size(kind) };
+
+    if (health->broken || contact->closed_ns)
+        return;
+    sw_status status = transport->connect(health->port, contact->rank);
+    if (!status && !transport->busy(health->port, contact->rank))
+        empty_outbox(contact);
+    if (!status && write.size) {
+        void *copy = malloc(write.size);
+        void **kept = copy ? sw_queue_push(&contact->outbox, sizeof *kept) : NULL;
+
+        if (kept) {
+            write.data = *kept = memcpy(copy, note, write.size);
+        } else {
+            free(copy);
+            status = sw_fail_memory("a note");
+        }
+    }
+    if (status || (status = transport->write(health->port, contact->rank, &write)) ||
+        (status = transport->push(health->port, contact->rank)))
+        break_down(health, status);
+}
+
+sw_hold_up sw_current_hold_up(const sw_health *health)
+{
+    return atomic_load(&health->fabric->long_waits) ? health->hold_up : (sw_hold_up){ SW_NOBODY };
+}
+
+static void send_report(sw_health *health, sw_contact *contact, sw_note_kind kind,
+                        uint64_t waited_ns)
+{
+    const sw_link *link = &health->fabric->links[contact->rank];
+    sw_report report = { waited_ns,
+                         sw_now_ns(),
+                         health->fabric->clock_offset_ns,
+                         sw_tally_read(&link->writes_sent),
+                         sw_tally_read(&link->writes_landed),
+                         health->parting,
+                         sw_current_hold_up(health) };
+
+    sw_journal_read(sw_journal_of(health->fabric->beacon), &report.history);
+    send_note(health, contact, kind, &report);
+}
+
+/* Before anything else, a peer hears why this rank is out. */
+static void catch_up(sw_health *health, sw_contact *contact)
+{
+    if (health->finding.status && !contact->told_finding) {
+        contact->told_finding = true;
+        send_note(health, contact, SW_NOTE_VERDICT, &health->finding);
+    }
+    if (health->parting && !contact->told_parting) {
+        contact->told_parting = true;
+        send_report(health, contact, SW_NOTE_PARTING, 0);
+    }
+}
+
+void sw_post(sw_health *health, sw_contact *contact, sw_note_kind kind, const void *note)
+{
+    catch_up(health, contact);
+    send_note(health, contact, kind, note);
+}
+
+void sw_ask(sw_health *health, sw_contact *contact, uint64_t waited_ns)
+{
+    if (sw_is_awaited(contact))
+        return;
+    contact->pinged_ns = contact->asked_ns = sw_max(sw_now_ns(), contact->answered_ns + 1);
+    send_report(health, contact, SW_NOTE_QUERY, waited_ns);
+}
+
+void sw_tell_parting(sw_health *health, sw_parting parting)
+{
+    if (health->parting)
+        return;
+    health->parting = parting;
+    for (sw_contact *contact = health->contacts; contact; contact = contact->next)
+        catch_up(health, contact);
+}
+
+/* Returns whether this is news. A rank first found late may later be found dead. */
+static bool add_culprit(sw_health *health, const sw_finding *finding)
+{
+    sw_culprit *culprit = health->culprits, *end = culprit + health->culprit_count;
+
+    if (finding->culprit == SW_NOBODY)
+        return false;
+    while (culprit < end && culprit->rank != finding->culprit)
+        culprit++;
+    if (culprit < end && (culprit->dead || !finding->dead))
+        return false;
+    health->culprit_count += culprit == end;
+    *culprit = (sw_culprit){ finding->culprit, finding->dead };
+    return true;
+}
+
+void sw_spread(sw_health *health, const sw_finding *finding)
+{
+    bool first = !health->finding.status;
+
+    if (!add_culprit(health, finding) && !first)
+        return;
+    if (first)
+        health->finding = *finding;
+    for (sw_contact *contact = health->contacts; contact; contact = contact->next)
+        if (first)
+            catch_up(health, contact);
+        else
+            sw_post(health, contact, SW_NOTE_VERDICT, finding);
+    /* Last, so that the others have been told before this rank's caller can react. */
+    if (!sw_fabric_failed(health->fabric))
+        sw_fabric_fail(health->fabric, sw_fail(finding->status, "%s", finding->text));
+}
+
+sw_status sw_conclude(sw_health *health, sw_status status, int culprit, bool dead)
+{
+    sw_finding finding = { (int32_t)status, culprit, dead };
+
+    snprintf(finding.text, sizeof finding.text, "%s", sw_last_error());
+    sw_spread(health, &finding);
+    return sw_fabric_error(health->fabric);
+}
+
+void sw_spread_failure(sw_health *health)
+{
+    sw_status status = health->finding.status ? SW_OK : sw_fabric_error(health->fabric);
+
+    if (status == SW_ERR_USAGE || status == SW_ERR_REMOTE || status == SW_ERR_TIMEOUT) {
+        sw_conclude(health, status, SW_NOBODY, false);
+    } else if (status && status != SW_ERR_ABORTED) {
+        sw_set_error("%s has failed: %s", sw_fabric_name(health->fabric, health->rank).text,
+                     sw_last_error());
+        sw_conclude(health, SW_ERR_REMOTE, health->rank, false);
+    }
+}
+
+static void *locate(void *context, int peer, uint32_t window, uint64_t offset, uint64_t size)
+{
+    sw_contact *contact = sw_contact_of(context, peer);
+
+    if (!contact || window || offset || size > sizeof contact->inbox)
+        return NULL;
+    contact->inbox_size = size;
+    return &contact->inbox;
+}
+
+static void take(sw_health *health, sw_contact *contact, sw_note_kind kind)
+{
+    const sw_note *note = &contact->inbox;
+
+    switch (kind) {
+    case SW_NOTE_QUERY:
+    case SW_NOTE_REPORT:
+    case SW_NOTE_PARTING:
+        sw_watch_report(health, contact, kind);
+        if (kind == SW_NOTE_QUERY)
+            send_report(health, contact, SW_NOTE_REPORT, 0);
+        break;
+    case SW_NOTE_VERDICT:
+        sw_spread(health, &note->finding);
+        break;
+    case SW_NOTE_SURVEY:
+        sw_survey_take(health, contact, note->survey);
+        break;
+    case SW_NOTE_SUMMARY:
+        sw_survey_take_summary(health, &note->summary);
+        break;
+    case SW_NOTE_ASK_ID:
+        if (health->offer && !health->leaving[contact->rank])
+            send_note(health, contact, SW_NOTE_ID, health->offer);
+        break;
+    case SW_NOTE_ID:
+        /* The leader may still be finishing the previous shrink. */
+        if (memcmp(&note->id, &contact->used_id, sizeof note->id) != 0 && contact->asked_id_ns) {
+            contact->id = note->id;
+            contact->has_id = true;
+        }
+        break;
+    default:
+        break;
+    }
+}
+
+static sw_status arrived(void *context, int peer, uint32_t kind)
+{
+    sw_health *health = context;
+    sw_contact *contact = sw_contact_of(health, peer);
+
+    if (!contact)
+        return SW_ERR_SYSTEM;
+    if (!sw_note_is_valid(kind, &contact->inbox, contact->inbox_size, health->size))
+        return sw_fail(SW_ERR_REMOTE, "%s sent a malformed note",
+                       sw_fabric_name(health->fabric, peer).text);
+    contact->inbox_size = 0;
+    contact->known = true;
+    catch_up(health, contact);
+    take(health, contact, kind);
+    return SW_OK;
+}
+
+static void closed(void *context, int peer, const char *why)
+{
+    sw_health *health = context;
+    sw_contact *contact = health->by_rank[peer];
+
+    if (!contact)
+        return;
+    contact->closed_ns = sw_now_ns();
+    contact->cut = sw_is_cut(contact, contact->closed_ns);
+    snprintf(contact->why, sizeof contact->why, "%s", why ? why : "");
+}
+
+sw_status sw_control_open(sw_health *health, const sw_health_config *config, sw_card *card)
+{
+    const sw_transport *transport = config->one_node ? &sw_shm_transport : &sw_tcp_transport;
+    /* Its own secret keeps a control connection from being taken for one of data. */
+    sw_secret secret = sw_derive(config->secret, SW_FOR_CONTROL, "", 0);
+    sw_secret name = sw_derive(config->secret, SW_FOR_PLACE, "", 0);
+    sw_port_config port = { health->rank, health->size, config->settings, &secret,
+                            .sink = { health, locate, arrived, closed } };
+
+    memcpy(&health->key, &name, sizeof health->key);
+    return health->size > 1 ? transport->open(&port, &health->port, card) : SW_OK;
+}
+
+void sw_control_serve(sw_health *health)
+{
+    bool moved;
+
+    if (!health->port)
+        return;
+    sw_status status =
+        health->broken ? SW_OK : health->port->transport->progress(health->port, &moved);
+    if (status) {
+        sw_fabric_fail(health->fabric, status);
+        sw_spread_failure(health);
+        health->broken = true;
+    }
+    if (health->broken)
+        health->port->transport->halt(health->port);
+}
+
+void sw_control_close(sw_health *health)
+{
+    if (health->port)
+        health->port->transport->close(health->port);
+    health->port = NULL;
+    health->broken = true;
+    while (health->contacts) {
+        sw_contact *contact = health->contacts;
+
+        health->contacts = contact->next;
+        health->by_rank[contact->rank] = NULL;
+        empty_outbox(contact);
+        sw_queue_free(&contact->outbox);
+        free(contact);
+    }
+}

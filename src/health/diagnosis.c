@@ -1,0 +1,141 @@
+/* From a survey to a finding and a table.
+ *
+ * As in C4, the waits form a matrix. A rank that is late is waited for, but waits little itself;
+ * one that only passes on another's delay waits as much as it is waited for. Time stamps on the
+ * messages split each wait into the time before the peer sent and the time on the link.
+ */
+#include "health/state.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <switchyard/collectives.h>
+
+/* A cause counts if it costs some rank this share of its time. */
+enum { NOTABLE_PERCENT = 10, SLOW_LINK_FACTOR = 2 };
+
+static double percent(uint64_t part_ns, const sw_summary *summary)
+{
+    return 100.0 * (double)part_ns / (double)summary->period_ns;
+}
+
+static sw_rank_name name_of(const sw_census *census, int rank)
+{
+    return sw_identity_name(&census->identities[rank], rank);
+}
+
+SW_PRINTF(2) static void say(sw_diagnosis *diagnosis, const char *format, ...)
+{
+    size_t used = strlen(diagnosis->text);
+    va_list args;
+
+    if (used && used + 2 < sizeof diagnosis->text)
+        used += (size_t)snprintf(diagnosis->text + used, 3, "; ");
+    va_start(args, format);
+    vsnprintf(diagnosis->text + used, sizeof diagnosis->text - used, format, args);
+    va_end(args);
+}
+
+static void find_late_rank(const sw_census *census, sw_diagnosis *diagnosis)
+{
+    double worst = NOTABLE_PERCENT;
+
+    for (const sw_summary *s = census->summaries; s < census->summaries + census->size; s++)
+        for (uint64_t i = 0; s->period_ns && i < s->peer_count; i++) {
+            const sw_summary *peer = &census->summaries[s->peers[i].rank];
+            double share = percent(s->peers[i].waits.late_ns, s) -
+                           (peer->period_ns ? percent(peer->waited_ns, peer) : 0);
+
+            if (share >= worst) {
+                worst = share;
+                diagnosis->late_rank = (int)s->peers[i].rank;
+            }
+        }
+    if (diagnosis->late_rank >= 0)
+        say(diagnosis, "%s arrives late, which costs others %.0f%% of their time",
+            name_of(census, diagnosis->late_rank).text, worst);
+}
+
+static double expected_ns(const sw_recent_waits *waits, sw_link_model network)
+{
+    return (double)waits->count * (double)network.latency_ns +
+           1e9 * (double)waits->bytes / (double)network.rate;
+}
+
+static void find_slow_link(const sw_census *census, sw_diagnosis *diagnosis)
+{
+    const sw_recent_waits *slowest = NULL;
+    double worst = NOTABLE_PERCENT;
+
+    for (const sw_summary *s = census->summaries; s < census->summaries + census->size; s++)
+        for (uint64_t i = 0; s->period_ns && i < s->peer_count; i++) {
+            const sw_recent_waits *waits = &s->peers[i].waits;
+
+            if (percent(waits->transit_ns, s) >= worst && waits->count &&
+                (double)waits->transit_ns >=
+                    SLOW_LINK_FACTOR * expected_ns(waits, census->network)) {
+                worst = percent(waits->transit_ns, s);
+                slowest = waits;
+                diagnosis->link_source = (int)s->peers[i].rank;
+                diagnosis->link_target = s->rank;
+            }
+        }
+    if (slowest)
+        say(diagnosis,
+            "the link from %s to %s is slow, which costs the latter %.0f%% of its time (%.1f MB/s, "
+            "%.0f us a wait)",
+            name_of(census, diagnosis->link_source).text,
+            name_of(census, diagnosis->link_target).text, worst,
+            1e3 * (double)slowest->bytes / (double)slowest->transit_ns,
+            (double)slowest->transit_ns / 1e3 / (double)slowest->count);
+}
+
+void sw_census_diagnose(const sw_census *census, sw_diagnosis *diagnosis)
+{
+    *diagnosis = (sw_diagnosis){ sizeof *diagnosis, -1, -1, -1, -1 };
+    for (int rank = census->size; rank--;)
+        if (!census->summaries[rank].period_ns)
+            diagnosis->silent_rank = rank;
+    if (diagnosis->silent_rank >= 0)
+        say(diagnosis, "%s does not answer", name_of(census, diagnosis->silent_rank).text);
+    find_late_rank(census, diagnosis);
+    find_slow_link(census, diagnosis);
+    if (!diagnosis->text[0])
+        say(diagnosis, "no rank is late and no link is slow");
+}
+
+static void print_rank(const sw_summary *summary, FILE *out)
+{
+    if (summary->status)
+        fprintf(out, "  ended: %s\n", sw_status_name((sw_status)summary->status));
+    else if (summary->hold_up.peer == SW_ANY_SOURCE)
+        fprintf(out, "  now waits for any rank in %s\n", summary->hold_up.what);
+    else if (summary->hold_up.peer >= 0)
+        fprintf(out, "  now waits for rank %d in %s\n", summary->hold_up.peer,
+                summary->hold_up.what);
+    for (uint64_t i = 0; i < summary->peer_count; i++) {
+        const sw_recent_waits *waits = &summary->peers[i].waits;
+
+        fprintf(out,
+                "  waited for rank %-5d %5.1f%% of the time: %5.1f%% late, %5.1f%% in transit\n",
+                (int)summary->peers[i].rank, percent(waits->waited_ns, summary),
+                percent(waits->late_ns, summary), percent(waits->transit_ns, summary));
+    }
+    for (uint64_t i = summary->call_count; i--;)
+        fprintf(out, "  %s%s\n", sw_signature_text(summary->calls[i]).text,
+                !i && summary->running ? ", not finished" : "");
+}
+
+void sw_census_print(const sw_census *census, FILE *out)
+{
+    sw_diagnosis diagnosis;
+
+    for (int rank = 0; rank < census->size; rank++) {
+        fprintf(out, "%s\n", name_of(census, rank).text);
+        if (census->summaries[rank].period_ns)
+            print_rank(&census->summaries[rank], out);
+        else
+            fprintf(out, "  does not answer\n");
+    }
+    sw_census_diagnose(census, &diagnosis);
+    fprintf(out, "Finding: %s\n", diagnosis.text);
+}

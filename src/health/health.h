@@ -1,0 +1,77 @@
+/* Health: the connections beside the data's, over which ranks learn of errors, compare their calls
+ * and ask after each other. One thread serves them for all communicators of the process. It never
+ * takes a site's lock, so a rank answers whatever its callers are doing.
+ *
+ * A rank is connected to those at a distance of 1, 2, 4 and so on around the ring of ranks, and to
+ * any that it has waited long for. Any thread may call these functions, with or without a site's
+ * lock.
+ */
+#ifndef SW_HEALTH_HEALTH_H
+#define SW_HEALTH_HEALTH_H
+
+#include "window/channel.h"
+
+#include <switchyard/health.h>
+
+typedef struct sw_health sw_health;
+
+typedef struct {
+    sw_staging *staging; /* it and its fabric outlive the health */
+    const sw_settings *settings;
+    const sw_secret *secret;
+    bool one_node;
+} sw_health_config;
+
+/* Listen. Nothing is served before sw_health_start. */
+sw_status sw_health_open(sw_health **health, const sw_health_config *config, sw_card *card);
+
+/* Take every rank's card, and start to connect. */
+sw_status sw_health_start(sw_health *health, const sw_card *cards);
+
+/* SW_BLOCKED while the connection with *peer is not up yet; if it never will be, *gone says
+ * why, perhaps with "". */
+sw_status sw_health_connected(sw_health *health, int *peer, const char **gone);
+
+/* Init has succeeded, so from now on a neighbour's end is an error. It becomes the fabric's judge.
+ */
+void sw_health_arm(sw_health *health);
+
+/* Why a rank makes no more calls. */
+typedef enum {
+    SW_STAYING,
+    SW_DESTROYED,
+    SW_ABORTED,
+    SW_REVOKED,
+    SW_EXITED,
+    SW_NUM_PARTINGS
+} sw_parting;
+
+/* Tell the others, before the data's connections close, of the error that has ended the fabric, or
+ * that this rank is leaving. Only the first of each kind counts. NULL is ignored. */
+void sw_health_report_failure(sw_health *health);
+void sw_health_part(sw_health *health, sw_parting parting);
+
+/* Stop all work. Calls that other threads are making end with an error. NULL is ignored. */
+void sw_health_close(sw_health *health);
+
+/* After that, and after those calls. */
+void sw_health_free(sw_health *health);
+
+/* As sw_comm_culprits, which returns the count. */
+int sw_health_culprits(sw_health *health, int *ranks, int capacity);
+
+sw_status sw_health_diagnose(sw_health *health, sw_diagnosis *diagnosis);
+
+/* Shrinking: `leader`, the lowest rank that remains, makes an id, and the others ask for it.
+ * `leaving` has an entry for each rank. */
+
+/* Answer those that remain with `id`, until this is called with NULL. */
+void sw_health_offer(sw_health *health, const sw_unique_id *id, const bool *leaving);
+
+/* SW_BLOCKED, with the leader's name as the message, until it has answered. */
+sw_status sw_health_fetch(sw_health *health, int leader, sw_unique_id *id);
+
+/* Fail if a rank that should remain is known to have died. */
+sw_status sw_health_check_remaining(sw_health *health, const bool *leaving);
+
+#endif

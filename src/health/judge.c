@@ -1,0 +1,226 @@
+/* Who is to blame for a wait that does not end.
+ *
+ * A waiting rank asks only the peer that it waits for. If that peer is waiting too, it takes over
+ * the age of the wait and asks on. So the rank at the end of the chain, the only one that can see
+ * the cause, reaches the timeout with the first, and its finding is spread to all.
+ */
+#include "health/state.h"
+
+#include "window/stall.h"
+
+#include <inttypes.h>
+#include <switchyard/collectives.h>
+
+/* A peer that has hung up unannounced may be a victim, whose finding is on its way to us. */
+#define FINDING_WAIT_NS SW_SECOND
+
+static sw_rank_name name_of(const sw_health *health, int rank)
+{
+    return sw_fabric_name(health->fabric, rank);
+}
+
+static uint64_t timeout_ms(const sw_health *health)
+{
+    return health->fabric->timeout_ns / SW_MS;
+}
+
+/* A running process answers sooner than this. */
+static uint64_t answer_wait_ns(const sw_health *health)
+{
+    return sw_max(100 * SW_MS, sw_min(health->fabric->timeout_ns / 2, SW_SECOND));
+}
+
+sw_status sw_blame_link(sw_health *health, const sw_contact *contact, const char *how)
+{
+    char silence[128];
+
+    snprintf(silence, sizeof silence,
+             "nothing has got through for SW_TIMEOUT (%" PRIu64
+             " ms), or the first one's host is down",
+             timeout_ms(health));
+    sw_set_error("the link between %s and %s is cut: %s", name_of(health, contact->rank).text,
+                 name_of(health, health->rank).text, how ? how : silence);
+    return sw_conclude(health, how ? SW_ERR_REMOTE : SW_ERR_TIMEOUT, contact->rank, false);
+}
+
+sw_status sw_blame_death(sw_health *health, const sw_contact *contact)
+{
+    if (contact->cut)
+        return sw_blame_link(health, contact, "the system has given up on the connection");
+    sw_set_error("%s has died%s", name_of(health, contact->rank).text,
+                 health->one_node ? "" : ", or the network has reset its connections");
+    return sw_conclude(health, SW_ERR_REMOTE, contact->rank, true);
+}
+
+static void take_later(sw_label *latest, sw_label other)
+{
+    if (!latest->words[1] || (other.words[1] && (int32_t)(sw_signature_number(other) -
+                                                          sw_signature_number(*latest)) > 0))
+        *latest = other;
+}
+
+/* With `by_data`, the site's lock is held, and the peer's latest messages count too. */
+static sw_call_text last_call_of(const sw_health *health, const sw_contact *contact, bool by_data)
+{
+    sw_beacon *beacon = health->fabric->links[contact->rank].beacon;
+    sw_history history = contact->report.history;
+
+    if (beacon)
+        sw_journal_read(sw_journal_of(beacon), &history);
+    sw_label latest = history.count ? history.entries[0].signature : (sw_label){ { 0 } };
+    for (int i = 0; by_data && !beacon && i < SW_PLAN_CHANNELS; i++) {
+        const sw_channel *channel = health->staging->channels[contact->rank * SW_CHANNELS + i];
+
+        if (channel)
+            take_later(&latest, channel->in->cells[(channel->received - 1) % SW_CELLS].label);
+    }
+    return latest.words[1] ? sw_signature_text(latest) : (sw_call_text){ "none" };
+}
+
+sw_status sw_blame_parting(sw_health *health, const sw_contact *contact, const char *what)
+{
+    static const char *const deeds[SW_NUM_PARTINGS] = {
+        [SW_DESTROYED] = "destroyed the communicator",
+        [SW_ABORTED] = "aborted the communicator",
+        [SW_REVOKED] = "revoked the communicator",
+        [SW_EXITED] = "exited",
+    };
+
+    sw_set_error("%s has %s, but is needed in %s; its last collective: %s",
+                 name_of(health, contact->rank).text, deeds[contact->parting], what,
+                 last_call_of(health, contact, false).text);
+    /* Revoking is how the survivors of a fault stop, so it is no fault. */
+    return sw_conclude(health, SW_ERR_REMOTE,
+                       contact->parting == SW_REVOKED ? SW_NOBODY : contact->rank, false);
+}
+
+static sw_status judge_gone(sw_health *health, sw_contact *contact, const sw_wait_case *wait,
+                            uint64_t now_ns)
+{
+    const char *why = health->fabric->links[contact->rank].why;
+
+    if (contact->parting)
+        return sw_blame_parting(health, contact, wait->what);
+    if (contact->closed_ns && contact->known)
+        return sw_blame_death(health, contact);
+    if (!contact->suspected_ns)
+        contact->suspected_ns = now_ns;
+    /* It tells of a failure before it hangs up, so an answer without one means that it has not. */
+    if (contact->asked_ns >= contact->suspected_ns && !sw_is_awaited(contact))
+        return sw_blame_link(health, contact, why ? why : "the connection for data has closed");
+    sw_ask(health, contact, 0);
+    if (now_ns - sw_max(contact->suspected_ns, health->woken_ns) < FINDING_WAIT_NS)
+        return SW_OK;
+    if (contact->cut || !contact->closed_ns)
+        return sw_blame_link(health, contact, why ? why : "the connection for data has closed");
+    return sw_conclude(health, sw_judge_alone(health->fabric, wait), contact->rank, false);
+}
+
+static sw_status blame_silence(sw_health *health, const sw_contact *contact,
+                               const sw_wait_case *wait)
+{
+    sw_set_error("%s is stopped or frozen: it has been awaited for SW_TIMEOUT (%" PRIu64
+                 " ms) in %s, and does not answer; its last known collective: %s",
+                 name_of(health, contact->rank).text, timeout_ms(health), wait->what,
+                 last_call_of(health, contact, true).text);
+    return sw_conclude(health, SW_ERR_TIMEOUT, contact->rank, false);
+}
+
+static sw_status blame_lateness(sw_health *health, const sw_contact *contact,
+                                const sw_wait_case *wait)
+{
+    sw_set_error("%s is late: it has not arrived within SW_TIMEOUT (%" PRIu64
+                 " ms) for %s; its last collective: %s",
+                 name_of(health, contact->rank).text, timeout_ms(health), wait->what,
+                 last_call_of(health, contact, true).text);
+    return sw_conclude(health, SW_ERR_TIMEOUT, contact->rank, false);
+}
+
+static sw_status blame_deadlock(sw_health *health, const sw_contact *contact,
+                                const sw_wait_case *wait)
+{
+    const sw_hold_up *theirs = &contact->report.hold_up;
+
+    sw_set_error("ranks have waited for each other for SW_TIMEOUT (%" PRIu64
+                 " ms): %s waits for %s in %s, and that rank waits for %s in %s",
+                 timeout_ms(health), name_of(health, health->rank).text,
+                 name_of(health, contact->rank).text, wait->what,
+                 name_of(health, theirs->peer).text, theirs->what);
+    return sw_conclude(health, SW_ERR_TIMEOUT, SW_NOBODY, false);
+}
+
+/* The wait has lasted for the timeout. SW_OK while a better finding may yet come. */
+static sw_status judge_overdue(sw_health *health, sw_contact *contact, const sw_wait_case *wait,
+                               uint64_t now_ns)
+{
+    const sw_report *report = &contact->report;
+
+    if (contact->closed_ns && !contact->known && !contact->parting)
+        return sw_blame_link(health, contact, contact->why[0] ? contact->why : NULL);
+    if (contact->closed_ns)
+        return SW_OK;
+    if (sw_is_awaited(contact)) {
+        if (sw_is_cut(contact, now_ns))
+            return sw_blame_link(health, contact, NULL);
+        if (contact->unconfirmed_ns ||
+            now_ns - sw_max(contact->asked_ns, health->woken_ns) < answer_wait_ns(health))
+            return SW_OK;
+        return blame_silence(health, contact, wait);
+    }
+    if (contact->answered_ns < health->woken_ns ||
+        now_ns - contact->answered_ns > 2 * health->tick_ns)
+        return SW_OK;
+    if (contact->gap_ns)
+        return now_ns - contact->gap_ns >= answer_wait_ns(health)
+                   ? sw_blame_link(health, contact, NULL)
+                   : SW_OK;
+    if (report->hold_up.peer == SW_NOBODY && report->history.finished == report->history.started)
+        return blame_lateness(health, contact, wait);
+    return SW_OK;
+}
+
+static uint64_t age_of(sw_health *health, const sw_wait_case *wait, uint64_t now_ns)
+{
+    if (!wait->holds)
+        return wait->waited_ns;
+    health->hold_up.peer = wait->peer;
+    snprintf(health->hold_up.what, sizeof health->hold_up.what, "%s", wait->what);
+    /* A rank that has only just begun to wait was itself the cause until then. */
+    if (now_ns > health->pressure_until_ns || wait->waited_ns < answer_wait_ns(health) / 2)
+        return wait->waited_ns;
+    return sw_max(wait->waited_ns, now_ns - health->pressure_since_ns);
+}
+
+static sw_status judge(sw_health *health, const sw_wait_case *wait)
+{
+    uint64_t now_ns = sw_watch_time(health), timeout_ns = health->fabric->timeout_ns;
+    uint64_t age_ns = age_of(health, wait, now_ns);
+    bool has_peer = wait->peer >= 0 && wait->peer != health->rank;
+    sw_contact *contact = has_peer ? sw_contact_of(health, wait->peer) : NULL;
+    sw_status status = sw_fabric_error(health->fabric);
+
+    if (status)
+        return status;
+    if (contact && wait->gone)
+        return judge_gone(health, contact, wait, now_ns);
+    if (contact && age_ns >= timeout_ns && (status = judge_overdue(health, contact, wait, now_ns)))
+        return status;
+    if (contact && now_ns - contact->asked_ns >= health->tick_ns)
+        sw_ask(health, contact, wait->holds ? age_ns : 0);
+    /* The last resort leaves time for a finding from the end of the chain. */
+    uint64_t grace_ns = 2 * answer_wait_ns(health) + 500 * SW_MS;
+    if (wait->waited_ns < timeout_ns + grace_ns || now_ns - health->woken_ns < grace_ns)
+        return SW_OK;
+    if (contact && contact->heard_ns && contact->report.hold_up.peer != SW_NOBODY)
+        return blame_deadlock(health, contact, wait);
+    return sw_conclude(health, sw_judge_alone(health->fabric, wait),
+                       contact ? contact->rank : SW_NOBODY, false);
+}
+
+sw_status sw_judge(void *health, const sw_wait_case *wait)
+{
+    sw_service_lock();
+    sw_status status = judge(health, wait);
+    sw_service_unlock();
+    return status;
+}

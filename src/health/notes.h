@@ -1,0 +1,85 @@
+/* Notes: what ranks tell each other about their health, and the check on those that arrive, which
+ * is a pure function. A note is one write, whose immediate is its kind. */
+#ifndef SW_HEALTH_NOTES_H
+#define SW_HEALTH_NOTES_H
+
+#include "health/health.h"
+#include "host/journal.h"
+
+typedef enum {
+    SW_NOTE_PING,    /* empty; only its host's confirmation matters */
+    SW_NOTE_QUERY,   /* sw_report, which asks for one */
+    SW_NOTE_REPORT,  /* sw_report, in answer */
+    SW_NOTE_PARTING, /* sw_report */
+    SW_NOTE_VERDICT, /* sw_finding, passed on to all */
+    SW_NOTE_SURVEY,  /* sw_survey_id, passed on to all */
+    SW_NOTE_SUMMARY, /* sw_summary, passed back along the way that the survey came */
+    SW_NOTE_ASK_ID,  /* empty */
+    SW_NOTE_ID,      /* sw_unique_id */
+    SW_NUM_NOTES
+} sw_note_kind;
+
+enum { SW_NOBODY = -2, SW_SUMMARY_PEERS = 4, SW_SUMMARY_CALLS = 4 };
+
+/* What holds a rank up. */
+typedef struct {
+    int32_t peer; /* SW_NOBODY, SW_ANY_SOURCE or a rank */
+    char what[132];
+} sw_hold_up;
+
+typedef struct {
+    uint64_t waited_ns; /* in a query: for how long somebody has been held up by its target */
+    uint64_t clock_ns, clock_offset_ns;
+    uint64_t writes_sent, writes_landed; /* of data, between these two ranks */
+    uint64_t parting;
+    sw_hold_up hold_up;
+    sw_history history;
+} sw_report;
+
+typedef struct {
+    int32_t status;
+    int32_t culprit; /* a rank or SW_NOBODY */
+    int32_t dead;    /* the culprit's process has ended */
+    char text[SW_MESSAGE_SIZE];
+} sw_finding;
+
+typedef struct {
+    int32_t origin;
+    uint32_t serial;
+} sw_survey_id;
+
+/* As sw_wait_stats, but old waits fade. */
+typedef struct {
+    uint64_t count, waited_ns, late_ns, transit_ns, bytes;
+} sw_recent_waits;
+
+typedef struct {
+    sw_survey_id survey;
+    int32_t rank;
+    int32_t status;
+    sw_hold_up hold_up;
+    uint64_t period_ns, waited_ns; /* the time that the waits cover, and their sum */
+    uint64_t running;              /* the latest call has not ended */
+    uint64_t call_count, peer_count;
+    sw_label calls[SW_SUMMARY_CALLS]; /* the latest first */
+    struct {
+        int64_t rank;
+        sw_recent_waits waits;
+    } peers[SW_SUMMARY_PEERS]; /* the longest awaited first */
+} sw_summary;
+
+typedef union {
+    sw_report report;
+    sw_finding finding;
+    sw_survey_id survey;
+    sw_summary summary;
+    sw_unique_id id;
+} sw_note;
+
+size_t sw_note_size(sw_note_kind kind);
+
+/* Whether `size` bytes make a note of this kind, with every rank and count in range and every text
+ * ended. */
+bool sw_note_is_valid(uint32_t kind, const sw_note *note, uint64_t size, int rank_count);
+
+#endif

@@ -1,0 +1,186 @@
+/* What the files of the health layer share. One lock, the service's, guards all of it, and is held
+ * in every function here. It is taken after a site's lock, and never held while waiting. */
+#ifndef SW_HEALTH_STATE_H
+#define SW_HEALTH_STATE_H
+
+#include "base/numbers.h"
+#include "base/queue.h"
+#include "health/notes.h"
+
+#include <stdio.h>
+
+/* The connection with one peer. A time is 0 while its event has not happened. */
+typedef struct sw_contact sw_contact;
+struct sw_contact {
+    int rank;
+    sw_contact *next;
+    sw_queue outbox; /* of pointers to the notes that the transport may still need */
+    sw_note inbox;
+    uint64_t inbox_size;
+    bool told_finding, told_parting;
+
+    bool is_neighbour;
+    bool known; /* it knows of this connection, so it would have said if it were leaving */
+    bool cut;   /* its host was silent when the connection closed */
+    uint64_t closed_ns;
+    char why[200]; /* it could not be reached */
+    sw_parting parting;
+
+    sw_report report; /* the latest */
+    uint64_t heard_ns;
+    uint64_t asked_ns, answered_ns; /* of the latest query, which is the only one outstanding */
+    uint64_t pinged_ns;
+    uint64_t unconfirmed_ns; /* since when its host has confirmed nothing */
+    uint64_t gap_ns;         /* since when data has been missing in transit, with none arriving */
+    uint64_t writes_landed;  /* ours, at the latest report */
+    uint64_t suspected_ns;   /* when the data's connection was found closed */
+
+    uint64_t asked_id_ns;
+    bool has_id;
+    sw_unique_id id, used_id;
+};
+
+typedef struct {
+    uint32_t serial; /* of the latest survey from this origin */
+    int32_t parent;  /* whence it came */
+} sw_route;
+
+typedef struct {
+    int rank;
+    bool dead;
+} sw_culprit;
+
+struct sw_health {
+    sw_health *next;
+    sw_fabric *fabric;
+    sw_staging *staging;
+    sw_link_model network;
+    uint64_t key; /* names the communicator, alike on all ranks */
+    int rank, size;
+    bool one_node, armed;
+    uint64_t armed_ns, woken_ns; /* the latter is the end of the latest time that we did not run */
+    sw_port *port;               /* NULL with one rank */
+    bool broken, closed;         /* the port has been halted; nothing else may be used either */
+    sw_contact **by_rank, *contacts;
+    uint64_t tick_ns, ticked_ns;
+    uint64_t shown_calls; /* `started` at the latest tick that found it changed and said so */
+    uint64_t compared_calls;
+    int successor; /* the next rank around the ring that has not gone */
+
+    sw_finding finding; /* the first; its status is SW_OK until then */
+    sw_parting parting;
+    sw_culprit *culprits;
+    int culprit_count;
+
+    sw_hold_up hold_up;
+    /* The oldest wait that we are known to hold up, for as long as its rank keeps asking. */
+    uint64_t pressure_since_ns, pressure_until_ns;
+
+    /* The clock follows that of one lower neighbour. */
+    uint64_t synced_ns, sync_trip_ns, sync_shift_ns;
+
+    sw_route *routes;       /* by origin; made on first use */
+    sw_recent_waits *faded; /* by peer, the part of its totals that no longer counts; likewise */
+    uint64_t period_start_ns, faded_ns;
+    sw_summary *answers; /* by rank, while this rank's survey is open */
+    int answer_count;
+
+    const sw_unique_id *offer;
+    const bool *leaving;
+};
+
+/* service.c */
+
+void sw_service_lock(void);
+void sw_service_unlock(void);
+
+/* Let go of the lock for a moment. */
+void sw_service_nap(void);
+
+/* The first communicator of the process; the others follow by `next`. */
+sw_health *sw_service_first(void);
+
+/* control.c */
+
+sw_status sw_control_open(sw_health *health, const sw_health_config *config, sw_card *card);
+void sw_control_serve(sw_health *health);
+void sw_control_close(sw_health *health);
+
+/* Made on first use. NULL without memory, which ends the fabric. */
+sw_contact *sw_contact_of(sw_health *health, int rank);
+
+/* It connects if need be, and copies the note. */
+void sw_post(sw_health *health, sw_contact *contact, sw_note_kind kind, const void *note);
+
+/* Ask for a report, unless one is awaited. */
+void sw_ask(sw_health *health, sw_contact *contact, uint64_t waited_ns);
+
+static inline bool sw_is_awaited(const sw_contact *contact)
+{
+    return contact->asked_ns > contact->answered_ns;
+}
+
+void sw_tell_parting(sw_health *health, sw_parting parting);
+
+/* Pass a finding on to all, and end the fabric with it. */
+void sw_spread(sw_health *health, const sw_finding *finding);
+
+/* The same for this thread's last error. Returns the error that has ended the fabric. */
+sw_status sw_conclude(sw_health *health, sw_status status, int culprit, bool dead);
+
+/* Spread the error that has ended the fabric, unless it is a finding or the caller's own doing. */
+void sw_spread_failure(sw_health *health);
+
+sw_hold_up sw_current_hold_up(const sw_health *health);
+
+/* watch.c */
+
+/* Call before anything that depends on the time. Returns it. */
+uint64_t sw_watch_time(sw_health *health);
+void sw_watch_tick(sw_health *health);
+void sw_watch_report(sw_health *health, sw_contact *contact, sw_note_kind kind);
+
+/* Whether its host has been silent for longer than any delayed acknowledgement takes. */
+bool sw_is_cut(const sw_contact *contact, uint64_t now_ns);
+
+/* judge.c: each ends the fabric, and returns its error. `what` is the call that needs the peer. */
+
+sw_status sw_blame_death(sw_health *health, const sw_contact *contact);
+sw_status sw_blame_parting(sw_health *health, const sw_contact *contact, const char *what);
+sw_status sw_blame_link(sw_health *health, const sw_contact *contact, const char *how);
+
+/* The fabric's `judge`. It takes the lock itself. */
+sw_status sw_judge(void *health, const sw_wait_case *wait);
+
+/* survey.c */
+
+void sw_survey_take(sw_health *health, sw_contact *from, sw_survey_id survey);
+void sw_survey_take_summary(sw_health *health, const sw_summary *summary);
+void sw_survey_fade(sw_health *health, uint64_t now_ns);
+
+/* A survey's result, which depends on no communicator. A rank that did not answer has no period. */
+typedef struct {
+    int size;
+    sw_link_model network;
+    sw_identity *identities;
+    sw_summary *summaries;
+} sw_census;
+
+/* Survey the communicator with this key and rank, napping meanwhile. */
+sw_status sw_survey(uint64_t key, int rank, sw_census *census);
+void sw_census_free(sw_census *census);
+
+/* diagnosis.c: pure functions. */
+
+void sw_census_diagnose(const sw_census *census, sw_diagnosis *diagnosis);
+void sw_census_print(const sw_census *census, FILE *out);
+
+/* desk.c */
+
+/* A listening socket at which sw-info asks, or -1. */
+int sw_desk_open(void);
+
+/* False if the listener cannot go on. */
+bool sw_desk_serve(int listener);
+
+#endif

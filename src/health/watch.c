@@ -1,0 +1,208 @@
+/* What a rank does unasked: it compares calls with the next rank around the ring, notices that a
+ * neighbour has gone, and keeps its clock in step. */
+#include "health/state.h"
+
+/* A process may end without a word just after its last call. The others get this long to finish
+ * theirs, unless they turn out to need it. */
+#define DEATH_GRACE_NS (400 * SW_MS)
+#define LONGEST_ACKNOWLEDGEMENT_NS (300 * SW_MS)
+#define LONGEST_HEARTBEAT_NS (10 * SW_SECOND)
+
+/* Two clocks are taken to drift apart by at most one part in this many. */
+enum { DRIFT = 5000 };
+
+static uint64_t heartbeat_ns(const sw_health *health)
+{
+    return sw_max(health->tick_ns, sw_min(health->fabric->timeout_ns / 8, LONGEST_HEARTBEAT_NS));
+}
+
+/* If this process has been stopped, its peers' answers may be waiting unread, and what it knew of
+ * them is stale. */
+uint64_t sw_watch_time(sw_health *health)
+{
+    uint64_t now_ns = sw_now_ns();
+
+    if (now_ns - health->ticked_ns < 2 * health->tick_ns + 100 * SW_MS)
+        return now_ns;
+    health->ticked_ns = now_ns - health->tick_ns;
+    health->woken_ns = now_ns;
+    for (sw_contact *contact = health->contacts; contact; contact = contact->next)
+        contact->unconfirmed_ns = contact->gap_ns = 0;
+    return now_ns;
+}
+
+bool sw_is_cut(const sw_contact *contact, uint64_t now_ns)
+{
+    return contact->unconfirmed_ns &&
+           now_ns - contact->unconfirmed_ns >= LONGEST_ACKNOWLEDGEMENT_NS;
+}
+
+static void compare(sw_health *health, const sw_history *ours, const sw_contact *contact)
+{
+    if (!contact->heard_ns || health->finding.status)
+        return;
+    sw_status status =
+        sw_history_compare(health->fabric, ours, contact->rank, &contact->report.history);
+    if (status)
+        sw_conclude(health, status, SW_NOBODY, false);
+    else if (contact->parting && !health->parting && ours->count &&
+             ours->started > contact->report.history.started)
+        sw_blame_parting(health, contact, sw_signature_text(ours->entries[0].signature).text);
+}
+
+static void track_gap(sw_health *health, sw_contact *contact, const sw_report *report,
+                      uint64_t now_ns)
+{
+    const sw_link *link = &health->fabric->links[contact->rank];
+    uint64_t landed = sw_tally_read(&link->writes_landed);
+    bool gap = !link->beacon && (report->writes_sent > landed ||
+                                 sw_tally_read(&link->writes_sent) > report->writes_landed);
+
+    if (!gap || landed != contact->writes_landed ||
+        report->writes_landed != contact->report.writes_landed)
+        contact->gap_ns = 0;
+    if (gap && !contact->gap_ns)
+        contact->gap_ns = now_ns;
+    contact->writes_landed = landed;
+}
+
+static int clock_source(const sw_health *health)
+{
+    return health->rank && !health->one_node ? health->rank & (health->rank - 1) : SW_NOBODY;
+}
+
+/* The error of a reading is at most half its round trip, so the shortest is kept until drift may
+ * have outgrown that. */
+static void sync_clock(sw_health *health, const sw_contact *contact, uint64_t now_ns)
+{
+    uint64_t trip_ns = now_ns - contact->asked_ns;
+
+    if (!health->synced_ns ||
+        trip_ns <= health->sync_trip_ns + (now_ns - health->synced_ns) / DRIFT) {
+        health->synced_ns = now_ns;
+        health->sync_trip_ns = trip_ns;
+        health->sync_shift_ns = contact->report.clock_ns - (now_ns - trip_ns / 2);
+    }
+    health->fabric->clock_offset_ns = health->sync_shift_ns + contact->report.clock_offset_ns;
+}
+
+static void take_pressure(sw_health *health, uint64_t waited_ns, uint64_t now_ns)
+{
+    uint64_t since_ns = now_ns - sw_min(waited_ns, now_ns);
+
+    /* Its age is carried from rank to rank, and so jitters. */
+    if (now_ns > health->pressure_until_ns ||
+        since_ns < health->pressure_since_ns + health->tick_ns) {
+        health->pressure_since_ns = since_ns;
+        health->pressure_until_ns = now_ns + 2 * health->tick_ns + 100 * SW_MS;
+    }
+}
+
+void sw_watch_report(sw_health *health, sw_contact *contact, sw_note_kind kind)
+{
+    uint64_t now_ns = sw_now_ns();
+    sw_history ours;
+
+    track_gap(health, contact, &contact->inbox.report, now_ns);
+    contact->report = contact->inbox.report;
+    contact->parting = (sw_parting)contact->report.parting;
+    contact->heard_ns = now_ns;
+    if (kind == SW_NOTE_REPORT && sw_is_awaited(contact)) {
+        contact->answered_ns = sw_max(now_ns, contact->asked_ns);
+        contact->unconfirmed_ns = 0;
+        if (contact->rank == clock_source(health))
+            sync_clock(health, contact, contact->answered_ns);
+    }
+    if (contact->report.waited_ns)
+        take_pressure(health, contact->report.waited_ns, now_ns);
+    sw_journal_read(sw_journal_of(health->fabric->beacon), &ours);
+    compare(health, &ours, contact);
+}
+
+/* A stopped process's host still confirms what it is sent. Pings grow rarer, so that they never
+ * fill its buffer. */
+static void probe(sw_health *health, sw_contact *contact, uint64_t now_ns)
+{
+    const sw_transport *transport = health->port->transport;
+
+    if (!transport->unconfirmed)
+        return;
+    if (!transport->unconfirmed(health->port, contact->rank)) {
+        contact->unconfirmed_ns = 0;
+        if (now_ns - contact->pinged_ns >= (now_ns - contact->asked_ns) / 8) {
+            contact->pinged_ns = now_ns;
+            sw_post(health, contact, SW_NOTE_PING, NULL);
+        }
+        return;
+    }
+    if (!contact->unconfirmed_ns)
+        contact->unconfirmed_ns = now_ns;
+    /* The cut may have come at any time after the heartbeat before this one. */
+    uint64_t silent_ns =
+        sw_min(now_ns - contact->heard_ns,
+               now_ns - contact->unconfirmed_ns + heartbeat_ns(health) + health->tick_ns);
+    if (sw_is_cut(contact, now_ns) && silent_ns >= health->fabric->timeout_ns &&
+        !contact->parting && !health->finding.status && !health->parting)
+        sw_blame_link(health, contact, NULL);
+}
+
+static void attend(sw_health *health, sw_contact *contact, uint64_t now_ns)
+{
+    if (!contact->closed_ns) {
+        if (sw_is_awaited(contact))
+            probe(health, contact, now_ns);
+    } else if (contact->known && !contact->parting &&
+               now_ns - contact->closed_ns >= DEATH_GRACE_NS) {
+        sw_blame_death(health, contact);
+        contact->known = false;
+    }
+}
+
+static void keep_in_touch(sw_health *health, uint64_t calls, uint64_t now_ns)
+{
+    sw_contact *next =
+        health->successor != health->rank ? sw_contact_of(health, health->successor) : NULL;
+    sw_contact *source = clock_source(health) >= 0 ? health->by_rank[clock_source(health)] : NULL;
+    bool busy = calls != health->shown_calls;
+
+    if (source && !source->closed_ns &&
+        now_ns - source->asked_ns >=
+            (busy || now_ns - health->armed_ns < 2 * SW_SECOND ? 0 : LONGEST_HEARTBEAT_NS) &&
+        source != next)
+        sw_ask(health, source, 0);
+    if (next && next->closed_ns) {
+        health->successor = (health->successor + 1) % health->size;
+        health->shown_calls = UINT64_MAX;
+    } else if (next && !sw_is_awaited(next) &&
+               (busy || (!health->one_node && now_ns - next->asked_ns >= heartbeat_ns(health)))) {
+        health->shown_calls = calls;
+        sw_ask(health, next, 0);
+    }
+}
+
+void sw_watch_tick(sw_health *health)
+{
+    uint64_t now_ns = sw_watch_time(health);
+    sw_journal *journal = sw_journal_of(health->fabric->beacon);
+    uint64_t calls = sw_signal_read(&journal->started);
+
+    health->ticked_ns = now_ns;
+    sw_trace_flush(health->fabric->trace, false);
+    sw_survey_fade(health, now_ns);
+    if (health->broken)
+        sw_control_serve(health);
+    if (!health->armed || health->broken)
+        return;
+    if (calls != health->compared_calls) {
+        sw_history ours;
+
+        sw_journal_read(journal, &ours);
+        health->compared_calls = ours.count ? ours.started : 0;
+        for (const sw_contact *contact = health->contacts; contact; contact = contact->next)
+            compare(health, &ours, contact);
+    }
+    for (sw_contact *contact = health->contacts; contact; contact = contact->next)
+        attend(health, contact, now_ns);
+    if (!health->finding.status && !health->parting)
+        keep_in_touch(health, calls, now_ns);
+}

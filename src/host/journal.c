@@ -1,0 +1,74 @@
+/* Reading and comparing journals. */
+#include "host/journal.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+
+_Static_assert(sizeof(sw_journal) <= sizeof((sw_beacon *)NULL)->journal, "it fits by the beacon");
+
+void sw_journal_mark(sw_journal *journal, uint64_t number, uint64_t hash)
+{
+    for (int i = 0; i < SW_JOURNAL_MARKS; i++) {
+        if (__builtin_ctzll(number) < SW_FIRST_MARK_LOG2 + i * SW_MARK_STEP_LOG2)
+            return;
+        sw_journal_store(&journal->marks[i].number, 0);
+        sw_journal_store(&journal->marks[i].hash, hash);
+        sw_journal_store(&journal->marks[i].number, number);
+    }
+}
+
+void sw_journal_read(sw_journal *journal, sw_history *history)
+{
+    *history = (sw_history){ .finished = sw_signal_read(&journal->finished) };
+    history->started = sw_signal_read(&journal->started);
+    uint64_t made = history->started - sw_signal_read(&journal->origin);
+    for (; history->count < sw_min(made, SW_JOURNAL_ENTRIES); history->count++) {
+        uint64_t number = history->started - history->count, at = number % SW_JOURNAL_ENTRIES;
+
+        for (int i = 0; i < 2; i++)
+            history->entries[history->count].signature.words[i] =
+                sw_signal_read(&journal->entries[at].words[i]);
+        history->entries[history->count].hash = sw_signal_read(&journal->entries[at].hash);
+        /* The writer may be at work on the call after the one that it has last shown. */
+        if (sw_signal_read(&journal->started) + 1 - number >= SW_JOURNAL_ENTRIES)
+            break;
+    }
+    for (int i = 0; i < SW_JOURNAL_MARKS; i++) {
+        uint64_t number = sw_signal_read(&journal->marks[i].number);
+
+        history->marks[i].hash = sw_signal_read(&journal->marks[i].hash);
+        history->marks[i].number = number == sw_signal_read(&journal->marks[i].number) ? number : 0;
+    }
+}
+
+static sw_status differed_by(const sw_fabric *fabric, int peer, uint64_t number)
+{
+    return sw_fail(SW_ERR_USAGE,
+                   "ranks disagree on a call: %s and %s made different ones at or before call "
+                   "%" PRIu64 ", too long ago to show them",
+                   sw_fabric_name(fabric, fabric->rank).text, sw_fabric_name(fabric, peer).text,
+                   number);
+}
+
+sw_status sw_history_compare(const sw_fabric *fabric, const sw_history *ours, int peer,
+                             const sw_history *theirs)
+{
+    uint64_t last = sw_min(ours->started, theirs->started);
+    uint64_t number = sw_max(ours->started - ours->count, theirs->started - theirs->count);
+
+    while (number++ < last) {
+        size_t here = ours->started - number, there = theirs->started - number;
+
+        if (!sw_label_equal(ours->entries[here].signature, theirs->entries[there].signature))
+            return sw_signature_mismatch(fabric, fabric->rank, ours->entries[here].signature, peer,
+                                         theirs->entries[there].signature);
+        if (ours->entries[here].hash != theirs->entries[there].hash)
+            return differed_by(fabric, peer, number);
+    }
+    for (int i = 0; i < SW_JOURNAL_MARKS; i++)
+        if (ours->marks[i].number && ours->marks[i].number == theirs->marks[i].number &&
+            ours->marks[i].hash != theirs->marks[i].hash)
+            return differed_by(fabric, peer, ours->marks[i].number);
+    return SW_OK;
+}

@@ -1,0 +1,79 @@
+/* The journal: the signatures of a rank's latest collectives, which ranks compare to find calls
+ * that differ. It lies beside the beacon, so peers on the node can read it even when its writer is
+ * stopped. One thread at a time writes; anyone reads, with no lock.
+ *
+ * Every store is a release and every load an acquire. So a reader that has seen part of an entry's
+ * replacement also sees a `started` that tells it to drop that entry.
+ */
+#ifndef SW_HOST_JOURNAL_H
+#define SW_HOST_JOURNAL_H
+
+#include "host/call.h"
+
+enum {
+    SW_JOURNAL_ENTRIES = 128,
+    /* A report from a fast job is thousands of calls old when it arrives. Marks, the hashes at the
+     * latest multiples of 2^7, 2^11 and so on, give it something in common with the present. */
+    SW_JOURNAL_MARKS = 5,
+    SW_FIRST_MARK_LOG2 = 7,
+    SW_MARK_STEP_LOG2 = 4,
+};
+
+typedef struct {
+    sw_counter origin, started, finished; /* calls are numbered from origin + 1 */
+    struct {
+        sw_counter number, hash;
+    } marks[SW_JOURNAL_MARKS];
+    struct {
+        sw_counter words[2], hash; /* of all signatures so far */
+    } entries[SW_JOURNAL_ENTRIES];
+} sw_journal;
+
+/* A copy, which can be sent. */
+typedef struct {
+    uint64_t started, finished;
+    uint64_t count; /* the entries are the last `count` calls, the latest first */
+    struct {
+        uint64_t number, hash;
+    } marks[SW_JOURNAL_MARKS];
+    struct {
+        sw_label signature;
+        uint64_t hash;
+    } entries[SW_JOURNAL_ENTRIES];
+} sw_history;
+
+static inline sw_journal *sw_journal_of(sw_beacon *beacon)
+{
+    return (sw_journal *)(void *)beacon->journal;
+}
+
+static inline void sw_journal_store(sw_counter *place, uint64_t value)
+{
+    atomic_store_explicit(place, value, memory_order_release);
+}
+
+void sw_journal_mark(sw_journal *journal, uint64_t number, uint64_t hash);
+
+/* Note the start of call `number`. *hash is the writer's own copy of the latest hash. */
+static inline void sw_journal_start(sw_journal *journal, uint64_t number, sw_label signature,
+                                    uint64_t *hash)
+{
+    size_t at = number % SW_JOURNAL_ENTRIES;
+    uint64_t mixed = (*hash ^ signature.words[0]) * UINT64_C(0x9e3779b97f4a7c15);
+
+    *hash = (mixed ^ mixed >> 32) + signature.words[1];
+    sw_journal_store(&journal->entries[at].words[0], signature.words[0]);
+    sw_journal_store(&journal->entries[at].words[1], signature.words[1]);
+    sw_journal_store(&journal->entries[at].hash, *hash);
+    sw_journal_store(&journal->started, number);
+    if (SW_UNLIKELY(number % (1 << SW_FIRST_MARK_LOG2) == 0))
+        sw_journal_mark(journal, number, *hash);
+}
+
+void sw_journal_read(sw_journal *journal, sw_history *history);
+
+/* Fail with SW_ERR_USAGE if the two ranks are known to have made different calls. */
+sw_status sw_history_compare(const sw_fabric *fabric, const sw_history *ours, int peer,
+                             const sw_history *theirs);
+
+#endif
