@@ -121,10 +121,11 @@ static sw_status activate_senders(sw_mail *mail, bool all)
 
         if (!link->nudged && !(all && may_have_mail(mail, link)))
             continue;
-        link->nudged = false;
         sw_status status = sw_mailbox_get(mail, link->peer, &box);
         if (status)
             return status;
+        box->must_drain |= link->nudged;
+        link->nudged = false;
         sw_mailbox_activate(box);
     }
     return SW_OK;

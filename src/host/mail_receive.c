@@ -351,9 +351,10 @@ sw_status sw_mailbox_receive(sw_mailbox *box)
         if (status)
             return status;
         /* The caller's next receive can take the next message from the channel, with no parcel. */
-        if (unfinished && !box->mail->unfinished)
+        if (unfinished && !box->mail->unfinished && !box->must_drain)
             break;
     }
+    box->must_drain = false;
     return send_acceptances(box);
 }
 

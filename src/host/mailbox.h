@@ -23,6 +23,7 @@ struct sw_mailbox {
     int peer;
     sw_channel *channel; /* NULL for this rank itself */
     bool is_active;
+    bool must_drain; /* the peer has run out of room, and will not say so again */
     sw_mailbox *next_active;
 
     sw_transfers unannounced, offered, sending, leaving; /* the stages of a send */

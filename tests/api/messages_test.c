@@ -208,6 +208,32 @@ static void a_flood_of_unexpected_messages_blocks_nothing(sw_comm *comm, int ran
     batch_check(b);
 }
 
+/* The first message ends the receiver's only request just as the sender asks for room. */
+static void small_sends_go_on_when_the_last_receive_has_ended(sw_comm *comm, int rank)
+{
+    enum { FLOOD = 200, SENT = 0 };
+    sw_request *request = NULL;
+    int value = -1;
+
+    if (rank == 1)
+        CHECK_OK(
+            sw_recv(comm, &value, sizeof value, 0, 0, NULL, REQUEST(&request, SW_CALL_GROUPED)));
+    job_barrier();
+    if (rank == 0) {
+        for (int i = 0; i < FLOOD; i++)
+            CHECK_OK(sw_send(comm, &i, sizeof i, 1, 0, NULL));
+        job_post(SENT);
+        return;
+    }
+    job_await(SENT);
+    CHECK_OK(sw_wait(&request));
+    CHECK_EQ(value, 0);
+    for (int i = 1; i < FLOOD; i++) {
+        CHECK_OK(sw_recv(comm, &value, sizeof value, 0, 0, NULL, NULL));
+        CHECK_EQ(value, i);
+    }
+}
+
 static size_t size_in_group(int from, int to, int i)
 {
     uint64_t state = seed_of(from, to, i);
@@ -265,6 +291,7 @@ int main(int argc, char **argv)
     layouts_select(argc, argv);
     RUN_EVERYWHERE(messages_arrive, .ranks = 2);
     RUN_EVERYWHERE(messages_arrive, .ranks = 5, .hosts = "aabbb", .env = "SW_SLOT_SIZE=4K");
+    RUN_EVERYWHERE(small_sends_go_on_when_the_last_receive_has_ended, .ranks = 2);
     RUN_EVERYWHERE(messages_to_self_have_any_size, .ranks = 1);
     if (layouts_are_usual())
         RUN_RANKS(messages_arrive, .ranks = 3, .env = "SW_SHM_COPY=read");
