@@ -23,6 +23,11 @@ enum {
  * whereas a thread that slept is run as soon as it is rung. */
 #define SPIN_NS (30 * SW_US)
 
+/* How long an exit waits for peers, and for a lock, which the exiting thread may itself hold if it
+ * is in a signal handler. */
+#define LINGER_NS (10 * SW_SECOND)
+#define LINGER_FOR_LOCK_NS (500 * SW_MS)
+
 static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before list_lock */
 static pthread_t thread;
 static int wake_fd = -1;
@@ -32,6 +37,7 @@ static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int list_waiting;
 static sw_site *sites;
 static size_t site_count;
+static int exit_status;
 
 typedef struct {
     struct pollfd *watched;
@@ -192,9 +198,54 @@ static void after_fork_in_child(void)
     after_fork();
 }
 
-static void guard_forks(void)
+static void note_exit(int status, void *unused)
+{
+    (void)unused;
+    exit_status = status;
+}
+
+/* Sets *locked if some site could not be asked. */
+static bool any_lingers(uint64_t waited_ns, bool *locked)
+{
+    bool lingers = false;
+
+    *locked = pthread_mutex_trylock(&list_lock) != 0;
+    if (*locked)
+        return false;
+    for (sw_site *site = sites; site; site = site->next)
+        if (sw_site_try_lock(site)) {
+            lingers |= site->lingers(site, waited_ns);
+            sw_site_unlock(site);
+        } else {
+            *locked = true;
+        }
+    pthread_mutex_unlock(&list_lock);
+    return lingers;
+}
+
+/* A call ends once its data is in a socket. If the process then exits, anything that the peer sends
+ * resets the connection and drops that data. So a clean exit waits until it has landed, after the
+ * program's own exit handlers. The progress thread takes in the answers. */
+__attribute__((destructor)) static void linger_at_exit(void)
+{
+    uint64_t start_ns = sw_now_ns(), waited_ns = 0, asked_ns = 0;
+
+    while (!exit_status && waited_ns < LINGER_NS && waited_ns - asked_ns < LINGER_FOR_LOCK_NS) {
+        bool locked, lingers = any_lingers(waited_ns, &locked);
+
+        if (!lingers && !locked)
+            return;
+        usleep(200);
+        waited_ns = sw_now_ns() - start_ns;
+        if (lingers)
+            asked_ns = waited_ns;
+    }
+}
+
+static void hook_process(void)
 {
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
+    on_exit(note_exit, NULL);
 }
 
 sw_status sw_engine_add(sw_site *site)
@@ -202,7 +253,7 @@ sw_status sw_engine_add(sw_site *site)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     sw_status status = SW_OK;
 
-    pthread_once(&once, guard_forks);
+    pthread_once(&once, hook_process);
     pthread_mutex_lock(&lifetime_lock);
     lock_list();
     /* The descriptor is kept for good, since a caller may ring it while its site is removed. */
@@ -240,4 +291,7 @@ void sw_engine_remove(sw_site *site)
     if (found && !sites)
         pthread_join(thread, NULL);
     pthread_mutex_unlock(&lifetime_lock);
+    /* A call that is still waiting for the lock holds no reference to keep the site alive. */
+    while (atomic_load(&site->waiting))
+        sched_yield();
 }

@@ -29,6 +29,8 @@ struct sw_site {
 
     /* Called with the lock held. Returns whether anything moved. */
     bool (*drive)(sw_site *site, sw_pace pace);
+    /* Likewise, as the process exits. Whether to go on waiting for what has been sent to land. */
+    bool (*lingers)(sw_site *site, uint64_t waited_ns);
     int fds[SW_NUM_TRANSPORTS], fd_count;
 
     /* The progress thread's own. */
@@ -39,7 +41,8 @@ struct sw_site {
 
 sw_status sw_engine_add(sw_site *site);
 
-/* On return the progress thread will not touch the site again. Call it without the lock. */
+/* On return the progress thread will not touch the site again, and callers that were waiting for
+ * its lock have got it. Call it without the lock. */
 void sw_engine_remove(sw_site *site);
 
 /* Say that callers will leave the site alone for a while. Call it without the lock. */

@@ -79,7 +79,7 @@ typedef struct {
 } sw_link;
 
 struct sw_fabric {
-    sw_site site;
+    sw_site site; /* first, so that the engine's pointer is the fabric's */
     atomic_int status;
     int rank, size;
     sw_link *links;

@@ -165,14 +165,15 @@ static void unlock_list(void)
     pthread_mutex_unlock(&list_lock);
 }
 
-static void guard_forks(void)
+/* A fork takes locks in the reverse order of these calls. The progress thread takes this one under
+ * the engine's, so this call must be the earlier. */
+__attribute__((constructor)) static void guard_forks(void)
 {
     pthread_atfork(lock_list, unlock_list, unlock_list);
 }
 
 sw_status sw_mem_alloc(void **pointer, size_t size)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     sw_segment segment;
 
     if (!pointer)
@@ -183,7 +184,6 @@ sw_status sw_mem_alloc(void **pointer, size_t size)
     sw_status status = sw_segment_create(&segment, size, size);
     if (status)
         return status;
-    pthread_once(&once, guard_forks);
     lock_list();
     allocation *grown = realloc(allocations, (allocation_count + 1) * sizeof *grown);
     if (grown) {
