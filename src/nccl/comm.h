@@ -1,59 +1,76 @@
-/* What stands behind an ncclComm_t. */
+/* What stands behind an ncclComm_t.
+ *
+ * Another thread may abort it at any time. Work that outlasts its entry point (an open group, an
+ * init) therefore holds a reference, which keeps the handle, and takes a pin while it uses
+ * `native`, which makes the abort wait. A call outside a group needs neither: it reads the handle
+ * only before the native call, which keeps what it needs by itself. */
 #ifndef SW_NCCL_COMM_H
 #define SW_NCCL_COMM_H
 
 #include "handles.h"
 
 #include <stdatomic.h>
+#include <sys/types.h>
 
-typedef enum {
-    SHIM_STARTING, /* its init or split has not ended */
-    SHIM_FAILED,   /* its init or split failed, or was dropped with its group */
-    SHIM_READY,
-    SHIM_FINALIZED,
-} shim_state;
+/* Bits of `state`: each is a reason why the communicator cannot communicate. */
+enum {
+    SHIM_READY = 0,
+    SHIM_STARTING = 1 << 0,  /* the call that makes it has not ended */
+    SHIM_FAILED = 1 << 1,    /* that call failed, or was dropped with its group */
+    SHIM_BUSY = 1 << 2,      /* a child is being made from it in the background */
+    SHIM_FINALIZED = 1 << 3, /* by ncclCommFinalize or ncclCommRevoke */
+    SHIM_REVOKED = 1 << 4,   /* by ncclCommRevoke or NCCL_SHRINK_ABORT */
+    SHIM_ENDED = 1 << 5,     /* aborted or destroyed */
+};
 
 enum { SHIM_REGION_SLOTS = 16 };
 
 struct ncclComm {
-    /* Leaving SHIM_STARTING publishes `native` and `failure`. Accesses are sequentially consistent,
-     * which costs a load nothing. */
-    _Atomic shim_state state;
+    /* Clearing SHIM_STARTING publishes `native`, `failure` and `message`. All atomics here are
+     * sequentially consistent, which costs a load nothing. */
+    atomic_uint state;
     sw_comm *native;
-    ncclResult_t failure;
-    int device;
     /* Where recent send and receive buffers lay while CUDA was absent; see call.h. */
     atomic_uintptr_t send_regions[SHIM_REGION_SLOTS];
     atomic_uintptr_t recv_regions[SHIM_REGION_SLOTS];
+    atomic_uint references, pins;
+    atomic_uint interruptions; /* aborts and revokes; each cancels the setups submitted before it */
+    pid_t owner;
+    int device;
+    bool blocking;
     shim_handles handles;
+    ncclResult_t failure;
+    char message[SHIM_MESSAGE_SIZE];
 };
 
-/* A communicator in SHIM_STARTING, or NULL if memory is short. */
-ncclComm_t shim_comm_create(int device);
+/* Held to change any `state`, so that whoever reads under it sees a group's communicators and
+ * their parents change together. Nothing waits for a peer under it. */
+extern pthread_mutex_t shim_state_lock;
 
-/* Abort what it has started, if anything, and free it. NULL is ignored. */
-void shim_comm_discard(ncclComm_t comm);
+/* A communicator in SHIM_STARTING with the caller's reference, or NULL if memory is short. */
+ncclComm_t shim_comm_create(int device, bool blocking);
 
-/* Refuse a communicator that is NULL or has not started. */
+/* These four ignore NULL. A pin is refused once the communicator has ended. */
+void shim_comm_retain(ncclComm_t comm);
+void shim_comm_release(ncclComm_t comm);
+bool shim_comm_pin(ncclComm_t comm);
+void shim_comm_unpin(ncclComm_t comm);
+
+/* Refuse a communicator that has one of the `refused` bits. */
+ncclResult_t shim_refuse_state(const char *caller, ncclComm_t comm, unsigned refused);
+
+#define shim_was_aborted(caller) shim_fail(ncclInvalidUsage, caller, "comm has been aborted")
+
 static inline ncclResult_t shim_require_started(const char *caller, ncclComm_t comm)
 {
     if (!comm)
         return shim_null(caller, "comm");
-    shim_state state = comm->state;
-    if (state == SHIM_STARTING)
-        return shim_invalid(caller,
-                            "comm cannot be used until the group that creates it has ended");
-    if (state == SHIM_FAILED)
-        return shim_invalid(caller, "comm failed to start; abort or destroy it");
-    return ncclSuccess;
+    return shim_refuse_state(caller, comm, SHIM_STARTING | SHIM_FAILED | SHIM_ENDED);
 }
 
-/* Refuse a finalized one too. */
 static inline ncclResult_t shim_require_ready(const char *caller, ncclComm_t comm)
 {
-    if (comm && comm->state == SHIM_FINALIZED)
-        return shim_fail(ncclInvalidUsage, caller, "comm has been finalized");
-    return shim_require_started(caller, comm);
+    return comm ? shim_refuse_state(caller, comm, ~0U) : shim_null(caller, "comm");
 }
 
 #endif

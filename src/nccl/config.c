@@ -1,6 +1,7 @@
 /* Reads a caller's config without passing its end, and refuses what cannot be honoured. */
 #include "config.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* How every config starts. */
@@ -26,7 +27,7 @@ static ncclResult_t read_config(const char *caller, void *ours, size_t our_size,
     return ncclSuccess;
 }
 
-ncclResult_t shim_check_comm_config(const char *caller, const ncclConfig_t *config)
+ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config, bool *blocking)
 {
     ncclConfig_t ours = NCCL_CONFIG_INITIALIZER;
     ncclResult_t result =
@@ -35,6 +36,11 @@ ncclResult_t shim_check_comm_config(const char *caller, const ncclConfig_t *conf
     if (ours.blocking != NCCL_CONFIG_UNDEF_INT && ours.blocking != 0 && ours.blocking != 1)
         return shim_invalid(caller, "config.blocking is %d; it must be 0, 1 or unset",
                             ours.blocking);
+    const char *forced = getenv("NCCL_COMM_BLOCKING");
+    if (forced && (strcmp(forced, "0") == 0 || strcmp(forced, "1") == 0))
+        *blocking = *forced == '1';
+    else if (config)
+        *blocking = ours.blocking != 0;
     return result;
 }
 

@@ -4,7 +4,9 @@
 
 #include "shim.h"
 
-ncclResult_t shim_check_comm_config(const char *caller, const ncclConfig_t *config);
+/* *blocking comes in as the value for a NULL config. NCCL_COMM_BLOCKING overrides both. */
+ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config, bool *blocking);
+
 ncclResult_t shim_check_call_config(const char *caller, const ncclCollConfig_t *config);
 
 #endif

@@ -28,10 +28,18 @@ static void *reserve(void *array, size_t *capacity, size_t count, size_t item_si
     return moved;
 }
 
+static void release_calls(call_group *g)
+{
+    for (size_t i = 0; i < g->call_count; i++)
+        shim_comm_release(g->calls[i].call.comm);
+    g->call_count = 0;
+}
+
 static void drop_work(call_group *g, ncclResult_t result)
 {
     shim_setups_fail(g->setups, g->setup_count, result);
-    g->setup_count = g->call_count = 0;
+    g->setup_count = 0;
+    release_calls(g);
 }
 
 ncclResult_t shim_group_note(ncclResult_t result)
@@ -105,67 +113,101 @@ static ncclResult_t check_messages_to_self(const shim_checked_call *calls, size_
     return result;
 }
 
-static ncclResult_t run_calls(const shim_checked_call *calls, size_t count)
+static ncclResult_t start_calls(const shim_checked_call *calls, size_t count, sw_request **requests)
 {
     ncclResult_t result = check_messages_to_self(calls, count);
 
-    if (result != ncclSuccess || count == 0)
+    if (result != ncclSuccess)
         return result;
-    if (count == 1)
-        return shim_call_start(calls, 0, NULL);
-    sw_request **requests = calloc(count, sizeof(sw_request *));
-    if (!requests)
-        return shim_no_memory("ncclGroupEnd");
     /* After a failure the rest still start: calls that have started may be waiting for them. */
     for (size_t i = 0; i < count; i++) {
         ncclResult_t started = shim_call_start(&calls[i], SW_CALL_GROUPED, &requests[i]);
         if (started != ncclSuccess)
             result = started;
     }
-    sw_status status = sw_wait_all(requests, count);
-    if (result == ncclSuccess)
-        result = shim_result("ncclGroupEnd", status);
-    free(requests);
     return result;
 }
 
-static ncclResult_t record_call(call_group *g, const shim_checked_call *checked)
+/* The wait needs no pin, because a request outlives an abort. */
+static ncclResult_t run_calls(const char *caller, const shim_checked_call *calls, size_t count)
 {
-    ncclResult_t result = shim_call_start(checked, SW_CALL_CHECK_ONLY, NULL);
+    enum { FEW = 8 };
+    sw_request *few[FEW] = { 0 };
+    sw_request **requests = count <= FEW ? few : calloc(count, sizeof(sw_request *));
+    size_t pinned = 0;
 
-    if (result != ncclSuccess)
-        return result;
+    if (!requests)
+        return shim_no_memory(caller);
+    while (pinned < count && shim_comm_pin(calls[pinned].call.comm))
+        pinned++;
+    ncclResult_t result = pinned == count ? start_calls(calls, count, requests)
+                                          : shim_was_aborted(calls[pinned].call.caller);
+    while (pinned > 0)
+        shim_comm_unpin(calls[--pinned].call.comm);
+    sw_status status = sw_wait_all(requests, count);
+    if (result == ncclSuccess)
+        result = shim_result(caller, status);
+    if (requests != few)
+        free(requests);
+    return result;
+}
+
+static ncclResult_t record_call(call_group *g, const shim_call *call)
+{
     shim_checked_call *calls =
         reserve(g->calls, &g->call_capacity, g->call_count + 1, sizeof *calls);
+
     if (!calls)
-        return shim_no_memory(checked->call.caller);
+        return shim_no_memory(call->caller);
     g->calls = calls;
-    calls[g->call_count++] = *checked;
-    return ncclSuccess;
+    if (!shim_comm_pin(call->comm))
+        return shim_was_aborted(call->caller);
+    ncclResult_t result = shim_call_check(call, &calls[g->call_count]);
+    if (result == ncclSuccess)
+        result = shim_call_start(&calls[g->call_count], SW_CALL_CHECK_ONLY, NULL);
+    if (result == ncclSuccess) {
+        shim_comm_retain(call->comm);
+        g->call_count++;
+    }
+    shim_comm_unpin(call->comm);
+    return result;
 }
 
 ncclResult_t shim_group_submit_call(const shim_call *call)
 {
     shim_checked_call checked;
-    ncclResult_t result = shim_call_check(call, &checked);
+    ncclResult_t result;
 
-    if (result == ncclSuccess)
-        result = group.depth > 0 ? record_call(&group, &checked) : run_calls(&checked, 1);
-    return shim_group_note(result);
+    if (group.depth > 0)
+        return shim_group_note(record_call(&group, call));
+    if ((result = shim_call_check(call, &checked)) != ncclSuccess ||
+        (result = check_messages_to_self(&checked, 1)) != ncclSuccess)
+        return result;
+    return shim_call_start(&checked, 0, NULL);
+}
+
+static ncclResult_t record_setups(call_group *g, const shim_setup *setups, size_t count)
+{
+    if (g->setup_count > 0 && g->setups->blocking != setups->blocking)
+        return shim_invalid(setups->caller,
+                            "a group cannot start both blocking and non-blocking communicators");
+    shim_setup *all = reserve(g->setups, &g->setup_capacity, g->setup_count + count, sizeof *all);
+    if (!all)
+        return shim_no_memory(setups->caller);
+    memcpy(all + g->setup_count, setups, count * sizeof *all);
+    g->setups = all;
+    g->setup_count += count;
+    return ncclSuccess;
 }
 
 ncclResult_t shim_group_submit_setups(const shim_setup *setups, size_t count)
 {
     if (group.depth == 0)
-        return shim_setups_run(setups, count);
-    shim_setup *all =
-        reserve(group.setups, &group.setup_capacity, group.setup_count + count, sizeof *all);
-    if (!all)
-        return shim_no_memory(setups->caller);
-    memcpy(all + group.setup_count, setups, count * sizeof *all);
-    group.setups = all;
-    group.setup_count += count;
-    return ncclSuccess;
+        return shim_setups_run(setups, count, !setups->blocking);
+    ncclResult_t result = record_setups(&group, setups, count);
+    if (result != ncclSuccess)
+        shim_setups_fail(setups, count, result);
+    return result;
 }
 
 ncclResult_t ncclGroupStart(void)
@@ -187,9 +229,13 @@ static ncclResult_t end_group(const char *caller)
     call_group ended = group;
     group = (call_group){ 0 };
     if (ended.error != ncclSuccess)
-        drop_work(&ended, ended.error);
-    else if ((ended.error = shim_setups_run(ended.setups, ended.setup_count)) == ncclSuccess)
-        ended.error = run_calls(ended.calls, ended.call_count);
+        shim_setups_fail(ended.setups, ended.setup_count, ended.error);
+    else if (ended.setup_count > 0) /* calls block, and may be on a parent, so they come after */
+        ended.error = shim_setups_run(ended.setups, ended.setup_count,
+                                      !ended.setups->blocking && ended.call_count == 0);
+    if (ended.error == ncclSuccess && ended.call_count > 0)
+        ended.error = run_calls(caller, ended.calls, ended.call_count);
+    release_calls(&ended);
     free(ended.calls);
     free(ended.setups);
     return ended.error;

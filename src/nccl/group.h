@@ -5,7 +5,7 @@
 #include "call.h"
 #include "setup.h"
 
-/* Each records its work if a group is open, and otherwise does it now. */
+/* Each records its work if a group is open, and otherwise does it now. The setups are consumed. */
 ncclResult_t shim_group_submit_call(const shim_call *call);
 ncclResult_t shim_group_submit_setups(const shim_setup *setups, size_t count);
 

@@ -1,52 +1,143 @@
-/* Runs a group's inits and splits. */
+/* Runs a group's inits, splits, shrinks and grows. */
 #include "setup.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-typedef struct {
-    pthread_mutex_t lock; /* held while the threads are started */
-    bool cancelled;       /* one could not be, so the others would wait for it in vain */
-} start_gate;
+typedef struct batch batch;
 
 typedef struct job {
-    const shim_setup *setup;
-    struct job *next; /* the next split of the same parent, which must follow this one */
+    shim_setup setup;
+    batch *batch;
+    struct job *next; /* the next child of the same parent, which must follow this one */
     bool follows;     /* it is some job's `next` */
     bool has_thread;
     pthread_t thread;
-    start_gate *gate;
     sw_comm *native;
     sw_status status;
     char message[SHIM_MESSAGE_SIZE];
 } job;
 
+struct batch {
+    pthread_mutex_t gate; /* held while the threads are started */
+    int thread_error;     /* one could not be, so the others would wait for it in vain */
+    bool in_background;
+    size_t count;
+    job jobs[];
+};
+
+/* The last background thread to have ended its batch, under shim_state_lock. It takes that lock no
+ * more, so it can be joined under it. The pid is 0 for none, and tells a forked child that the
+ * thread is not its own. */
+static pthread_t finished_thread;
+static pid_t finished_pid;
+
+static void join_finished_thread(void)
+{
+    if (finished_pid == getpid())
+        pthread_join(finished_thread, NULL);
+    finished_pid = 0;
+}
+
+void shim_setups_reap(void)
+{
+    pthread_mutex_lock(&shim_state_lock);
+    join_finished_thread();
+    pthread_mutex_unlock(&shim_state_lock);
+}
+
+void shim_setup_hold(shim_setup *setup)
+{
+    shim_comm_retain(setup->comm);
+    shim_comm_retain(setup->parent);
+    if (setup->parent)
+        setup->parent_interruptions = setup->parent->interruptions;
+}
+
+static void let_go(const shim_setup *setup)
+{
+    shim_comm_release(setup->comm);
+    shim_comm_release(setup->parent);
+    free(setup->excluded);
+}
+
+static bool pin(const shim_setup *setup)
+{
+    if (!shim_comm_pin(setup->comm))
+        return false;
+    if (shim_comm_pin(setup->parent))
+        return true;
+    shim_comm_unpin(setup->comm);
+    return false;
+}
+
+static void unpin(const shim_setup *setup)
+{
+    shim_comm_unpin(setup->comm);
+    shim_comm_unpin(setup->parent);
+}
+
+static int is_cancelled(void *context)
+{
+    const batch *b = context;
+
+    for (size_t i = 0; i < b->count; i++) {
+        const shim_setup *s = &b->jobs[i].setup;
+        if ((s->comm && s->comm->interruptions > 0) ||
+            (s->parent && s->parent->interruptions != s->parent_interruptions))
+            return 1;
+    }
+    return 0;
+}
+
+static sw_status run_job(job *j)
+{
+    const shim_setup *s = &j->setup;
+    sw_comm *parent = s->parent ? s->parent->native : NULL;
+    sw_comm_options options = { sizeof options, .cancelled = is_cancelled, .context = j->batch };
+
+    switch (s->kind) {
+    case SHIM_INIT:
+        return sw_comm_init(&j->native, &s->id, s->rank, s->size, &options);
+    case SHIM_SPLIT:
+        return sw_comm_split(parent, s->color, s->key, &j->native, &options);
+    case SHIM_SHRINK:
+        return sw_comm_shrink(parent, s->excluded, s->excluded_count, &j->native, &options);
+    default:
+        return sw_comm_grow(parent, s->has_id ? &s->id : NULL, s->size, &j->native, &options);
+    }
+}
+
 static void *run_chain(void *first)
 {
-    start_gate *gate = ((job *)first)->gate;
+    batch *b = ((job *)first)->batch;
+    char text[128];
 
-    pthread_mutex_lock(&gate->lock);
-    bool cancelled = gate->cancelled;
-    pthread_mutex_unlock(&gate->lock);
+    pthread_mutex_lock(&b->gate);
+    int error = b->thread_error;
+    pthread_mutex_unlock(&b->gate);
 
-    for (job *j = first; j && !cancelled; j = j->next) {
-        const shim_setup *s = j->setup;
-        j->status = s->parent ? sw_comm_split(s->parent->native, s->color, s->key, &j->native, NULL)
-                              : sw_comm_init(&j->native, &s->id, s->rank, s->size, NULL);
-        if (j->status != SW_OK)
+    for (job *j = first; j; j = j->next) {
+        j->status = error ? SW_ERR_SYSTEM : run_job(j);
+        if (error)
+            snprintf(j->message, sizeof j->message,
+                     "cannot start a thread for each of %zu ranks (%s); check ulimit -u", b->count,
+                     strerror_r(error, text, sizeof text));
+        else if (j->status != SW_OK)
             snprintf(j->message, sizeof j->message, "%s", sw_last_error());
     }
     return NULL;
 }
 
-static void chain_to_earlier_split(job *jobs, size_t index)
+static void chain_to_earlier_child(job *jobs, size_t index)
 {
-    ncclComm_t parent = jobs[index].setup->parent;
+    ncclComm_t parent = jobs[index].setup.parent;
 
     for (size_t i = index; parent && i-- > 0;) {
-        if (jobs[i].setup->parent == parent) {
+        if (jobs[i].setup.parent == parent) {
             jobs[i].next = &jobs[index];
             jobs[index].follows = true;
             return;
@@ -54,91 +145,162 @@ static void chain_to_earlier_split(job *jobs, size_t index)
     }
 }
 
-/* One for each chain but the first, which is the caller's. Returns an errno value. */
-static int start_threads(job *jobs, size_t count)
+/* Returns an errno value. The caller's signal handlers must not run on our threads. */
+static int start_thread(pthread_t *thread, void *(*run)(void *), void *context)
 {
     sigset_t all, before;
-    int error = 0;
 
-    /* The caller's signal handlers must not run on our threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (size_t i = 1; i < count && !error; i++) {
-        if (!jobs[i].follows) {
-            error = pthread_create(&jobs[i].thread, NULL, run_chain, &jobs[i]);
-            jobs[i].has_thread = !error;
-        }
-    }
+    int error = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }
 
-static ncclResult_t run_jobs(job *jobs, const shim_setup *setups, size_t count)
+/* Each chain gets a thread, but for the first, which runs on this one. */
+static void run_chains(batch *b)
 {
-    start_gate gate = { .lock = PTHREAD_MUTEX_INITIALIZER };
-    char text[128];
-
-    for (size_t i = 0; i < count; i++) {
-        jobs[i].setup = &setups[i];
-        jobs[i].gate = &gate;
-        chain_to_earlier_split(jobs, i);
+    pthread_mutex_lock(&b->gate);
+    for (job *j = b->jobs + 1; j < b->jobs + b->count && !b->thread_error; j++) {
+        if (!j->follows) {
+            b->thread_error = start_thread(&j->thread, run_chain, j);
+            j->has_thread = !b->thread_error;
+        }
     }
-    pthread_mutex_lock(&gate.lock);
-    int error = start_threads(jobs, count);
-    gate.cancelled = error != 0;
-    pthread_mutex_unlock(&gate.lock);
-
-    run_chain(&jobs[0]);
-    for (size_t i = 1; i < count; i++)
-        if (jobs[i].has_thread)
-            pthread_join(jobs[i].thread, NULL);
-    if (error)
-        return shim_fail(ncclSystemError, setups->caller,
-                         "cannot start a thread for each of %zu ranks (%s); check ulimit -u", count,
-                         strerror_r(error, text, sizeof text));
-    return ncclSuccess;
+    pthread_mutex_unlock(&b->gate);
+    for (job *j = b->jobs; j < b->jobs + b->count; j++) {
+        if (j->has_thread)
+            pthread_join(j->thread, NULL);
+        else if (!j->follows)
+            run_chain(j);
+    }
 }
 
-static void settle(ncclComm_t comm, sw_comm *native, ncclResult_t result)
+/* The caller holds shim_state_lock, as for the next two. */
+static void settle(const shim_setup *setup, sw_comm *native, ncclResult_t result,
+                   const char *message)
 {
+    ncclComm_t comm = setup->comm;
+
     if (!comm)
         return;
-    comm->native = native;
-    comm->failure = result;
-    comm->state = result == ncclSuccess ? SHIM_READY : SHIM_FAILED;
+    /* A setup without one may have no pin, and then an abort may be reading the field. */
+    if (native) {
+        comm->native = native;
+        if (comm->state & SHIM_REVOKED)
+            sw_comm_revoke(native);
+    }
+    if (result != ncclSuccess) {
+        comm->failure = result;
+        snprintf(comm->message, sizeof comm->message, "%s: %.960s", setup->caller, message);
+        comm->state |= SHIM_FAILED;
+    }
+    comm->state &= ~(unsigned)SHIM_STARTING;
 }
 
 /* Backwards, so that the first failure leaves its message. */
-static ncclResult_t settle_jobs(const job *jobs, const shim_setup *setups, size_t count)
+static ncclResult_t settle_jobs(const batch *b)
 {
     ncclResult_t first = ncclSuccess;
 
-    for (size_t i = count; i-- > 0;) {
+    for (size_t i = b->count; i-- > 0;) {
+        const job *j = &b->jobs[i];
         ncclResult_t result = ncclSuccess;
-        if (jobs[i].status != SW_OK)
-            first = result = shim_translate(setups[i].caller, jobs[i].status, jobs[i].message);
-        settle(setups[i].comm, jobs[i].native, result);
+        if (j->status != SW_OK)
+            first = result = shim_translate(j->setup.caller, j->status, j->message);
+        else if (j->setup.comm && j->setup.comm->state & SHIM_ENDED)
+            first = shim_was_aborted(j->setup.caller);
+        settle(&j->setup, j->native, result, j->message);
     }
     return first;
 }
 
-void shim_setups_fail(const shim_setup *setups, size_t count, ncclResult_t result)
+static void mark_parents(const batch *b, bool busy)
 {
-    for (size_t i = 0; i < count; i++)
-        settle(setups[i].comm, NULL, result);
+    for (size_t i = 0; i < b->count; i++) {
+        ncclComm_t parent = b->jobs[i].setup.parent;
+        if (parent)
+            parent->state = busy ? parent->state | SHIM_BUSY : parent->state & ~(unsigned)SHIM_BUSY;
+    }
 }
 
-ncclResult_t shim_setups_run(const shim_setup *setups, size_t count)
+static ncclResult_t run_and_free(batch *b)
 {
-    if (count == 0)
-        return ncclSuccess;
-    job *jobs = calloc(count, sizeof *jobs);
-    ncclResult_t result = jobs ? run_jobs(jobs, setups, count) : shim_no_memory(setups->caller);
-
-    if (result == ncclSuccess)
-        result = settle_jobs(jobs, setups, count);
-    else
-        shim_setups_fail(setups, count, result);
-    free(jobs);
+    run_chains(b);
+    pthread_mutex_lock(&shim_state_lock);
+    ncclResult_t result = settle_jobs(b);
+    if (b->in_background) {
+        mark_parents(b, false);
+        join_finished_thread();
+        finished_thread = pthread_self();
+        finished_pid = getpid();
+    }
+    pthread_mutex_unlock(&shim_state_lock);
+    for (size_t i = 0; i < b->count; i++) {
+        unpin(&b->jobs[i].setup);
+        let_go(&b->jobs[i].setup);
+    }
+    pthread_mutex_destroy(&b->gate);
+    free(b);
     return result;
+}
+
+static void *run_in_background(void *b)
+{
+    run_and_free(b);
+    return NULL;
+}
+
+static ncclResult_t launch(batch *b)
+{
+    pthread_t thread;
+
+    /* The thread cannot end the batch before this lock is free. */
+    pthread_mutex_lock(&shim_state_lock);
+    int error = start_thread(&thread, run_in_background, b);
+    if (!error)
+        mark_parents(b, true);
+    pthread_mutex_unlock(&shim_state_lock);
+    if (!error)
+        return ncclInProgress;
+    b->in_background = false;
+    b->thread_error = error;
+    return run_and_free(b);
+}
+
+void shim_setups_fail(const shim_setup *setups, size_t count, ncclResult_t result)
+{
+    for (size_t i = 0; i < count; i++) {
+        pthread_mutex_lock(&shim_state_lock);
+        settle(&setups[i], NULL, result, "it did not run, because its group failed");
+        pthread_mutex_unlock(&shim_state_lock);
+        let_go(&setups[i]);
+    }
+}
+
+ncclResult_t shim_setups_run(const shim_setup *setups, size_t count, bool in_background)
+{
+    batch *b = calloc(1, sizeof *b + count * sizeof(job));
+    size_t pinned = 0;
+
+    while (b && pinned < count && pin(&setups[pinned]))
+        pinned++;
+    if (!b || pinned < count) {
+        ncclResult_t result =
+            b ? shim_was_aborted(setups[pinned].caller) : shim_no_memory(setups->caller);
+        while (pinned > 0)
+            unpin(&setups[--pinned]);
+        free(b);
+        shim_setups_fail(setups, count, result);
+        return result;
+    }
+    pthread_mutex_init(&b->gate, NULL);
+    b->in_background = in_background;
+    b->count = count;
+    for (size_t i = 0; i < count; i++) {
+        b->jobs[i].setup = setups[i];
+        b->jobs[i].batch = b;
+        chain_to_earlier_child(b->jobs, i);
+    }
+    return in_background ? launch(b) : run_and_free(b);
 }

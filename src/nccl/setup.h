@@ -1,22 +1,38 @@
-/* Inits and splits, which block until their peers arrive, and so run side by side on threads. */
+/* The calls that make communicators. They block until their peers arrive, and so run side by side
+ * on threads. */
 #ifndef SW_NCCL_SETUP_H
 #define SW_NCCL_SETUP_H
 
 #include "comm.h"
 
+typedef enum { SHIM_INIT, SHIM_SPLIT, SHIM_SHRINK, SHIM_GROW } shim_setup_kind;
+
 typedef struct {
     const char *caller;
+    shim_setup_kind kind;
+    bool blocking;
     ncclComm_t comm;   /* in SHIM_STARTING; NULL for a split with no color */
     ncclComm_t parent; /* NULL for an init */
-    int color, key;    /* a split; NCCL_SPLIT_NOCOLOR is SW_NO_COLOR */
-    int rank, size;    /* an init, as is `id` */
+    unsigned parent_interruptions;
+    int color, key; /* a split; NCCL_SPLIT_NOCOLOR is SW_NO_COLOR */
+    int *excluded;  /* a shrink; the setup owns it */
+    int excluded_count;
+    int rank, size; /* an init or grow, as is `id` */
+    bool has_id;    /* a grow */
     sw_unique_id id;
 } shim_setup;
 
-/* Run them all, and return the first error. Each `comm` ends in SHIM_READY or SHIM_FAILED. */
-ncclResult_t shim_setups_run(const shim_setup *setups, size_t count);
+/* Take references to its communicators. One of the next two gives them up. */
+void shim_setup_hold(shim_setup *setup);
+
+/* Run them all, and return the first error, or ncclInProgress if they run in the background. They
+ * leave SHIM_STARTING together. An abort or revoke of any `comm` or `parent` cancels all. */
+ncclResult_t shim_setups_run(const shim_setup *setups, size_t count, bool in_background);
 
 /* Run none: each `comm` fails with `result`. */
 void shim_setups_fail(const shim_setup *setups, size_t count, ncclResult_t result);
+
+/* Join the thread of background setups that have ended. */
+void shim_setups_reap(void);
 
 #endif

@@ -2,29 +2,13 @@
  * built for a newer NCCL from loading at all. */
 #include "group.h"
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
 /* In a group this fails the group, whose other calls may depend on the refused one. */
 static ncclResult_t refuse(const char *caller, const char *what)
 {
     return shim_group_note(shim_unsupported(caller, what));
 }
 
-#define DECLARED(name, what, ...)      \
-    ncclResult_t name(__VA_ARGS__)     \
-    {                                  \
-        return refuse(__func__, what); \
-    }                                  \
-    TWIN(name)
-
-DECLARED(ncclCommRevoke, "revoking", ncclComm_t comm, int revokeFlags);
-DECLARED(ncclCommShrink, "shrinking", ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
-         ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags);
-DECLARED(ncclCommGetUniqueId, "growing", ncclComm_t comm, ncclUniqueId *uniqueId);
-DECLARED(ncclCommGrow, "growing", ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId,
-         int rank, ncclComm_t *newcomm, ncclConfig_t *config);
-
-/* Our nccl.h does not declare the rest. They read no argument, and in the C calling convention the
+/* Our nccl.h does not declare these. They read no argument, and in the C calling convention the
  * caller removes those that it passed, so one parameter list serves all. */
 #define EXPORT __attribute__((visibility("default")))
 #define UNDECLARED(type, name, what, value) \

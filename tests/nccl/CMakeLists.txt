@@ -11,9 +11,13 @@ sw_test(nccl_arguments SOURCES arguments_test.c LINK sw_test_nccl)
 sw_test(nccl_collectives SOURCES collectives_test.c ../support/reference.c LINK sw_test_nccl)
 sw_test(nccl_comm SOURCES comm_test.c LINK sw_test_nccl LABELS threads)
 sw_test(nccl_groups SOURCES groups_test.c LINK sw_test_nccl LABELS threads)
+sw_test(nccl_nonblocking SOURCES nonblocking_test.c LINK sw_test_nccl LABELS threads)
+sw_test(nccl_abort SOURCES abort_test.c LINK sw_test_nccl LABELS threads)
+sw_test(nccl_recovery SOURCES recovery_test.c LINK sw_test_nccl LABELS threads)
 sw_test(nccl_gpu SOURCES gpu_test.c LINK sw_test_nccl ARGS $<TARGET_FILE:fake_cuda>)
 add_dependencies(test_nccl_gpu fake_cuda)
 
+sw_test_run(example_recover recover)
 sw_test_run(nccl_exports ${here}/exports.sh ARGS $<TARGET_FILE:nccl> $<TARGET_FILE:switchyard>)
 # An outside program has no sanitizer runtime.
 if(NOT SW_SANITIZE)

@@ -58,7 +58,7 @@ static void check_says_unsupported(const char *name, void *symbol)
 static void unsupported_functions_say_so(const char *list_path)
 {
     static const char unsupported[] =
-        "Comm(GetUniqueId|Grow|Shrink|Revoke|Suspend|Resume|MemStats|QueryProperties)|Signal|Param|"
+        "Comm(Suspend|Resume|MemStats|QueryProperties)|Signal|Param|"
         "Simulate|Encryption|ResetDebug|DevComm|Team|LeInfo|DevicePointer|Requirement|CalcSlots";
     FILE *list = fopen(list_path, "r");
     char name[100];
@@ -75,7 +75,7 @@ static void unsupported_functions_say_so(const char *list_path)
         }
     }
     fclose(list);
-    CHECK_EQ(refused, 51);
+    CHECK_EQ(refused, 47);
 }
 
 int main(int argc, char **argv)

@@ -5,12 +5,6 @@
 #include <signal.h>
 #include <sys/mman.h>
 
-static void use_and_destroy(ncclComm_t comm, int rank, int n)
-{
-    check_works(comm, rank, n);
-    CHECK_NCCL(ncclCommDestroy(comm));
-}
-
 /* A config laid out by NCCL's offsets alone. It ends at a page that faults when read. */
 static ncclConfig_t *config_of_size(size_t size, unsigned version, int blocking)
 {
@@ -42,7 +36,9 @@ static void configs_of_every_version_are_accepted(void)
         ncclConfig_t *config =
             config_of_size(configs[i].size, configs[i].version, configs[i].blocking);
         ncclComm_t comm;
-        CHECK_NCCL(ncclCommInitRankConfig(&comm, 2, shared_id(0), job_rank(), config));
+        CHECK_RESULT(ncclCommInitRankConfig(&comm, 2, shared_id(0), job_rank(), config),
+                     configs[i].blocking ? ncclSuccess : ncclInProgress);
+        CHECK_NCCL(await_comm(comm));
         use_and_destroy(comm, job_rank(), 2);
     }
 }

@@ -1,6 +1,8 @@
 /* Gives each rank of a job its NCCL communicator. */
 #include "harness.h"
 
+#include <fcntl.h>
+
 ncclUniqueId shared_id(int maker)
 {
     ncclUniqueId ids[1 + JOB_MAX_RANKS] = { 0 };
@@ -31,6 +33,78 @@ void check_works(ncclComm_t comm, int rank, int n)
     CHECK_NCCL(error);
     CHECK_NCCL(ncclAllReduce(&bits, &bits, 1, ncclInt, ncclSum, comm, NULL));
     CHECK_EQ(bits, (1 << n) - 1);
+}
+
+void use_and_destroy(ncclComm_t comm, int rank, int n)
+{
+    check_works(comm, rank, n);
+    CHECK_NCCL(ncclCommDestroy(comm));
+}
+
+ncclConfig_t *nonblocking(void)
+{
+    static _Thread_local ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+
+    config.blocking = 0;
+    return &config;
+}
+
+ncclResult_t async_error(ncclComm_t comm)
+{
+    ncclResult_t state;
+
+    CHECK_NCCL(ncclCommGetAsyncError(comm, &state));
+    return state;
+}
+
+/* The job's deadline bounds these loops. */
+ncclResult_t await_comm(ncclComm_t comm)
+{
+    while (async_error(comm) == ncclInProgress)
+        job_sleep_ms(1);
+    return async_error(comm);
+}
+
+ncclResult_t await_error(ncclComm_t comm)
+{
+    while (await_comm(comm) == ncclSuccess)
+        job_sleep_ms(1);
+    return async_error(comm);
+}
+
+static void *run_blocked(void *argument)
+{
+    blocked_thread *blocked = argument;
+
+    blocked->thread_id = gettid();
+    blocked->call(blocked->context);
+    return NULL;
+}
+
+static bool is_asleep(int thread_id)
+{
+    char text[100];
+
+    snprintf(text, sizeof text, "/proc/self/task/%d/stat", thread_id);
+    int fd = open(text, O_RDONLY);
+    CHECK(fd >= 0);
+    ssize_t length = read(fd, text, sizeof text - 1);
+    CHECK(length > 0);
+    close(fd);
+    text[length] = '\0';
+    return strstr(text, ") S ") != NULL;
+}
+
+void start_blocked(blocked_thread *blocked)
+{
+    CHECK_EQ(pthread_create(&blocked->thread, NULL, run_blocked, blocked), 0);
+    for (int naps = 0; naps < 10; job_sleep_ms(1))
+        naps += blocked->thread_id && is_asleep(blocked->thread_id);
+}
+
+void join_blocked(blocked_thread *blocked)
+{
+    CHECK_EQ(pthread_join(blocked->thread, NULL), 0);
 }
 
 static void run_with_comm(int rank, const void *test)

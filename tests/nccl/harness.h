@@ -5,6 +5,8 @@
 #include "support/check.h"
 #include "support/job.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <switchyard/nccl/nccl.h>
 
 #define CHECK_RESULT(call, expected)                                       \
@@ -43,5 +45,25 @@ ncclComm_t join_job(void);
 
 /* Collective: `comm` has this rank and size, and its ranks can sum. */
 void check_works(ncclComm_t comm, int rank, int n);
+void use_and_destroy(ncclComm_t comm, int rank, int n);
+
+/* A config with blocking = 0. */
+ncclConfig_t *nonblocking(void);
+
+/* What ncclCommGetAsyncError gives: now, once it is not ncclInProgress, and once it is an error. */
+ncclResult_t async_error(ncclComm_t comm);
+ncclResult_t await_comm(ncclComm_t comm);
+ncclResult_t await_error(ncclComm_t comm);
+
+/* Run `call` on a new thread, and return once that sleeps, which it must do inside the library. */
+typedef struct {
+    void (*call)(void *context);
+    void *context;
+    atomic_int thread_id; /* sequentially consistent */
+    pthread_t thread;
+} blocked_thread;
+
+void start_blocked(blocked_thread *blocked);
+void join_blocked(blocked_thread *blocked);
 
 #endif

@@ -71,6 +71,9 @@ class Installed(Case):
         greetings = self.succeeds(launched(3, folder / "put_signal"), **settings)
         expected = [f'rank {(r + 1) % 3} got "hello from rank {r}"' for r in range(3)]
         self.assertCountEqual(greetings.splitlines(), expected)
+        story = self.succeeds([folder / "recover"], **settings)
+        self.assertRegex(story, r"lost a rank: .*rank 2 \(")
+        self.assertIn("step 5 on 3 ranks: 125250\nstep 6 on 4 ranks: 180300\n", story)
 
     @needs_mpi
     def test_examples_build_with_cmake(self) -> None:
@@ -85,7 +88,7 @@ class Installed(Case):
         flags = self.succeeds(
             ["pkg-config", "--cflags", "--libs", "switchyard"], PKG_CONFIG_PATH=path
         )
-        for name in ("all_reduce", "put_signal"):
+        for name in ("all_reduce", "put_signal", "recover"):
             source = SOURCE / f"examples/{name}.c"
             self.succeeds([COMPILER, "-std=c11", source, *shlex.split(flags), "-o", name])
         self.check_examples(self.folder, LD_LIBRARY_PATH=str(self.prefix / "lib"))

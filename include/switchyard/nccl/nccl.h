@@ -130,8 +130,8 @@ typedef enum {
     ncclScalarHostImmediate = 1 /* read when the operator is created */
 } ncclScalarResidence_t;
 
-/* Start from NCCL_CONFIG_INITIALIZER. The struct of any NCCL version is accepted. The fields after
- * `version` do not change how a call on host memory runs. */
+/* Start from NCCL_CONFIG_INITIALIZER. The struct of any NCCL version is accepted. Only `blocking`
+ * changes how a communicator on host memory runs. */
 typedef struct ncclConfig_v22700 {
     size_t size;
     unsigned int magic;
@@ -178,7 +178,11 @@ ncclResult_t ncclMemFree(void *ptr);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId);
 
 /* Join as `rank` of `nranks`, and wait for the others. A thread that starts several ranks does so
- * in a group. If such a group fails, its communicators must still be aborted or destroyed. */
+ * in a group. If such a group fails, its communicators must still be aborted or destroyed.
+ *
+ * *comm is set before the wait, so that another thread can abort it, and is NULL after an error.
+ * With config.blocking = 0 or NCCL_COMM_BLOCKING=0, the call or its ncclGroupEnd returns
+ * ncclInProgress instead of waiting: poll ncclCommGetAsyncError before any other use. */
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config);
@@ -191,9 +195,29 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myran
 ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist);
 
 /* Collective. Ranks of one color form a communicator, ordered by key and then by their old rank.
- * NCCL_SPLIT_NOCOLOR gives NULL. */
+ * NCCL_SPLIT_NOCOLOR gives NULL. A NULL config inherits. If `comm` is non-blocking, so is the call,
+ * and both communicators are in progress until it has ended. */
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config);
+
+/* As ncclCommSplit, for all ranks but the excluded, in their old order. Only the ranks that remain
+ * call it, with lists of the same ranks. `comm` may have failed. NCCL_SHRINK_ABORT first ends its
+ * calls, as ncclCommRevoke does. */
+ncclResult_t ncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
+                            ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags);
+
+/* One rank makes the id for one ncclCommGrow, and hands it to the new ranks. */
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId);
+
+/* Collective. Make a communicator of `nRanks`. The ranks of `comm` keep their numbers and pass a
+ * `rank` of -1; all but the id's maker may pass a NULL id. New ranks pass a NULL `comm`, the id and
+ * their rank. The call is non-blocking if the new communicator is. */
+ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId, int rank,
+                          ncclComm_t *newcomm, ncclConfig_t *config);
+
+/* End its calls, on any thread, and refuse later ones, but keep the handle for ncclCommSplit,
+ * ncclCommShrink and ncclCommDestroy. It counts as ncclCommFinalize. NULL succeeds. */
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 
 /* Declare that no more communication follows. A second call is ncclInvalidArgument. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
@@ -201,10 +225,12 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm);
 /* Deliver what this rank has sent, and free the communicator. NULL succeeds. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 
-/* Free it without waiting for a peer. Calls that other threads are in fail. NULL succeeds. */
+/* Free it without waiting for a peer. Calls, groups and inits that other threads are in fail with
+ * ncclInvalidUsage; no new one may begin. NULL succeeds. */
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 
-/* Gives ncclSuccess, or the error that has ended the communicator. */
+/* Gives ncclInProgress while it or a child is being made, and then ncclSuccess or the error that
+ * has ended it, whose message goes to this thread's ncclGetLastError. A revoke clears the error. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError);
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int *count);
@@ -354,12 +380,6 @@ typedef struct ncclSimInfo_v22200 {
 /* Closes the group as ncclGroupEnd does, but runs nothing. */
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo);
 
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
-ncclResult_t ncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
-                            ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags);
-ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId);
-ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId, int rank,
-                          ncclComm_t *newcomm, ncclConfig_t *config);
 void ncclResetDebugInit(void);
 
 /* ---- For profilers: pncclX is another name for ncclX ---- */

@@ -1,0 +1,15 @@
+/* Ending communicators on the library's own account. */
+#ifndef SW_NCCL_END_H
+#define SW_NCCL_END_H
+
+#include "comm.h"
+
+/* End the communicator's calls and cancel its setups, but keep it as a parent. The caller holds
+ * shim_state_lock. */
+void shim_comm_revoke(ncclComm_t comm);
+
+/* Abort a communicator whose init has failed, taking over one reference besides the user's. A
+ * watchdog that read the handle during the init may still abort it. NULL is ignored. */
+void shim_comm_withdraw(ncclComm_t comm);
+
+#endif
