@@ -56,7 +56,8 @@ need_build_tools() {
 }
 
 need_test_tools() {
-    need_build_tools pkgconf=pkg-config binutils=readelf python3=python3 python3-venv iproute2=ip
+    need_build_tools pkgconf=pkg-config binutils=readelf python3=python3 python3-venv iproute2=ip \
+        nftables=nft
 }
 
 # need_python NAME... installs these packages, at the versions in requirements.txt, into a virtual

@@ -33,6 +33,8 @@ struct sw_comm {
     sw_mail mail;
     sw_health *health; /* NULL early in init; freed with the last reference */
     atomic_bool revoked;
+    atomic_bool ended; /* some thread has taken on freeing it */
+    int owner_pid;
     sw_requests collectives; /* in order; only the first runs */
     sw_requests transfers;
     bool started; /* the first of the collectives has been given to the executor */

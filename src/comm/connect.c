@@ -334,6 +334,7 @@ sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id, sw_joining *joi
     size_t used = (size_t)snprintf(terms, sizeof terms, "%s", joining->terms);
 
     write_terms(&comm->settings, terms + used, sizeof terms - used);
+    comm->owner_pid = getpid();
     comm->nodes = calloc(n, sizeof *comm->nodes);
     sw_status status = sw_meeting_join(&s.meeting, &request);
     if (!status && !(s.placements && s.cards && s.control_cards && s.offers && comm->nodes))

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 void sw_comm_release(sw_comm *comm)
 {
@@ -45,16 +46,30 @@ void sw_comm_end(sw_comm *comm, sw_parting parting)
     char message[SW_MESSAGE_SIZE];
 
     snprintf(message, sizeof message, "%s", sw_last_error());
+    /* Another thread may be ending it too: an abort can come while a destroy waits. */
+    sw_comm_retain(comm);
     stop(comm, parting);
-    dismantle(comm);
+    if (!atomic_exchange(&comm->ended, true)) {
+        dismantle(comm);
+        atomic_fetch_sub(&comm->references, 1); /* the handle's; ours remains */
+    }
     sw_comm_release(comm);
     sw_set_error("%s", message);
+}
+
+/* A forked child's exit handlers may try to end its parent's communicator, whose memory it shares.
+ */
+static bool is_inherited(const sw_comm *comm)
+{
+    return comm->owner_pid != getpid();
 }
 
 sw_status sw_comm_revoke(sw_comm *comm)
 {
     if (!comm)
         return sw_fail(SW_ERR_ARGUMENT, "sw_comm_revoke: comm is NULL");
+    if (is_inherited(comm))
+        return SW_OK;
     sw_comm_retain(comm);
     atomic_store(&comm->revoked, true);
     stop(comm, SW_REVOKED);
@@ -78,20 +93,22 @@ sw_status sw_comm_destroy(sw_comm *comm)
 {
     idle_wait wait = { { check_idle, __func__, SW_NO_PEER }, comm };
 
-    if (!comm)
+    if (!comm || is_inherited(comm))
         return SW_OK;
+    sw_comm_retain(comm);
     sw_status status = sw_comm_enter(comm);
     if (!status && !(status = sw_comm_await_and_leave(comm, &wait.condition)))
         status = sw_comm_fence(comm, __func__);
     if (atomic_load(&comm->revoked))
         status = SW_OK;
     sw_comm_end(comm, SW_DESTROYED);
+    sw_comm_release(comm);
     return status;
 }
 
 sw_status sw_comm_abort(sw_comm *comm)
 {
-    if (comm)
+    if (comm && !is_inherited(comm))
         sw_comm_end(comm, SW_ABORTED);
     return SW_OK;
 }

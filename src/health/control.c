@@ -241,7 +241,8 @@ static sw_status arrived(void *context, int peer, uint32_t kind)
 static void closed(void *context, int peer, const char *why)
 {
     sw_health *health = context;
-    sw_contact *contact = health->by_rank[peer];
+    /* Even one that has sent nothing yet, since the transport will not say so twice. */
+    sw_contact *contact = sw_contact_of(health, peer);
 
     if (!contact)
         return;

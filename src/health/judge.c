@@ -149,9 +149,19 @@ static sw_status blame_deadlock(sw_health *health, const sw_contact *contact,
     return sw_conclude(health, SW_ERR_TIMEOUT, SW_NOBODY, false);
 }
 
+/* A caller that seldom gets to run never finds a fresh answer, so one also counts if it was asked
+ * for when the wait was overdue already. */
+static bool answer_counts(const sw_health *health, const sw_contact *contact, uint64_t overdue_ns,
+                          uint64_t now_ns)
+{
+    return contact->answered_ns >= health->woken_ns &&
+           (now_ns - contact->answered_ns <= 2 * health->tick_ns ||
+            now_ns - contact->asked_ns <= overdue_ns);
+}
+
 /* The wait has lasted for the timeout. SW_OK while a better finding may yet come. */
 static sw_status judge_overdue(sw_health *health, sw_contact *contact, const sw_wait_case *wait,
-                               uint64_t now_ns)
+                               uint64_t overdue_ns, uint64_t now_ns)
 {
     const sw_report *report = &contact->report;
 
@@ -167,11 +177,10 @@ static sw_status judge_overdue(sw_health *health, sw_contact *contact, const sw_
             return SW_OK;
         return blame_silence(health, contact, wait);
     }
-    if (contact->answered_ns < health->woken_ns ||
-        now_ns - contact->answered_ns > 2 * health->tick_ns)
+    if (!answer_counts(health, contact, sw_min(overdue_ns, wait->waited_ns), now_ns))
         return SW_OK;
     if (contact->gap_ns)
-        return now_ns - contact->gap_ns >= answer_wait_ns(health)
+        return contact->heard_ns - contact->gap_ns >= answer_wait_ns(health)
                    ? sw_blame_link(health, contact, NULL)
                    : SW_OK;
     if (report->hold_up.peer == SW_NOBODY && report->history.finished == report->history.started)
@@ -191,9 +200,9 @@ static uint64_t age_of(sw_health *health, const sw_wait_case *wait, uint64_t now
     return sw_max(wait->waited_ns, now_ns - health->pressure_since_ns);
 }
 
-static sw_status judge(sw_health *health, const sw_wait_case *wait)
+static sw_status judge(sw_health *health, const sw_wait_case *wait, uint64_t now_ns)
 {
-    uint64_t now_ns = sw_watch_time(health), timeout_ns = health->fabric->timeout_ns;
+    uint64_t timeout_ns = health->fabric->timeout_ns;
     uint64_t age_ns = age_of(health, wait, now_ns);
     bool has_peer = wait->peer >= 0 && wait->peer != health->rank;
     sw_contact *contact = has_peer ? sw_contact_of(health, wait->peer) : NULL;
@@ -203,7 +212,8 @@ static sw_status judge(sw_health *health, const sw_wait_case *wait)
         return status;
     if (contact && wait->gone)
         return judge_gone(health, contact, wait, now_ns);
-    if (contact && age_ns >= timeout_ns && (status = judge_overdue(health, contact, wait, now_ns)))
+    if (contact && age_ns >= timeout_ns &&
+        (status = judge_overdue(health, contact, wait, age_ns - timeout_ns, now_ns)))
         return status;
     if (contact && now_ns - contact->asked_ns >= health->tick_ns)
         sw_ask(health, contact, wait->holds ? age_ns : 0);
@@ -217,10 +227,16 @@ static sw_status judge(sw_health *health, const sw_wait_case *wait)
                        contact ? contact->rank : SW_NOBODY, false);
 }
 
-sw_status sw_judge(void *health, const sw_wait_case *wait)
+sw_status sw_judge(void *context, const sw_wait_case *wait)
 {
+    sw_health *health = context;
+    sw_wait_case awake = *wait;
+
     sw_service_lock();
-    sw_status status = judge(health, wait);
+    uint64_t now_ns = sw_watch_time(health);
+    /* The peer may have been suspended with us, so that time is not held against it. */
+    awake.waited_ns = sw_min(wait->waited_ns, now_ns - health->resumed_ns);
+    sw_status status = judge(health, &awake, now_ns);
     sw_service_unlock();
     return status;
 }

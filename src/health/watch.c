@@ -24,6 +24,8 @@ uint64_t sw_watch_time(sw_health *health)
 
     if (now_ns - health->ticked_ns < 2 * health->tick_ns + 100 * SW_MS)
         return now_ns;
+    if (now_ns - health->ticked_ns >= health->fabric->timeout_ns / 4)
+        health->resumed_ns = now_ns;
     health->ticked_ns = now_ns - health->tick_ns;
     health->woken_ns = now_ns;
     for (sw_contact *contact = health->contacts; contact; contact = contact->next)
@@ -146,11 +148,24 @@ static void probe(sw_health *health, sw_contact *contact, uint64_t now_ns)
         sw_blame_link(health, contact, NULL);
 }
 
+/* Our answers can be lost too. Asking makes the silence ours to watch, or the system's giving up on
+ * the connection would look like a death. */
+static void ask_if_unconfirmed(sw_health *health, sw_contact *contact, uint64_t now_ns)
+{
+    const sw_transport *transport = health->port->transport;
+
+    if (transport->unconfirmed && now_ns - contact->heard_ns >= LONGEST_ACKNOWLEDGEMENT_NS &&
+        transport->unconfirmed(health->port, contact->rank))
+        sw_ask(health, contact, 0);
+}
+
 static void attend(sw_health *health, sw_contact *contact, uint64_t now_ns)
 {
     if (!contact->closed_ns) {
         if (sw_is_awaited(contact))
             probe(health, contact, now_ns);
+        else
+            ask_if_unconfirmed(health, contact, now_ns);
     } else if (contact->known && !contact->parting &&
                now_ns - contact->closed_ns >= DEATH_GRACE_NS) {
         sw_blame_death(health, contact);
