@@ -1,1 +1,7 @@
+sw_test(faults SOURCES faults_test.c injector.c network.c rank.c scenario.c verdict.c
+        LINK sw_test_trials switchyard)
+# A trial fails on any error, so rank.c sees these calls' results first.
+target_link_options(test_faults PRIVATE
+                    LINKER:--wrap=call_start,--wrap=sw_wait,--wrap=sw_wait_all,--wrap=sw_test)
+
 sw_test(faults_staged SOURCES staged_test.c network.c LINK sw_test_trials switchyard)
