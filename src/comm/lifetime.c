@@ -41,13 +41,13 @@ static void stop(sw_comm *comm, sw_parting parting)
     sw_comm_leave(comm, SW_ERR_ABORTED);
 }
 
-void sw_comm_end(sw_comm *comm, sw_parting parting)
+/* The caller has a reference of its own, since another thread may be ending it too: an abort can
+ * come while a destroy waits. */
+static void end_retained(sw_comm *comm, sw_parting parting)
 {
     char message[SW_MESSAGE_SIZE];
 
     snprintf(message, sizeof message, "%s", sw_last_error());
-    /* Another thread may be ending it too: an abort can come while a destroy waits. */
-    sw_comm_retain(comm);
     stop(comm, parting);
     if (!atomic_exchange(&comm->ended, true)) {
         dismantle(comm);
@@ -55,6 +55,12 @@ void sw_comm_end(sw_comm *comm, sw_parting parting)
     }
     sw_comm_release(comm);
     sw_set_error("%s", message);
+}
+
+void sw_comm_end(sw_comm *comm, sw_parting parting)
+{
+    sw_comm_retain(comm);
+    end_retained(comm, parting);
 }
 
 /* A forked child's exit handlers may try to end its parent's communicator, whose memory it shares.
@@ -101,8 +107,7 @@ sw_status sw_comm_destroy(sw_comm *comm)
         status = sw_comm_fence(comm, __func__);
     if (atomic_load(&comm->revoked))
         status = SW_OK;
-    sw_comm_end(comm, SW_DESTROYED);
-    sw_comm_release(comm);
+    end_retained(comm, SW_DESTROYED);
     return status;
 }
 

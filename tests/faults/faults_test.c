@@ -16,8 +16,8 @@ enum { DEADLINE_S = 40, MOST_AT_ONCE = 64, MOST_SCENARIOS = 100000 };
 
 typedef struct {
     pid_t pid; /* 0 while the slot is free */
-    record *record;
     int log_fd;
+    record *record;
 } slot;
 
 typedef struct {
@@ -171,7 +171,7 @@ int main(int argc, char **argv)
 {
     uint64_t seed = number_or(0, argc > 1 ? argv[1] : NULL, 0, INT64_MAX);
     uint64_t count = number_or(3UL * NUM_FAULTS, argc > 2 ? argv[2] : NULL, 1, MOST_SCENARIOS);
-    int at_once = (int)number_or(4, argc > 3 ? argv[3] : NULL, 1, MOST_AT_ONCE), running = 0;
+    int at_once = (int)number_or(6, argc > 3 ? argv[3] : NULL, 1, MOST_AT_ONCE), running = 0;
     bool has_network = network_is_possible();
     slot slots[MOST_AT_ONCE] = { { 0 } };
 

@@ -12,7 +12,7 @@ bool network_is_possible(void);
 void network_make(int host_count);
 void network_enter(int host);
 
-/* TCP on this process's host gives up after 3 seconds of silence, not 15 minutes. */
+/* TCP on this process's host gives up after seconds of silence, not 15 minutes. */
 void network_make_impatient(void);
 
 /* Host `to` drops what comes from host `from` and fits the nftables expression, which may be "". */

@@ -118,6 +118,18 @@ static void check_ends(const record *r, const outcome *o)
                                   : far_host == s->hosts[s->other]);
 }
 
+static void check_lateness(const record *r, const outcome *o)
+{
+    const scenario *s = &r->scenario;
+    char last[80] = "its last collective: none";
+
+    check_only_victim(r, o, SW_ERR_TIMEOUT, "is late");
+    if (s->call)
+        snprintf(last, sizeof last, "its last collective: call %d, %s", s->call,
+                 call_name(scenario_call(s, s->victim, s->call - 1).kind));
+    CHECK_CONTAINS(o->message, last);
+}
+
 static void check_outcome(const record *r, const outcome *o)
 {
     fault_kind fault = r->scenario.fault;
@@ -127,8 +139,10 @@ static void check_outcome(const record *r, const outcome *o)
         CHECK_EQ(o->status, SW_OK);
     else if (fault_kills(fault))
         check_only_victim(r, o, SW_ERR_REMOTE, "died");
-    else if (fault == STOP || fault == LATE)
-        check_only_victim(r, o, SW_ERR_TIMEOUT, fault == STOP ? "is stopped" : "is late");
+    else if (fault == STOP)
+        check_only_victim(r, o, SW_ERR_TIMEOUT, "is stopped");
+    else if (fault == LATE)
+        check_lateness(r, o);
     else if (fault == OTHER_SIZE)
         check_sizes_differ(r, o);
     else if (fault_is_mismatch(fault))
