@@ -70,6 +70,7 @@ sw_status sw_mail_start(sw_mail *mail, sw_transfer *transfer)
     sw_mailbox *box;
 
     sw_stall_end(mail->staging->fabric, &mail->stall, sw_stall_clock(&mail->stall));
+    transfer->borrowings = mail->borrowings;
     mail->unfinished++;
     mail->progress++;
     if (!transfer->is_send)
@@ -153,8 +154,9 @@ static bool has_blocked_send(const sw_mailbox *box)
  * messages early costs a copy, and lets them go on. */
 static sw_status break_deadlock(sw_mail *mail)
 {
-    bool blocked = false;
+    bool blocked = mail->owes_borrowing;
 
+    mail->owes_borrowing = false;
     for (const sw_mailbox *box = mail->active; box && !blocked; box = box->next_active)
         blocked = has_blocked_send(box);
     if (!blocked)
@@ -164,7 +166,7 @@ static sw_status break_deadlock(sw_mail *mail)
         if (box->channel)
             status = sw_mailbox_receive(box);
         if (!status)
-            sw_mailbox_borrow(box);
+            status = sw_mailbox_borrow(box);
     }
     return status;
 }
@@ -242,6 +244,8 @@ sw_status sw_mail_advance(sw_mail *mail, bool thorough)
             *place = box->next_active;
         }
     }
+    if (!status && mail->owes_borrowing)
+        status = break_deadlock(mail);
     if (progress != mail->progress || !mail->unfinished)
         sw_stall_end(mail->staging->fabric, &mail->stall, now_ns);
     if (status || !mail->unfinished || progress != mail->progress)

@@ -31,7 +31,8 @@ struct sw_transfer {
     uint64_t number;    /* its offer's; until a receive is matched, its place among those started */
     uint64_t done_size; /* bytes sent or received */
     uint64_t loans;     /* that its channel must have got back for a send to end */
-    sw_parcel *parcel;  /* set in a receive that the mail itself has made, to fill that parcel */
+    uint64_t borrowings; /* the mail's count when it started */
+    sw_parcel *parcel;   /* set in a receive that the mail itself has made, to fill that parcel */
 };
 
 typedef struct {
@@ -50,8 +51,9 @@ typedef struct {
     uint64_t receive_count;
     uint64_t unfinished;
     uint64_t progress;
-    uint64_t borrowed_size;
-    int next_source; /* where the search for any source starts, so that none is starved */
+    uint64_t borrowed_size, borrowings;
+    bool owes_borrowing; /* a peer has freed our blocked send, and may be blocked in its own */
+    int next_source;     /* where the search for any source starts, so that none is starved */
     sw_stall stall;
 } sw_mail;
 

@@ -316,7 +316,7 @@ static sw_status take_letter(sw_mailbox *box, const sw_cell *cell)
     case SW_LETTER_OFFER:
         return take_offer(box, tag, label.words[0]);
     case SW_LETTER_ACCEPT:
-        status = sw_mailbox_accepted(box, label.words[0]);
+        status = sw_mailbox_accepted(box, label.words[0], tag != 0);
         return status ? status : sw_channel_release(box->channel);
     case SW_LETTER_DATA:
         return take_data(box);
@@ -328,7 +328,9 @@ static sw_status take_letter(sw_mailbox *box, const sw_cell *cell)
 static sw_status send_acceptances(sw_mailbox *box)
 {
     while (box->accepting.first) {
-        sw_message message = { sw_mail_label(SW_LETTER_ACCEPT, 0, box->accepting.first->number) };
+        const sw_transfer *receive = box->accepting.first;
+        sw_message message = { sw_mail_label(SW_LETTER_ACCEPT, receive->parcel != NULL,
+                                             receive->number) };
         sw_status status = sw_mailbox_post(box, &message);
 
         if (status)
@@ -368,6 +370,7 @@ static void borrow(sw_mailbox *box, sw_parcel *parcel)
         free(filler);
         return;
     }
+    box->mail->borrowings++;
     box->mail->borrowed_size += parcel->header.size;
     box->mail->progress++;
     parcel->state = PARCEL_BORROWED;
@@ -386,10 +389,11 @@ static void borrow(sw_mailbox *box, sw_parcel *parcel)
     }
 }
 
-void sw_mailbox_borrow(sw_mailbox *box)
+sw_status sw_mailbox_borrow(sw_mailbox *box)
 {
     for (sw_transfer *header = box->unclaimed.first; header; header = header->next)
         if (((sw_parcel *)header)->state == PARCEL_OFFERED &&
             header->size <= BORROWING_LIMIT - box->mail->borrowed_size)
             borrow(box, (sw_parcel *)header);
+    return send_acceptances(box);
 }

@@ -75,7 +75,7 @@ sw_status sw_mailbox_send(sw_mailbox *box)
     return status == SW_BLOCKED ? SW_OK : status;
 }
 
-sw_status sw_mailbox_accepted(sw_mailbox *box, uint64_t number)
+sw_status sw_mailbox_accepted(sw_mailbox *box, uint64_t number, bool borrowed)
 {
     sw_transfer *before = NULL, *send = box->offered.first;
 
@@ -83,6 +83,9 @@ sw_status sw_mailbox_accepted(sw_mailbox *box, uint64_t number)
         before = send;
     if (!send)
         return sw_fail(SW_ERR_REMOTE, "rank %d accepted a send that was not offered", box->peer);
+    /* The favour goes once round the cycle, and stops at the rank that began it. */
+    if (borrowed && send->blocks && send->borrowings == box->mail->borrowings)
+        box->mail->owes_borrowing = true;
     sw_transfers_push(&box->sending, sw_transfers_take(&box->offered, before));
     return SW_OK;
 }

@@ -7,7 +7,7 @@
 typedef enum {
     SW_LETTER_WHOLE,  /* a small message */
     SW_LETTER_OFFER,  /* a message's tag and size; offers are numbered from 0 for each pair */
-    SW_LETTER_ACCEPT, /* an offer's number */
+    SW_LETTER_ACCEPT, /* an offer's number; the tag is 1 if it is taken to break a deadlock */
     SW_LETTER_DATA,   /* the next piece of the oldest accepted offer */
 } sw_letter_kind;
 
@@ -81,14 +81,14 @@ sw_status sw_mailbox_post(sw_mailbox *box, const sw_message *message);
 
 /* The sending half. */
 sw_status sw_mailbox_send(sw_mailbox *box);
-sw_status sw_mailbox_accepted(sw_mailbox *box, uint64_t number);
+sw_status sw_mailbox_accepted(sw_mailbox *box, uint64_t number, bool borrowed);
 
 /* The receiving half. */
 sw_status sw_mail_start_receive(sw_mail *mail, sw_transfer *receive);
 sw_status sw_mailbox_deliver_to_self(sw_mailbox *box, sw_transfer *send);
 sw_status sw_mailbox_receive(sw_mailbox *box);
 /* Accept unclaimed offers into memory of our own. */
-void sw_mailbox_borrow(sw_mailbox *box);
+sw_status sw_mailbox_borrow(sw_mailbox *box);
 void sw_mailbox_free_parcels(sw_mailbox *box);
 
 #endif

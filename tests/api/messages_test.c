@@ -234,6 +234,20 @@ static void small_sends_go_on_when_the_last_receive_has_ended(sw_comm *comm, int
     }
 }
 
+/* The later rank's message is taken at once, long before it would itself suspect a deadlock. */
+static void both_of_two_blocked_senders_go_on(sw_comm *comm, int rank)
+{
+    enum { SIZE = 5 << 20 };
+    unsigned char *buffer = memory_new(SIZE, false, rank);
+
+    job_sleep_ms(150 * rank);
+    CHECK_OK(sw_send(comm, buffer, SIZE, !rank, 0, NULL));
+    CHECK_OK(sw_barrier(comm, NULL));
+    CHECK_OK(sw_recv(comm, buffer, SIZE, !rank, 0, NULL, NULL));
+    CHECK(bytes_match(buffer, SIZE, !rank));
+    memory_free(buffer, false);
+}
+
 static size_t size_in_group(int from, int to, int i)
 {
     uint64_t state = seed_of(from, to, i);
@@ -292,6 +306,7 @@ int main(int argc, char **argv)
     RUN_EVERYWHERE(messages_arrive, .ranks = 2);
     RUN_EVERYWHERE(messages_arrive, .ranks = 5, .hosts = "aabbb", .env = "SW_SLOT_SIZE=4K");
     RUN_EVERYWHERE(small_sends_go_on_when_the_last_receive_has_ended, .ranks = 2);
+    RUN_EVERYWHERE(both_of_two_blocked_senders_go_on, .ranks = 2);
     RUN_EVERYWHERE(messages_to_self_have_any_size, .ranks = 1);
     if (layouts_are_usual())
         RUN_RANKS(messages_arrive, .ranks = 3, .env = "SW_SHM_COPY=read");
