@@ -11,7 +11,8 @@ function(sw_test_run name program)
   add_test(NAME ${name} COMMAND ${program} ${TEST_ARGS})
   # Test traffic stays on loopback.
   set_tests_properties(${name} PROPERTIES TIMEOUT ${TEST_TIMEOUT} SKIP_RETURN_CODE 77
-                       LABELS "${TEST_LABELS}" ENVIRONMENT "SW_SOCKET_IFNAME==lo;${TEST_ENV}")
+                       LABELS "${TEST_LABELS}" 
+                       ENVIRONMENT "SW_SOCKET_IFNAME==lo;SW_TRANSPORTS=shm,tcp;${TEST_ENV}")
 endfunction()
 
 function(sw_test name)

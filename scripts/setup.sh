@@ -52,7 +52,8 @@ need() {
 }
 
 need_build_tools() {
-    need gcc=cc libc6-dev cmake=cmake ninja-build=ninja openmpi-bin=mpirun libopenmpi-dev "$@"
+    need gcc=cc libc6-dev cmake=cmake ninja-build=ninja openmpi-bin=mpirun libopenmpi-dev \
+        libibverbs-dev libfabric-dev libucx-dev "$@"
 }
 
 need_test_tools() {

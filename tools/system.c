@@ -2,6 +2,7 @@
 #include "commands.h"
 
 #include "reduce/reduce.h"
+#include "transports/transport.h"
 
 #include <sched.h>
 #include <stdio.h>
@@ -14,13 +15,19 @@ static void print_transports(const sw_settings *settings)
     } transports[] = {
         [SW_TRANSPORT_SHM] = { "shm", "shared memory, within a node" },
         [SW_TRANSPORT_TCP] = { "tcp", "sockets, between any two ranks" },
+        [SW_TRANSPORT_VERBS] = { "verbs", "InfiniBand and RoCE, through libibverbs" },
+        [SW_TRANSPORT_OFI] = { "ofi", "EFA and other providers of libfabric" },
+        [SW_TRANSPORT_UCX] = { "ucx", "UCX, only if SW_TRANSPORTS names it" },
     };
     _Static_assert(sizeof transports / sizeof *transports == SW_NUM_TRANSPORTS, "one row each");
 
     puts("\nTransports");
-    for (int i = 0; i < SW_NUM_TRANSPORTS; i++)
-        printf("  %-18s %s: %s\n", transports[i].name, settings->transports >> i & 1 ? "on" : "off",
-               transports[i].reach);
+    for (int i = 0; i < SW_NUM_TRANSPORTS; i++) {
+        const char *state = settings->transports >> i & 1 ? "on" : "off";
+
+        printf("  %-18s %s: %s\n", transports[i].name,
+               sw_transport_is_built(i) ? state : "not built", transports[i].reach);
+    }
 }
 
 /* Those that the kernels' choice rests on. */

@@ -17,6 +17,13 @@ typedef struct {
     uint64_t size;    /* may be 0, and then window and offset mean nothing */
 } sw_write;
 
+/* A part of a window, which is registered as one. */
+typedef struct {
+    uint32_t window;
+    uint64_t start, size;
+    char *base; /* the address of `start` */
+} sw_range;
+
 /* What a port calls while it makes progress. `arrived` may write. */
 typedef struct {
     void *context;
@@ -26,6 +33,10 @@ typedef struct {
     sw_status (*arrived)(void *context, int peer, uint32_t immediate);
     /* Nothing more will come. `why` is NULL if the peer hung up, or says why it is out of reach. */
     void (*closed)(void *context, int peer, const char *why);
+    /* For NICs: the range around an offset that a peer may write, and the one that holds a source.
+     * Each is false if there is none. */
+    bool (*range)(void *context, int peer, uint32_t window, uint64_t offset, sw_range *range);
+    bool (*home)(void *context, const void *data, uint64_t size, sw_range *range);
 } sw_sink;
 
 typedef struct {
@@ -79,6 +90,8 @@ struct sw_transport {
     /* Sets *moved if anything happened. */
     sw_status (*progress)(sw_port *port, bool *moved);
 
+    /* A window is closing, and no write to or from it is left. May be NULL. */
+    void (*forget)(sw_port *port, uint32_t window);
     /* Whether the peer's host has yet to confirm something, which it does even for a process that
      * is stopped. May be NULL. */
     bool (*unconfirmed)(const sw_port *port, int peer);
@@ -97,6 +110,9 @@ struct sw_transport {
 };
 
 extern const sw_transport sw_shm_transport, sw_tcp_transport;
+/* These have only `name` and `open`, and give each port the rest. */
+extern const sw_transport sw_verbs_transport, sw_ofi_transport, sw_ucx_transport;
+bool sw_transport_is_built(sw_transport_id id);
 extern const sw_transport *const sw_transports[SW_NUM_TRANSPORTS];
 
 #endif

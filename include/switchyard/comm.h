@@ -75,7 +75,8 @@ SW_API int sw_comm_size(const sw_comm *comm);
  * call on it returns the same error. */
 SW_API sw_status sw_comm_error(sw_comm *comm);
 
-/* The transport that carries traffic to `peer`: "shm", "tcp" or "self"; NULL for a bad rank. */
+/* The transport that carries traffic to `peer`: its name in SW_TRANSPORTS, or "self"; NULL for a
+ * bad rank. */
 SW_API const char *sw_comm_transport(const sw_comm *comm, int peer);
 
 /* Totals for this rank since init. */

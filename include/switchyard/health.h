@@ -43,7 +43,7 @@ typedef struct {
     uint64_t waited_ns;
     uint64_t late_ns;       /* of that, for what the peer had not yet sent or taken */
     uint64_t transit_ns;    /* of that, for messages that were on the network */
-    uint64_t network_bytes; /* received from it */
+    uint64_t network_bytes; /* received from it, in collectives and messages */
 } sw_wait_stats;
 
 /* Fill in `stats`, whose `size` the caller has set. */

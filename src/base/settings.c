@@ -162,20 +162,25 @@ static bool parse_transports(const value_kind *kind, const char *text, void *fie
     int set = 0, index;
 
     if (is_word(text, "all|auto"))
-        return store_int(field, ALL_TRANSPORTS);
+        return store_int(field, ALL_TRANSPORTS | SW_TRANSPORTS_UNNAMED);
     for (size_t length; (length = sw_next_item(&cursor, &item)) > 0; set |= 1 << index)
         if (!sw_copy_trimmed(name, sizeof name, item, length) || !parse_word(kind, name, &index))
             return false;
     if (set && *text == '^')
-        set ^= ALL_TRANSPORTS;
-    return set && store_int(field, set);
+        set ^= ALL_TRANSPORTS | SW_TRANSPORTS_UNNAMED;
+    return set & ALL_TRANSPORTS && store_int(field, set);
 }
 
 static void format_transports(const value_kind *kind, const void *field, char *out)
 {
+    uint32_t set = *(const uint32_t *)field;
+    bool unnamed = set & SW_TRANSPORTS_UNNAMED;
+    char names[SW_SETTING_TEXT_SIZE] = "";
+
     for (int i = 0; i < kind->word_count; i++)
-        if (*(const uint32_t *)field >> i & 1)
-            append_word(out, ",", kind->words[i]);
+        if ((set >> i & 1) != unnamed)
+            append_word(names, ",", kind->words[i]);
+    snprintf(out, SW_SETTING_TEXT_SIZE, "%s%.200s", !unnamed ? "" : names[0] ? "^" : "auto", names);
 }
 
 static bool parse_shm_disable(const value_kind *kind, const char *text, void *field)
@@ -183,7 +188,8 @@ static bool parse_shm_disable(const value_kind *kind, const char *text, void *fi
     bool disable;
 
     return parse_switch(kind, text, &disable) &&
-           store_int(field, ALL_TRANSPORTS & ~(disable << SW_TRANSPORT_SHM));
+           store_int(field,
+                     (ALL_TRANSPORTS & ~(disable << SW_TRANSPORT_SHM)) | SW_TRANSPORTS_UNNAMED);
 }
 
 /* Numbers. */
@@ -233,11 +239,39 @@ static void format_size(const value_kind *kind, const void *field, char *out)
     format_text(kind, size ? sw_format_size(size).text : "auto", out);
 }
 
+/* The field is an int. */
+static bool parse_index(const value_kind *kind, const char *text, void *field)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+
+    return end != text && !*end && value >= (long)kind->least && value <= (long)kind->most &&
+           store_int(field, (int)value);
+}
+
+static bool parse_index_or_auto(const value_kind *kind, const char *text, void *field)
+{
+    if (!is_word(text, "auto") && strcmp(text, "-1") != 0)
+        return parse_index(kind, text, field);
+    *(int *)field = -1;
+    return true;
+}
+
+static void format_index(const value_kind *kind, const void *field, char *out)
+{
+    if (*(const int *)field < 0)
+        format_text(kind, "auto", out);
+    else
+        snprintf(out, SW_SETTING_TEXT_SIZE, "%d", *(const int *)field);
+}
+
 #define WORDS(list) .words = list, .word_count = COUNT(list)
 
 static const char *const family_words[] = { "auto|any|afunspec", "ipv4|afinet|inet|v4|4",
                                             "ipv6|afinet6|inet6|v6|6" };
-static const char *const transport_words[SW_NUM_TRANSPORTS] = { "shm", "tcp" };
+static const char *const transport_words[SW_NUM_TRANSPORTS] = { "shm", "tcp",
+                                                                "verbs|ib|ibverbs|roce",
+                                                                "ofi|libfabric|efa", "ucx" };
 static const char *const copy_words[] = { "cached", "streamed", "string", "read", "auto" };
 /* With NCCL's levels, each at the nearest of ours. */
 static const char *const level_words[] = { "none|off|0", "warn|warning|error|version",
@@ -259,7 +293,16 @@ static const value_kind as_simd = { parse_simd, format_simd, "auto, portable, av
 static const value_kind as_switch = { parse_switch, format_switch, "1 or 0" };
 static const value_kind as_shm_disable = { parse_shm_disable, NULL, "1 or 0" };
 static const value_kind as_transports = { parse_transports, format_transports,
-                                          "one or more of shm and tcp", WORDS(transport_words) };
+                                          "auto, or one or more of shm, tcp, verbs, ofi and ucx",
+                                          WORDS(transport_words) };
+static const value_kind as_devices = {
+    parse_interfaces, format_text, "a list of devices, such as mlx5, =mlx5_0:1,mlx5_2:1 or ^mlx5_3"
+};
+static const value_kind as_gid_index = { parse_index_or_auto, format_index, "auto, or 0 to 255",
+                                         .most = 255 };
+static const value_kind as_traffic_class = { parse_index, format_index, "0 to 255", .most = 255 };
+static const value_kind as_service_level = { parse_index, format_index, "0 to 15", .most = 15 };
+static const value_kind as_ib_timeout = { parse_index, format_index, "0 to 31", .most = 31 };
 /* The upper limits keep deadlines and the cost model's sums far from overflow. */
 static const value_kind as_timeout = { parse_duration,
                                        format_duration,
@@ -303,9 +346,23 @@ static const setting table[] = {
       "What ranks prove to each other when they meet through SW_COMM_ID or a launcher." },
     { "SW_HOST_ID", FIELD(host_id), &as_text, "",
       "Ranks with different values count as different nodes.", .alias = "NCCL_HOSTID" },
-    { "SW_TRANSPORTS", FIELD(transports), &as_transports, "shm,tcp",
-      "Allowed transports; ^ first excludes. NCCL_SHM_DISABLE=1 removes shm.",
+    { "SW_TRANSPORTS", FIELD(transports), &as_transports, "auto",
+      "Allowed transports, of shm, tcp, verbs, ofi and ucx; ^ first excludes. NCCL_SHM_DISABLE=1 "
+      "removes shm.",
       .alias = "NCCL_SHM_DISABLE", .alias_kind = &as_shm_disable },
+    { "SW_IB_HCA", FIELD(ib_hca), &as_devices, "",
+      "RDMA devices for verbs, as in SW_SOCKET_IFNAME; :N after a name picks a port.",
+      .alias = "NCCL_IB_HCA" },
+    { "SW_IB_GID_INDEX", FIELD(ib_gid_index), &as_gid_index, "auto",
+      "The GID to use. auto prefers a routable RoCE v2 one, for each port.",
+      .alias = "NCCL_IB_GID_INDEX" },
+    { "SW_IB_TC", FIELD(ib_traffic_class), &as_traffic_class, "0",
+      "The traffic class of RDMA packets.", .alias = "NCCL_IB_TC" },
+    { "SW_IB_SL", FIELD(ib_service_level), &as_service_level, "0", "Their service level.",
+      .alias = "NCCL_IB_SL" },
+    { "SW_IB_TIMEOUT", FIELD(ib_timeout), &as_ib_timeout, "20",
+      "A NIC tries each packet 7 times, for 4.096 us times 2 to this power; 0 is for ever.",
+      .alias = "NCCL_IB_TIMEOUT" },
     { "SW_TIMEOUT", FIELD(timeout_ns), &as_timeout, "30m",
       "Longest wait for a peer. A bare number is seconds." },
     { "SW_ALGO", FIELD(algo), &as_algo, "auto",

@@ -6,7 +6,17 @@
 #include "base/types.h"
 
 /* Bit i of sw_settings.transports allows transport i. */
-typedef enum { SW_TRANSPORT_SHM, SW_TRANSPORT_TCP, SW_NUM_TRANSPORTS } sw_transport_id;
+typedef enum {
+    SW_TRANSPORT_SHM,
+    SW_TRANSPORT_TCP,
+    SW_TRANSPORT_VERBS,
+    SW_TRANSPORT_OFI,
+    SW_TRANSPORT_UCX,
+    SW_NUM_TRANSPORTS
+} sw_transport_id;
+
+/* One more bit: the user has not listed them, so one that cannot start is passed over. */
+enum { SW_TRANSPORTS_UNNAMED = 1 << 16 };
 
 /* How a payload crosses shared memory. */
 typedef enum {
@@ -26,6 +36,9 @@ typedef struct {
     char secret[SW_SETTING_TEXT_SIZE];
     char host_id[SW_SETTING_TEXT_SIZE];
     uint32_t transports;
+    char ib_hca[SW_SETTING_TEXT_SIZE];
+    int ib_gid_index; /* -1 chooses */
+    int ib_traffic_class, ib_service_level, ib_timeout;
     uint64_t timeout_ns;
     sw_algo algo;
     bool reproducible;

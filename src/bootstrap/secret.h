@@ -18,6 +18,7 @@ typedef enum {
     SW_FOR_JOB,
     SW_FOR_PLACE,
     SW_FOR_CONTROL,
+    SW_FOR_SETUP,
 } sw_purpose;
 
 /* A 128-bit MAC of `data`, fit to be a proof or a further secret. */

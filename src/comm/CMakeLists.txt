@@ -1,2 +1,2 @@
 sw_part(comm SOURCES agree.c children.c collectives.c connect.c diagnose.c drive.c init.c lifetime.c
-        request.c transfers.c windows.c USES bootstrap health host topology window)
+        network.c request.c transfers.c windows.c USES bootstrap health host topology window)

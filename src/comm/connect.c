@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "bootstrap/meeting.h"
+#include "comm/network.h"
 #include "topology/machine.h"
 
 #include <inttypes.h>
@@ -18,6 +19,7 @@ typedef struct {
     sw_joining *joining;
     sw_meeting *meeting;
     const char *gone; /* why a control connection has closed */
+    sw_port *network; /* NULL on one node */
     sw_port *shm;     /* NULL until it knows its peers, or if it is not allowed */
     /* Each has an entry for every rank. */
     sw_placement *placements;
@@ -207,10 +209,24 @@ static sw_status check_neighbours(setup *s, int *peer)
     return SW_OK;
 }
 
+static sw_status open_network(setup *s, sw_card *card)
+{
+    const sw_secret *secret = sw_meeting_secret(s->meeting);
+    sw_network_offer offer = { 0 }, *offers = calloc((size_t)s->fabric->size, sizeof *offers);
+    sw_status status = offers ? sw_network_open(s->fabric, &s->comm->settings, secret, &offer, card)
+                              : sw_fail_memory("a communicator");
+
+    if (!status && !(status = gather(s, &(column){ &offer, offers, sizeof offer }, 1)))
+        status =
+            sw_network_settle(s->fabric, &s->comm->settings, secret, offers, card, &s->network);
+    free(offers);
+    return status;
+}
+
 static sw_status assign_links(setup *s, sw_card *card)
 {
     sw_fabric *fabric = s->fabric;
-    sw_status status = SW_OK;
+    sw_status status = s->comm->topology.node_count > 1 ? open_network(s, card) : SW_OK;
 
     for (int peer = 0; peer < fabric->size && !status; peer++) {
         sw_link *link = &fabric->links[peer];
@@ -219,16 +235,9 @@ static sw_status assign_links(setup *s, sw_card *card)
             link->port = peer == fabric->rank ? NULL : s->shm;
             continue;
         }
-        if (!allows(s, SW_TRANSPORT_TCP))
-            return sw_fail(SW_ERR_ARGUMENT,
-                           "rank %d shares no memory with %s, and SW_TRANSPORTS does not allow tcp",
-                           fabric->rank, sw_fabric_name(fabric, peer).text);
-        if (!fabric->ports[SW_TRANSPORT_TCP])
-            status = sw_fabric_open_port(fabric, SW_TRANSPORT_TCP, &s->comm->settings,
-                                         sw_meeting_secret(s->meeting), card);
         /* A local socket that could not be reached is of no more interest. */
         free(link->why);
-        *link = (sw_link){ fabric, fabric->ports[SW_TRANSPORT_TCP], .peer = peer };
+        *link = (sw_link){ fabric, s->network, .peer = peer };
     }
     return status;
 }
@@ -284,8 +293,7 @@ static sw_status make_staging(setup *s)
                                      { &offer, s->offers, sizeof offer } },
                          3)))
         return status;
-    sw_port *network = s->fabric->ports[SW_TRANSPORT_TCP];
-    if (network && (status = network->transport->introduce(network, s->cards)))
+    if (s->network && (status = s->network->transport->introduce(s->network, s->cards)))
         return status;
     if ((status = await(s, check_staging)) ||
         (status = sw_health_start(comm->health, s->control_cards)) ||

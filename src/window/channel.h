@@ -254,8 +254,11 @@ static inline sw_status sw_channel_hold(sw_channel *channel, const sw_cell *cell
 {
     uint32_t size = cell->size;
 
-    if (!channel->peer_signals && !channel->link->sent_us)
-        channel->link->sent_us = cell->cost;
+    if (!channel->peer_signals) {
+        sw_tally_add(&channel->link->waits.bytes, size);
+        if (!channel->link->sent_us)
+            channel->link->sent_us = cell->cost;
+    }
     if (cell->carrier != SW_CARRY_INLINE || size > SW_INLINE_SIZE)
         return sw_channel_hold_any(channel, cell);
     channel->held.data = sw_cell_payload((sw_cell *)cell, size);

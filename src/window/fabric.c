@@ -47,14 +47,48 @@ sw_status sw_fabric_init(sw_fabric *fabric, int rank, int size, uint64_t timeout
     return SW_OK;
 }
 
-static void *locate(void *context, int peer, uint32_t id, uint64_t offset, uint64_t size)
+static bool find_range(void *context, int peer, uint32_t id, uint64_t offset, sw_range *range)
 {
     const sw_fabric *fabric = context;
     const sw_window *window = id <= SW_MAX_WINDOWS ? fabric->windows[id] : NULL;
 
-    if (!fabric->links[peer].beacon)
-        sw_tally_add(&fabric->links[peer].waits.bytes, size);
-    return window && sw_fits(offset, size, window->size) ? window->data + offset : NULL;
+    if (!window || offset >= window->size)
+        return false;
+    *range = (sw_range){ id, 0, window->size, window->data };
+    if (!window->pieces.size)
+        return true;
+    uint64_t piece = (offset - window->pieces.start) / window->pieces.size;
+    if (offset < window->pieces.start || piece / window->pieces.per_source != (uint64_t)peer)
+        return false;
+    range->start = window->pieces.start + piece * window->pieces.size;
+    range->size = window->pieces.size;
+    range->base += range->start;
+    return true;
+}
+
+static bool find_home(void *context, const void *data, uint64_t size, sw_range *range)
+{
+    const sw_fabric *fabric = context;
+
+    for (uint32_t id = 1; id <= fabric->highest_window; id++) {
+        const sw_window *window = fabric->windows[id];
+
+        if (window && sw_fits((uintptr_t)data - (uintptr_t)window->data, size, window->size)) {
+            *range = (sw_range){ id, 0, window->size, window->data };
+            return true;
+        }
+    }
+    return false;
+}
+
+static void *locate(void *context, int peer, uint32_t id, uint64_t offset, uint64_t size)
+{
+    sw_range range;
+
+    return find_range(context, peer, id, offset, &range) &&
+                   sw_fits(offset - range.start, size, range.size)
+               ? range.base + (offset - range.start)
+               : NULL;
 }
 
 static sw_status arrived(void *context, int peer, uint32_t immediate)
@@ -75,12 +109,19 @@ sw_status sw_fabric_open_port(sw_fabric *fabric, sw_transport_id id, const sw_se
                               const sw_secret *secret, sw_card *card)
 {
     sw_port_config config = { fabric->rank, fabric->size, settings, secret,
-                              .sink = { fabric, locate, arrived, closed } };
+                              .sink = { fabric, locate, arrived, closed, find_range, find_home } };
     sw_status status = sw_transports[id]->open(&config, &fabric->ports[id], card);
 
     if (!status)
         fabric->site.fds[fabric->site.fd_count++] = fabric->ports[id]->fd;
     return status;
+}
+
+void sw_fabric_close_port(sw_fabric *fabric, sw_transport_id id)
+{
+    fabric->site.fd_count--;
+    fabric->ports[id]->transport->close(fabric->ports[id]);
+    fabric->ports[id] = NULL;
 }
 
 void sw_fabric_halt(sw_fabric *fabric)

@@ -91,6 +91,7 @@ struct sw_fabric {
     uint64_t timeout_ns;
     uint64_t network_bytes;
     sw_identity *identities;
+    uint32_t highest_window;
     sw_window *windows[SW_MAX_WINDOWS + 1]; /* the first is the staging */
     sw_trace *trace;                        /* may be NULL */
     _Atomic uint64_t clock_offset_ns;       /* from this host's clock to the job's */
@@ -107,6 +108,9 @@ sw_status sw_fabric_init(sw_fabric *fabric, int rank, int size, uint64_t timeout
 
 sw_status sw_fabric_open_port(sw_fabric *fabric, sw_transport_id id, const sw_settings *settings,
                               const sw_secret *secret, sw_card *card);
+
+/* Undo the latest sw_fabric_open_port. */
+void sw_fabric_close_port(sw_fabric *fabric, sw_transport_id id);
 
 /* Stop all traffic. After it, nothing reads or writes a buffer of the caller's. */
 void sw_fabric_halt(sw_fabric *fabric);

@@ -36,6 +36,9 @@ sw_status sw_staging_open(sw_staging *staging, sw_fabric *fabric, const sw_setti
         status = sw_memory_reserve(staging->window->data, BEACON_SIZE);
     if (status)
         return status;
+    staging->window->pieces.start = BEACON_SIZE;
+    staging->window->pieces.size = staging->area_size;
+    staging->window->pieces.per_source = SW_CHANNELS;
     fabric->beacon = (sw_beacon *)(void *)staging->window->data;
     fabric->beacon->address = (uintptr_t)&fabric->beacon->address;
     return SW_OK;

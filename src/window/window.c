@@ -87,6 +87,7 @@ sw_status sw_window_open(sw_fabric *fabric, const sw_window_shape *shape, sw_win
     window->signal_count = shape->signal_count;
     window->signal_stride = sw_round_up(shape->signal_count, COUNTERS_PER_BLOCK);
     fabric->windows[id] = window;
+    fabric->highest_window = (uint32_t)sw_max(fabric->highest_window, id);
     sw_status status = give_memory(window, shape, offer);
     if (status) {
         sw_window_close(window);
@@ -143,6 +144,9 @@ void sw_window_close(sw_window *window)
         if (is_on_node(link))
             link->port->transport->retract(link->port, peer, window->segment.id);
     }
+    for (int id = 0; id < SW_NUM_TRANSPORTS; id++)
+        if (fabric->ports[id] && fabric->ports[id]->transport->forget)
+            fabric->ports[id]->transport->forget(fabric->ports[id], window->id);
     fabric->unmapped_windows -= window->unmapped;
     fabric->windows[window->id] = NULL;
     sw_segment_destroy(&window->segment);

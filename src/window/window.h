@@ -21,6 +21,10 @@ struct sw_window {
     sw_segment segment;     /* the signals, then the data unless that is registered */
     char *data;
     uint64_t size;
+    /* Where `size` is not 0, each source may write only its own pieces, one at a time. */
+    struct {
+        uint64_t start, size, per_source;
+    } pieces;
     bool unmapped;   /* peers on the node cannot map the data */
     int shared_with; /* ranks below this were given the segment, if they are on the node */
     sw_part parts[];

@@ -2,7 +2,7 @@
 #include "layouts.h"
 
 static const char *network = "tcp";
-static bool reordering, threads;
+static bool only_network, threads;
 
 /* The run in progress, which ranks inherit. */
 static struct {
@@ -13,16 +13,15 @@ static struct {
 
 void layouts_select(int argc, char **argv)
 {
-    reordering = argc > 1 && strcmp(argv[1], "reorder") == 0;
     threads = argc > 1 && strcmp(argv[1], "threads") == 0;
-    CHECK(argc == 1 || reordering || threads);
-    if (reordering)
-        network = "reorder";
+    only_network = argc > 1 && !threads;
+    if (only_network)
+        network = argv[1];
 }
 
 bool layouts_are_usual(void)
 {
-    return !reordering && !threads;
+    return !only_network && !threads;
 }
 
 static void check_layout_then_test(sw_comm *comm, int rank)
@@ -41,8 +40,9 @@ static void run_layout(const char *name, rank_options options, const char *hosts
 {
     char env[256];
 
-    snprintf(env, sizeof env, "SW_TRANSPORTS=%s%s%s", network_only ? "tcp" : "shm,tcp",
-             options.env ? " " : "", options.env ? options.env : "");
+    snprintf(env, sizeof env, "SW_TRANSPORTS=%s%s%s%s", network_only ? "" : "shm,",
+             strcmp(network, "reorder") ? network : "tcp", options.env ? " " : "",
+             options.env ? options.env : "");
     options.env = env;
     options.threads = threads;
     current.hosts = options.hosts = hosts;
@@ -60,7 +60,7 @@ void run_everywhere(const char *name, rank_test test, rank_options options)
             run_layout(name, options, options.hosts, false);
         return;
     }
-    if (!reordering)
+    if (!only_network)
         run_layout(name, options, NULL, false);
     if (options.ranks > 1)
         run_layout(name, options, NULL, true);

@@ -4,8 +4,9 @@
 
 #include "support/ranks.h"
 
-/* Read the program's argument. With "reorder" it is linked against the transport that delays and
- * reorders, and runs only what uses the network. With "threads" its ranks are threads. */
+/* Read the program's argument. With a transport's name, it runs only what uses the network, over
+ * that; for "reorder" it is linked against the one that delays and reorders. With "threads" its
+ * ranks are threads. */
 void layouts_select(int argc, char **argv);
 bool layouts_are_usual(void);
 

@@ -185,6 +185,7 @@ static const sw_transport reorder_transport = {
 };
 
 const sw_transport *const sw_transports[SW_NUM_TRANSPORTS] = {
-    [SW_TRANSPORT_SHM] = &sw_shm_transport,
-    [SW_TRANSPORT_TCP] = &reorder_transport,
+    [SW_TRANSPORT_SHM] = &sw_shm_transport,     [SW_TRANSPORT_TCP] = &reorder_transport,
+    [SW_TRANSPORT_VERBS] = &sw_verbs_transport, [SW_TRANSPORT_OFI] = &sw_ofi_transport,
+    [SW_TRANSPORT_UCX] = &sw_ucx_transport,
 };

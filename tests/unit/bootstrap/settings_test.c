@@ -32,7 +32,8 @@ static void defaults_hold_where_variables_are_empty(int rank)
     reset_environment("SW_SOCKET_IFNAME= SW_TIMEOUT= NCCL_ALGO= SW_SIMD=\t");
     sw_settings s = settings_now();
     CHECK(!s.socket_ifname[0] && !s.comm_id[0] && !s.secret[0] && !s.host_id[0]);
-    CHECK(s.socket_family == AF_UNSPEC && s.transports == 3 && s.timeout_ns == 1800000000000);
+    CHECK(s.socket_family == AF_UNSPEC && s.transports == (31 | SW_TRANSPORTS_UNNAMED) &&
+          s.timeout_ns == 1800000000000);
     CHECK(s.algo == SW_ALGO_AUTO && !s.reproducible && s.simd == SW_SIMD_AVX512);
     CHECK(s.slot_size == 0 && s.shm_copy == SW_COPY_AUTO && s.debug == SW_LOG_WARN);
     CHECK(s.shm_latency_ns == 250 && s.net_latency_ns == 10000);
@@ -69,9 +70,12 @@ static void spellings_are_understood(int rank)
         { "SW_ALGO", " Two-Shot ", "twoshot" },
         { "NCCL_ALGO", "Tree", "tree" },
         { "SW_TRANSPORTS", "TCP, shm", "shm,tcp" },
-        { "SW_TRANSPORTS", "^tcp", "shm" },
-        { "NCCL_SHM_DISABLE", "1", "tcp" },
-        { "NCCL_SHM_DISABLE", "0", "shm,tcp" },
+        { "SW_TRANSPORTS", "^ TCP ucx", "^tcp,ucx" },
+        { "SW_TRANSPORTS", "EFA,shm", "shm,ofi" },
+        { "SW_IB_GID_INDEX", "-1", "auto" },
+        { "SW_IB_TC", " 106 ", "106" },
+        { "NCCL_SHM_DISABLE", "1", "^shm" },
+        { "NCCL_SHM_DISABLE", "0", "auto" },
         { "SW_TIMEOUT", "1.5 min", "90s" },
         { "SW_SLOT_SIZE", "64 KiB", "64K" },
         { "SW_NET_RATE", "12.5GB/s", "12800M" },
@@ -98,8 +102,10 @@ static void errors_name_the_variable_the_value_and_what_is_expected(int rank)
 {
     static const char *const cases[][3] = {
         { "SW_ALGO", "NVLS", "auto, oneshot, twoshot, ring, halving, tree or star" },
-        { "SW_TRANSPORTS", "shm,udp", "shm and tcp" },
-        { "SW_TRANSPORTS", "^shm,tcp", "one or more" },
+        { "SW_TRANSPORTS", "shm,udp", "shm, tcp, verbs" },
+        { "SW_IB_SL", "16", "0 to 15" },
+        { "SW_IB_GID_INDEX", "3x", "0 to 255" },
+        { "SW_TRANSPORTS", "^shm,tcp,verbs,ofi,ucx", "one or more" },
         { "SW_TRANSPORTS", "^", "one or more" },
         { "SW_TIMEOUT", "0", "from 1ms" },
         { "SW_TIMEOUT", "99999d", "to 3650d" },

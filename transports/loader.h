@@ -1,0 +1,33 @@
+/* Loads a transport's library when it is first used, so that ours needs only libc. */
+#ifndef SW_TRANSPORTS_LOADER_H
+#define SW_TRANSPORTS_LOADER_H
+
+#include "base/status.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+
+typedef struct {
+    const char *name, *version; /* the latter is NULL for the default */
+    void *place;                /* of a pointer to a function */
+} sw_symbol;
+
+typedef struct {
+    const char *file;
+    const char *package;      /* Debian's, for the message */
+    const sw_symbol *symbols; /* ended by one with no name */
+    bool tried;
+    char why[256]; /* it could not be loaded */
+} sw_library;
+
+/* Load it once, for good, and fill in its symbols. SW_ERR_UNSUPPORTED if that cannot be done. */
+sw_status sw_library_load(sw_library *library);
+
+/* Some libraries take signals for themselves, and start threads, when loaded or first used. Between
+ * these two calls, which do not nest and exclude other threads, signals are blocked, so such
+ * threads receive none; and the second puts back the handlers that the first found. */
+void sw_signals_guard(void);
+void sw_signals_restore(void);
+
+#endif

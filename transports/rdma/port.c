@@ -1,0 +1,445 @@
+/* A transport over any RDMA library: queues of writes, bounce buffers, rails and progress. */
+#include "transports/rdma/port.h"
+
+#include "base/numbers.h"
+#include "bootstrap/descriptor.h"
+#include "bootstrap/secret.h"
+#include "bootstrap/socket.h"
+#include "transports/outbox.h"
+
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+enum {
+    BOUNCES_SIZE = SW_BOUNCES * SW_BOUNCE_SIZE + SW_NIC_WRITES * SW_CRUMB_SIZE,
+    /* A peer that takes nothing must not hold all that the others need. */
+    WRITES_PER_PEER = SW_NIC_WRITES / 8,
+    /* Below this, a copy costs less than looking for the source's window. */
+    SMALLEST_SOUGHT = 4096,
+    /* Descriptors cost system calls, so most passes look only at the NIC. */
+    POLLS_PER_SURVEY = 16,
+    /* Some libraries move unfinished writes only when polled, and raise no event for them. */
+    TICK_NS = 200 * 1000,
+};
+
+typedef struct {
+    int peer;
+    uint32_t immediate;
+} arrival;
+
+static void note_arrival(void *context, int peer, uint32_t immediate)
+{
+    sw_rdma_port *self = context;
+    arrival *entry = sw_queue_push(&self->arrivals, sizeof *entry);
+
+    if (entry)
+        *entry = (arrival){ peer, immediate };
+    self->short_of_memory |= !entry;
+}
+
+static void release(sw_rdma_port *self, sw_posting *posting)
+{
+    sw_rdma_peer *state = self->peers[posting->peer];
+
+    self->posted--;
+    state->posted--;
+    state->posted_data -= posting->has_data;
+    if (posting->bounce >= 0)
+        self->used_bounces &= ~(1U << posting->bounce);
+    posting->next_free = self->free_posting;
+    self->free_posting = posting;
+}
+
+static void note_finished(void *context, void *cookie)
+{
+    release(context, cookie);
+    ((sw_rdma_port *)context)->moved = true;
+}
+
+void sw_rdma_note_ending(void *context, int peer, const char *why)
+{
+    sw_rdma_port *self = context;
+    sw_rdma_peer *state = self->peers[peer];
+
+    if (!state || state->closed)
+        return;
+    int *entry = sw_queue_push(&self->endings, sizeof *entry);
+    if (entry)
+        *entry = peer;
+    self->short_of_memory |= !entry;
+    state->closed = true;
+    state->why = why ? strdup(why) : NULL;
+}
+
+static void note_failure(void *context, int peer, const char *why)
+{
+    sw_rdma_peer *state = ((sw_rdma_port *)context)->peers[peer];
+
+    if (state && !state->closed)
+        state->lost |= state->posted_data > 0;
+    sw_rdma_note_ending(context, peer, why);
+}
+
+static void set_timer(sw_rdma_port *self, bool ticking)
+{
+    struct timespec period = { .tv_nsec = ticking ? TICK_NS : 0 };
+
+    /* Setting it also makes it unreadable. */
+    timerfd_settime(self->timer, 0, &(struct itimerspec){ period, period }, NULL);
+    self->ticking = ticking;
+}
+
+static sw_status make_bounces(sw_rdma_port *self)
+{
+    void *base =
+        mmap(NULL, BOUNCES_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (base == MAP_FAILED)
+        return sw_fail_memory("bounce buffers");
+    self->bounces = base;
+    return self->ops->add_region(self->nic, base, BOUNCES_SIZE, &self->bounce_region, NULL);
+}
+
+/* Give the write a source that the NIC can read. Leaves its data NULL if none is free. */
+static sw_status provide_source(sw_rdma_port *self, const sw_write *write, sw_nic_write *out)
+{
+    sw_posting *posting = out->cookie;
+    sw_status status = SW_OK;
+    char *copy;
+
+    if (write->size >= SMALLEST_SOUGHT &&
+        ((status = sw_setup_find_source(self, write, &out->region)) || out->region))
+        return status;
+    if (!self->bounces && (status = make_bounces(self)))
+        return status;
+    out->data = NULL;
+    if (write->size <= SW_CRUMB_SIZE) {
+        copy = self->bounces + (size_t)SW_BOUNCES * SW_BOUNCE_SIZE +
+               (posting - self->postings) * SW_CRUMB_SIZE;
+    } else if (self->used_bounces != UINT32_MAX) {
+        posting->bounce = __builtin_ctz(~self->used_bounces);
+        self->used_bounces |= 1U << posting->bounce;
+        copy = self->bounces + (size_t)posting->bounce * SW_BOUNCE_SIZE;
+    } else {
+        return SW_OK;
+    }
+    out->data = memcpy(copy, write->data, write->size);
+    out->region = self->bounce_region;
+    return SW_OK;
+}
+
+static sw_status post(sw_rdma_port *self, int peer, const sw_write *write, bool *taken)
+{
+    sw_rdma_peer *state = self->peers[peer];
+    sw_posting *posting = self->free_posting;
+    const sw_region *target = NULL;
+    sw_status status = SW_OK;
+
+    *taken = false;
+    if (!posting || state->posted == WRITES_PER_PEER ||
+        (write->size && ((status = sw_setup_find_key(self, peer, write, &target)) || !target)))
+        return status;
+    self->free_posting = posting->next_free;
+    *posting = (sw_posting){ NULL, peer, -1, write->size != 0 };
+    self->posted++;
+    state->posted++;
+    state->posted_data += posting->has_data;
+
+    sw_nic_write out = { peer,        state->next_rail, write->immediate,
+                         write->data, write->size,      .cookie = posting };
+    if (target) {
+        out.key = target->handle;
+        out.base = target->base;
+        out.offset = write->offset - target->start;
+    }
+    if (write->size > self->nic->largest_unregistered)
+        status = provide_source(self, write, &out);
+    if (!status && (out.data || !out.size))
+        status = self->ops->post(self->nic, &out, taken);
+    if (!*taken)
+        release(self, posting);
+    /* Small writes follow the large one before them, so that large ones take the rails in turn. */
+    else if (write->size > SW_CRUMB_SIZE)
+        state->next_rail = (state->next_rail + 1) % state->rail_count;
+    return status;
+}
+
+static sw_status rdma_push(sw_port *port, int peer)
+{
+    sw_rdma_port *self = (sw_rdma_port *)port;
+    sw_rdma_peer *state = self->peers[peer];
+    sw_status status = SW_OK;
+    bool taken = state->ready && !state->closed, any = false;
+
+    while (
+        taken && state->waiting.count &&
+        !(status = post(self, peer, sw_queue_at(&state->waiting, 0, sizeof(sw_write)), &taken)) &&
+        taken) {
+        sw_queue_pop(&state->waiting);
+        any = self->moved = true;
+    }
+    if (!status && any)
+        status = self->ops->ring(self->nic, peer);
+    if (!status && state->waiting.count && !state->listed && !state->closed) {
+        int *entry = sw_queue_push(&self->blocked, sizeof *entry);
+
+        if (!entry)
+            return sw_fail_memory("a queue of writes");
+        *entry = peer;
+        state->listed = true;
+    }
+    if (!self->ticking &&
+        (self->posted || state->listed || self->endings.count || self->arrivals.count))
+        set_timer(self, true);
+    return status;
+}
+
+static sw_status rdma_write(sw_port *port, int peer, const sw_write *write)
+{
+    sw_rdma_peer *state = ((sw_rdma_port *)port)->peers[peer];
+
+    if (state->closed) {
+        state->lost |= write->size != 0;
+        return SW_OK;
+    }
+    sw_write *entry = sw_queue_push(&state->waiting, sizeof *entry);
+    if (!entry)
+        return sw_fail_memory("a queue of writes");
+    *entry = *write;
+    return SW_OK;
+}
+
+static bool rdma_busy(const sw_port *port, int peer)
+{
+    const sw_rdma_peer *state = ((const sw_rdma_port *)port)->peers[peer];
+
+    return state && (state->waiting.count || state->posted_data || state->lost);
+}
+
+static sw_status deliver_arrivals(sw_rdma_port *self, bool *any)
+{
+    sw_status status = self->ops->poll(self->nic);
+
+    *any = self->arrivals.count;
+    self->moved |= *any;
+    while (!status && self->arrivals.count) {
+        arrival entry = *(arrival *)sw_queue_at(&self->arrivals, 0, sizeof entry);
+
+        sw_queue_pop(&self->arrivals);
+        status = self->sink.arrived(self->sink.context, entry.peer, entry.immediate);
+    }
+    return status;
+}
+
+/* What a peer wrote before it left is delivered before its leaving is. */
+static sw_status deliver_endings(sw_rdma_port *self)
+{
+    sw_status status = SW_OK;
+    bool any = true;
+
+    for (int i = 0; i < SW_NIC_WRITES && any && !status; i++)
+        status = deliver_arrivals(self, &any);
+    for (; self->endings.count; sw_queue_pop(&self->endings)) {
+        int peer = *(int *)sw_queue_at(&self->endings, 0, sizeof peer);
+        sw_rdma_peer *state = self->peers[peer];
+
+        for (; state->waiting.count; sw_queue_pop(&state->waiting))
+            state->lost |=
+                ((sw_write *)sw_queue_at(&state->waiting, 0, sizeof(sw_write)))->size != 0;
+        self->ops->leave(self->nic, peer);
+        self->sink.closed(self->sink.context, peer, state->why);
+        self->moved = true;
+    }
+    return status;
+}
+
+static sw_status push_blocked(sw_rdma_port *self)
+{
+    sw_status status = SW_OK;
+
+    for (size_t count = self->blocked.count; count-- && !status;) {
+        int peer = *(int *)sw_queue_at(&self->blocked, 0, sizeof peer);
+
+        sw_queue_pop(&self->blocked);
+        self->peers[peer]->listed = false;
+        status = rdma_push(&self->port, peer);
+    }
+    return status;
+}
+
+/* Serve the descriptors. Each stays readable until then, so whoever sleeps on them comes back. */
+static sw_status survey(sw_rdma_port *self)
+{
+    struct epoll_event events[3];
+    int count = epoll_wait(self->port.fd, events, 3, 0);
+    sw_status status = SW_OK;
+    bool idle = true, stirred = false;
+
+    for (int i = 0; i < count && !status; i++) {
+        if (events[i].data.ptr == self->tcp)
+            status = self->tcp->transport->progress(self->tcp, &self->moved);
+        stirred = true;
+    }
+    if (status || !stirred || (status = self->ops->arm(self->nic, &idle)))
+        return status;
+    set_timer(self, !idle || self->posted || self->blocked.count);
+    return SW_OK;
+}
+
+static sw_status rdma_progress(sw_port *port, bool *moved)
+{
+    sw_rdma_port *self = (sw_rdma_port *)port;
+    bool any = false;
+
+    self->moved = false;
+    sw_status status = deliver_arrivals(self, &any);
+    if (!status && ++self->polls % POLLS_PER_SURVEY == 0 && !(status = survey(self)))
+        status = deliver_arrivals(self, &any);
+    if (!status && self->endings.count)
+        status = deliver_endings(self);
+    if (!status)
+        status = push_blocked(self);
+    /* More may be waiting, of which no event will tell. */
+    if (self->moved && !self->ticking)
+        set_timer(self, true);
+    *moved |= self->moved;
+    return !status && self->short_of_memory ? sw_fail_memory("a queue of completions") : status;
+}
+
+static sw_status rdma_introduce(sw_port *port, const sw_card *cards)
+{
+    sw_port *tcp = ((sw_rdma_port *)port)->tcp;
+
+    return tcp->transport->introduce(tcp, cards);
+}
+
+static sw_status rdma_connect(sw_port *port, int peer)
+{
+    return sw_setup_connect((sw_rdma_port *)port, peer);
+}
+
+static bool rdma_connected(const sw_port *port, int peer)
+{
+    const sw_rdma_peer *state = ((const sw_rdma_port *)port)->peers[peer];
+
+    return state && state->ready && !state->closed;
+}
+
+static void rdma_forget(sw_port *port, uint32_t window)
+{
+    if (((sw_rdma_port *)port)->nic)
+        sw_setup_forget((sw_rdma_port *)port, window);
+}
+
+static void rdma_halt(sw_port *port)
+{
+    sw_rdma_port *self = (sw_rdma_port *)port;
+
+    if (self->tcp)
+        self->tcp->transport->halt(self->tcp);
+    if (self->nic) {
+        sw_epoll_set(port->fd, EPOLL_CTL_DEL, self->nic->fd, 0, NULL);
+        self->ops->close(self->nic);
+        set_timer(self, false);
+    }
+    self->nic = NULL;
+}
+
+static void rdma_close(sw_port *port)
+{
+    sw_rdma_port *self = (sw_rdma_port *)port;
+
+    rdma_halt(port);
+    if (self->tcp)
+        self->tcp->transport->close(self->tcp);
+    for (int peer = 0; self->peers && peer < self->size; peer++) {
+        sw_rdma_peer *state = self->peers[peer];
+
+        if (!state)
+            continue;
+        sw_queue_free(&state->waiting);
+        sw_outbox_free(&state->outbox);
+        sw_setup_free_regions(state->regions);
+        free(state->inbox);
+        free(state->why);
+        free(state);
+    }
+    if (self->bounces)
+        munmap(self->bounces, BOUNCES_SIZE);
+    sw_setup_free_regions(self->regions);
+    sw_queue_free(&self->blocked);
+    sw_queue_free(&self->arrivals);
+    sw_queue_free(&self->endings);
+    sw_fd_close(&self->timer);
+    sw_fd_close(&port->fd);
+    free(self->peers);
+    free(self);
+}
+
+static sw_status start(sw_rdma_port *self, const sw_port_config *config, sw_card *card)
+{
+    sw_secret secret = sw_derive(config->secret, SW_FOR_SETUP, "", 0);
+    sw_port_config side = { config->rank, config->size, config->settings, &secret,
+                            sw_setup_sink(self) };
+    sw_nic_config nic = { config->rank,
+                          config->size,
+                          config->settings,
+                          !(config->settings->transports & SW_TRANSPORTS_UNNAMED),
+                          { self, note_arrival, note_finished, note_failure } };
+    sw_status status;
+
+    if ((status = self->ops->open(&nic, &self->nic)) ||
+        (status = sw_tcp_transport.open(&side, &self->tcp, card)))
+        return status;
+    self->transport.largest_write = self->nic->largest_unregistered < self->nic->largest_write
+                                        ? sw_min(self->nic->largest_write, SW_BOUNCE_SIZE)
+                                        : self->nic->largest_write;
+    if (!(self->peers = calloc((size_t)self->size, sizeof(sw_rdma_peer *))))
+        return sw_fail_memory("a transport");
+    if ((self->port.fd = sw_fd_open(SW_FD_EPOLL, 0)) < 0 ||
+        (self->timer = sw_fd_open(SW_FD_TIMER, 0)) < 0 ||
+        !sw_epoll_set(self->port.fd, EPOLL_CTL_ADD, self->timer, EPOLLIN, NULL) ||
+        !sw_epoll_set(self->port.fd, EPOLL_CTL_ADD, self->tcp->fd, EPOLLIN, self->tcp) ||
+        !sw_epoll_set(self->port.fd, EPOLL_CTL_ADD, self->nic->fd, EPOLLIN, NULL))
+        return sw_fail_errno(NULL, "cannot watch a NIC");
+    set_timer(self, true); /* its first tick arms the NIC */
+    return SW_OK;
+}
+
+sw_status sw_rdma_open(const char *name, const sw_nic_ops *ops, const sw_port_config *config,
+                       sw_port **port, sw_card *card)
+{
+    sw_rdma_port *self = calloc(1, sizeof *self);
+
+    if (!self)
+        return sw_fail_memory("a transport");
+    self->transport = (sw_transport){ .name = name,
+                                      .introduce = rdma_introduce,
+                                      .halt = rdma_halt,
+                                      .close = rdma_close,
+                                      .connect = rdma_connect,
+                                      .connected = rdma_connected,
+                                      .write = rdma_write,
+                                      .push = rdma_push,
+                                      .busy = rdma_busy,
+                                      .progress = rdma_progress,
+                                      .forget = rdma_forget };
+    self->port = (sw_port){ &self->transport, -1 };
+    self->timer = -1;
+    self->ops = ops;
+    self->sink = config->sink;
+    self->rank = config->rank;
+    self->size = config->size;
+    for (int i = SW_NIC_WRITES; i--;) {
+        self->postings[i].next_free = self->free_posting;
+        self->free_posting = &self->postings[i];
+    }
+    sw_status status = start(self, config, card);
+    if (status)
+        rdma_close(&self->port);
+    else
+        *port = &self->port;
+    return status;
+}
