@@ -1,3 +1,6 @@
+add_executable(sw-scale scale.c)
+target_link_libraries(sw-scale PRIVATE switchyard Threads::Threads)
+
 if(NOT SW_BUILD_PERF)
   return()
 endif()

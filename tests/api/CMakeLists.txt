@@ -43,6 +43,7 @@ api_test(requests REORDER THREADS)
 api_test(recovery THREADS)
 api_test(resources)
 api_test(seccomp)
+api_test(strangers)
 api_test(window REORDER THREADS)
 api_test(window_limits REORDER)
 
@@ -50,3 +51,5 @@ foreach(origin 0x7ffffc00 0xfffffc00)
   sw_test(api_wrap_${origin} SOURCES wrap_test.c LINK sw_test_trials sw_test_reorder
           ENV COUNTER_ORIGIN=${origin})
 endforeach()
+
+sw_test(api_soak SOURCES soak_test.c LINK sw_test_ranks switchyard ARGS 100000 aa aab LABELS slow)
