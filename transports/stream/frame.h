@@ -35,6 +35,9 @@ typedef struct {
     uint64_t missing;
 } sw_parser;
 
+/* Call before each batch of bytes. It fails if the window that is half written has been closed. */
+sw_status sw_parser_resume(const sw_parser *parser, const sw_frame_handler *handler);
+
 sw_status sw_parser_feed(sw_parser *parser, const sw_frame_handler *handler, const char *bytes,
                          size_t size);
 

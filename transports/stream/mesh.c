@@ -4,6 +4,7 @@
 #include "bootstrap/descriptor.h"
 
 #include <poll.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -109,11 +110,20 @@ static sw_status adopt(sw_mesh *mesh, int peer, int fd, bool is_knock)
     return status ? status : sw_mesh_push(&mesh->port, peer);
 }
 
+static sw_status accept_all(sw_mesh *mesh);
+
+/* A lower rank may have dialled us, written and left, with its connection still at our gate. */
 static sw_status dial_failed(sw_mesh *mesh, int peer, sw_status status)
 {
+    char why[SW_MESSAGE_SIZE];
+
     if (status == SW_ERR_SYSTEM)
         return status;
-    lose_peer(mesh, peer, sw_last_error());
+    snprintf(why, sizeof why, "%s", sw_last_error());
+    if (peer < mesh->rank && (status = accept_all(mesh)))
+        return status;
+    if (mesh->peers[peer]->stream.fd < 0)
+        lose_peer(mesh, peer, why);
     return SW_OK;
 }
 

@@ -170,6 +170,9 @@ static ssize_t read_parts(sw_stream *stream, char *buffer, bool takes_fds)
 
     if (!takes_fds && !parser->missing)
         return recv(stream->fd, buffer, BUFFER_SIZE, MSG_DONTWAIT);
+    /* Reading past a frame that has yet to claim its descriptor could bring the next one's. */
+    if (stream->passed_fd >= 0 && parser->header_size)
+        parts[1].iov_len = sizeof parser->frame - parser->header_size;
     if (takes_fds) {
         message.msg_control = &carrier;
         message.msg_controllen = CMSG_LEN(sizeof(int));
@@ -187,7 +190,10 @@ sw_status sw_stream_receive(sw_stream *stream, const sw_frame_handler *handler, 
 {
     sw_parser *parser = &stream->parser;
     char buffer[BUFFER_SIZE];
+    sw_status status = sw_parser_resume(parser, handler);
 
+    if (status)
+        return status;
     for (int i = 0; i < READS_PER_CALL; i++) {
         ssize_t size = read_parts(stream, buffer, handler->other != NULL);
 
@@ -201,7 +207,7 @@ sw_status sw_stream_receive(sw_stream *stream, const sw_frame_handler *handler, 
             break;
         }
         size_t direct = sw_min((size_t)size, parser->missing), buffered = (size_t)size - direct;
-        sw_status status = direct ? sw_parser_skip(parser, handler, direct) : SW_OK;
+        status = direct ? sw_parser_skip(parser, handler, direct) : SW_OK;
         if (!status)
             status = sw_parser_feed(parser, handler, buffer, buffered);
         if (status || buffered < BUFFER_SIZE)

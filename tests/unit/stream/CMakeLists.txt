@@ -1,0 +1,1 @@
+sw_test(stream SOURCES stream_test.c LINK sw_transports)
