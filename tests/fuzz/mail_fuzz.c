@@ -1,0 +1,150 @@
+/* Cells and letters as a peer on the network could write them, while this rank sends and receives.
+ * Buffers are exactly as large as their transfers, so the sanitizer sees any byte beyond them. */
+#include "stage.h"
+
+#include "host/mailbox.h"
+
+enum { MOST_TRANSFERS = 16, MOST_STEPS = 300, PLAN_CHANNEL = 0 };
+
+typedef struct {
+    stage *stage;
+    sw_mail mail;
+    sw_transfer *transfers[MOST_TRANSFERS];
+    int transfer_count;
+    uint64_t writes[RANKS], cells[RANKS][SW_CHANNELS];
+} scene;
+
+/* The mail must not touch a transfer again, nor finish it twice. */
+static scene *current;
+
+static void finish(sw_transfer *transfer)
+{
+    int i = 0;
+
+    while (i < current->transfer_count && current->transfers[i] != transfer)
+        i++;
+    CHECK(i < current->transfer_count);
+    CHECK(transfer->peer >= 0 && transfer->peer < RANKS);
+    current->transfers[i] = current->transfers[--current->transfer_count];
+    free(transfer->buffer);
+    free(transfer);
+}
+
+static uint64_t take_size(input *in)
+{
+    static const uint64_t edges[] = {
+        0, 8, 32, 33, 192, 193, 300, 1024, SLOT_SIZE, SLOT_SIZE + 8, 2 * SLOT_SIZE, 20000
+    };
+
+    return edges[take_byte(in) % (sizeof edges / sizeof *edges)];
+}
+
+static sw_status start_transfer(scene *s, input *in)
+{
+    if (s->transfer_count == MOST_TRANSFERS)
+        return SW_OK;
+    unsigned form = take_byte(in);
+    sw_transfer *transfer = s->transfers[s->transfer_count++] = calloc(1, sizeof *transfer);
+
+    CHECK(transfer);
+    transfer->is_send = form & 1;
+    transfer->tag = (int)(form / 2 % 2);
+    transfer->peer = !transfer->is_send && form & 4 ? SW_ANY_SOURCE : take_peer(in);
+    transfer->size = take_size(in);
+    transfer->buffer = transfer->size ? calloc(1, transfer->size) : NULL;
+    return sw_mail_start(&s->mail, transfer);
+}
+
+static sw_status raise_signal(scene *s, int peer, uint64_t index)
+{
+    const sw_sink *sink = sink_of(s->stage->fabric.ports[SW_TRANSPORT_TCP]);
+
+    return sink->arrived(sink->context, peer, immediate_for(0, index, s->writes[peer]++));
+}
+
+static sw_status write_cell(scene *s, input *in, int peer, int index)
+{
+    unsigned form = take_byte(in);
+    sw_letter_kind kind = (sw_letter_kind)(form % 4);
+    uint64_t size = kind == SW_LETTER_WHOLE || kind == SW_LETTER_DATA ? take_size(in) : 0;
+    sw_cell cell = { .size = (uint32_t)size,
+                     .carrier = size <= SW_INLINE_SIZE ? SW_CARRY_INLINE : SW_CARRY_CACHED,
+                     .label =
+                         sw_mail_label(kind, (int)(form / 4 % 2),
+                                       kind == SW_LETTER_OFFER ? take_size(in) : form / 8 % 4) };
+    sw_channel *channel;
+
+    if (form >= 192)
+        take_edits(in, &cell, offsetof(sw_cell, later_lines));
+    /* An offer of this size is taken into memory, which is only slow. */
+    if (cell.label.words[0] > 1 << 20 && cell.label.words[0] <= 256 << 20)
+        cell.label.words[0] = 1 << 20;
+    CHECK_OK(sw_channel_get(&s->stage->staging, peer, index, &channel));
+    memcpy(&channel->in->cells[s->cells[peer][index]++ % SW_CELLS], &cell, sizeof cell);
+    return raise_signal(s, peer, (uint64_t)index * SW_CHANNEL_SIGNALS + SW_SIGNAL_DATA);
+}
+
+/* As the executor does. The staging is mapped memory, so its bounds are checked here. */
+static sw_status read_plan_message(scene *s, int peer)
+{
+    sw_channel *channel;
+
+    CHECK_OK(sw_channel_get(&s->stage->staging, peer, PLAN_CHANNEL, &channel));
+    const sw_cell *cell = sw_channel_peek(channel);
+    if (!cell)
+        return SW_OK;
+    sw_status status = sw_channel_hold(channel, cell);
+    if (status)
+        return status;
+    CHECK(channel->held.size <= SLOT_SIZE);
+    CHECK(sw_fits((uintptr_t)channel->held.data - (uintptr_t)channel->in, channel->held.size,
+                  s->stage->staging.area_size));
+    return sw_channel_release(channel);
+}
+
+static sw_status take_step(scene *s, input *in)
+{
+    unsigned choice = take_byte(in) % 8;
+    int peer = choice < 5 ? take_peer(in) : 0;
+    sw_status status;
+
+    switch (choice) {
+    case 0:
+    case 1:
+        return write_cell(s, in, peer, SW_MAIL_CHANNEL);
+    case 2:
+        status = write_cell(s, in, peer, PLAN_CHANNEL);
+        return status ? status : read_plan_message(s, peer);
+    case 3:
+        return raise_signal(s, peer, take_number(in));
+    case 4:
+        if (s->mail.boxes[peer])
+            sw_mailbox_borrow(s->mail.boxes[peer]);
+        return SW_OK;
+    case 5:
+        return start_transfer(s, in);
+    default:
+        return sw_mail_advance(&s->mail, choice == 7);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
+{
+    input in = { bytes, size };
+    scene s = { stage_open() };
+    sw_status status = sw_mail_init(&s.mail, &s.stage->staging, finish);
+
+    current = &s;
+    for (int step = 0; step < MOST_STEPS && in.size && !status; step++)
+        status = take_step(&s, &in);
+    CHECK(status == SW_OK || status == SW_ERR_REMOTE || status == SW_ERR_USAGE);
+    CHECK(status || s.mail.unfinished == (uint64_t)s.transfer_count);
+    sw_mail_free(&s.mail);
+    for (int i = 0; i < s.transfer_count; i++) {
+        free(s.transfers[i]->buffer);
+        free(s.transfers[i]);
+    }
+    stage_close(s.stage);
+    current = NULL;
+    return 0;
+}
