@@ -24,6 +24,7 @@ enum { FLUSH_SIZE = 256 << 10, BUFFER_SIZE = 2 * FLUSH_SIZE, LONGEST_EVENT = 512
 /* A writer that has been stopped must not stop the job. */
 #define PATIENCE_NS SW_SECOND
 
+static const char *const track_names[SW_NUM_TRACKS] = { "collectives", "messages", "waits" };
 static const char head[] = "[{\"ph\":\"M\",\"name\":\"switchyard_trace\",\"args\":{\"version\":1}}";
 static const char tail[] = "\n]\n";
 enum { HEAD_SIZE = sizeof head - 1, TAIL_SIZE = sizeof tail - 1 };
@@ -32,6 +33,8 @@ struct sw_trace {
     pthread_mutex_t lock;
     int fd; /* -1 after a failure */
     unsigned id;
+    uint64_t ends_ns[SW_NUM_TRACKS]; /* of the latest slice on each */
+    uint64_t overlap_count;
     char path[PATH_MAX];
     size_t used;
     char text[BUFFER_SIZE];
@@ -126,8 +129,6 @@ static void flush_or_give_up(sw_trace *trace, uint64_t patience_ns)
 
 static void name_tracks(sw_trace *trace, int rank, int size)
 {
-    static const char *const names[SW_NUM_TRACKS] = { "collectives", "messages", "waits" };
-
     append(trace,
            ",\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%u,"
            "\"args\":{\"name\":\"rank %d of %d, pid %d\"}}",
@@ -136,7 +137,7 @@ static void name_tracks(sw_trace *trace, int rank, int size)
         append(trace,
                ",\n{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":%u,\"tid\":%u,"
                "\"args\":{\"name\":\"%s\"}}",
-               trace->id, trace->id + 1 + track, names[track]);
+               trace->id, trace->id + 1 + track, track_names[track]);
 }
 
 sw_status sw_trace_open(sw_trace **opened, const char *pattern, int rank, int size)
@@ -150,7 +151,8 @@ sw_status sw_trace_open(sw_trace **opened, const char *pattern, int rank, int si
     /* Pids repeat between hosts and runs, and a process may have many communicators. */
     uint64_t salt = sw_now_ns() + ((uint64_t)getpid() << 32) + atomic_fetch_add(&serial, 1);
     trace->id = (unsigned)(salt * UINT64_C(0x9e3779b97f4a7c15) >> 35) * 4;
-    trace->used = 0;
+    trace->used = trace->overlap_count = 0;
+    memset(trace->ends_ns, 0, sizeof trace->ends_ns);
     sw_expand_path(trace->path, pattern);
     name_tracks(trace, rank, size);
     trace->fd = open(trace->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -177,19 +179,40 @@ void sw_trace_close(sw_trace *trace)
     free(trace);
 }
 
+#define TIME_FORMAT "%" PRIu64 ".%03u"
+#define TIME(ns) (ns) / SW_US, (unsigned)((ns) % SW_US)
+
+/* Perfetto drops a slice that partly overlaps another of its thread, as requests that run together
+ * do. Such a one is written as an asynchronous pair, which gets a row of its own. */
+static void add_slice(sw_trace *trace, sw_track track, uint64_t start_ns, uint64_t length_ns,
+                      const char *name, const char *detail)
+{
+    if (start_ns >= trace->ends_ns[track]) {
+        trace->ends_ns[track] = start_ns + length_ns;
+        start_ns %= CLOCK_PERIOD_NS;
+        append(trace,
+               ",\n{\"ph\":\"X\",\"pid\":%u,\"tid\":%u,\"ts\":" TIME_FORMAT ",\"dur\":" TIME_FORMAT
+               ",\"name\":\"%s\",\"args\":{\"detail\":\"%s\"}}",
+               trace->id, trace->id + 1 + track, TIME(start_ns), TIME(length_ns), name, detail);
+        return;
+    }
+    trace->overlap_count++;
+    start_ns %= CLOCK_PERIOD_NS;
+    for (int ends = 0; ends < 2; ends++, start_ns += length_ns)
+        append(trace,
+               ",\n{\"ph\":\"%c\",\"pid\":%u,\"tid\":%u,\"ts\":" TIME_FORMAT ",\"cat\":\"%s\","
+               "\"id2\":{\"local\":\"0x%" PRIx64
+               "\"},\"name\":\"%s\",\"args\":{\"detail\":\"%s\"}}",
+               ends ? 'e' : 'b', trace->id, trace->id + 1 + track, TIME(start_ns),
+               track_names[track], trace->overlap_count, name, detail);
+}
+
 void sw_trace_add(sw_trace *trace, sw_track track, uint64_t start_ns, uint64_t end_ns,
                   const char *name, const char *detail)
 {
-    uint64_t length_ns = end_ns > start_ns ? end_ns - start_ns : 0;
-
-    start_ns %= CLOCK_PERIOD_NS;
     pthread_mutex_lock(&trace->lock);
     if (trace->fd >= 0)
-        append(trace,
-               ",\n{\"ph\":\"X\",\"pid\":%u,\"tid\":%u,\"ts\":%" PRIu64 ".%03u,\"dur\":%" PRIu64
-               ".%03u,\"name\":\"%s\",\"args\":{\"detail\":\"%s\"}}",
-               trace->id, trace->id + 1 + track, start_ns / SW_US, (unsigned)(start_ns % SW_US),
-               length_ns / SW_US, (unsigned)(length_ns % SW_US), name, detail);
+        add_slice(trace, track, start_ns, end_ns > start_ns ? end_ns - start_ns : 0, name, detail);
     if (trace->used >= FLUSH_SIZE)
         flush_or_give_up(trace, PATIENCE_NS);
     pthread_mutex_unlock(&trace->lock);

@@ -12,6 +12,7 @@
 
 /* A cause counts if it costs some rank this share of its time. */
 enum { NOTABLE_PERCENT = 10, SLOW_LINK_FACTOR = 2 };
+#define SHORTEST_ABSENCE_NS SW_SECOND
 
 static double percent(uint64_t part_ns, const sw_summary *summary)
 {
@@ -33,6 +34,37 @@ SW_PRINTF(2) static void say(sw_diagnosis *diagnosis, const char *format, ...)
     va_start(args, format);
     vsnprintf(diagnosis->text + used, sizeof diagnosis->text - used, format, args);
     va_end(args);
+}
+
+/* A peer that has begun the waiter's collective may have sent its part, over a slow link. */
+static bool has_yet_to_arrive(const sw_summary *peer, const sw_summary *waiter)
+{
+    if (!peer->period_ns || peer->status || peer->hold_up.peer != SW_NOBODY)
+        return false;
+    return !waiter->running || !peer->call_count ||
+           (int32_t)(sw_signature_number(waiter->calls[0]) - sw_signature_number(peer->calls[0])) >
+               0;
+}
+
+/* A wait enters the matrix only when it ends, so one that goes on is judged by itself. */
+static bool find_absent_rank(const sw_census *census, sw_diagnosis *diagnosis)
+{
+    uint64_t longest_ns = SHORTEST_ABSENCE_NS;
+
+    for (const sw_summary *s = census->summaries; s < census->summaries + census->size; s++) {
+        if (!s->period_ns || s->hold_up.peer < 0)
+            continue;
+        const sw_summary *peer = &census->summaries[s->hold_up.peer];
+        if (has_yet_to_arrive(peer, s) && peer->awaited_ns >= longest_ns &&
+            percent(peer->awaited_ns, s) >= NOTABLE_PERCENT) {
+            longest_ns = peer->awaited_ns;
+            diagnosis->late_rank = s->hold_up.peer;
+        }
+    }
+    if (diagnosis->late_rank >= 0)
+        say(diagnosis, "%s is late now, and has kept others waiting for %.1f s",
+            name_of(census, diagnosis->late_rank).text, (double)longest_ns / 1e9);
+    return diagnosis->late_rank >= 0;
 }
 
 static void find_late_rank(const sw_census *census, sw_diagnosis *diagnosis)
@@ -97,7 +129,8 @@ void sw_census_diagnose(const sw_census *census, sw_diagnosis *diagnosis)
             diagnosis->silent_rank = rank;
     if (diagnosis->silent_rank >= 0)
         say(diagnosis, "%s does not answer", name_of(census, diagnosis->silent_rank).text);
-    find_late_rank(census, diagnosis);
+    if (!find_absent_rank(census, diagnosis))
+        find_late_rank(census, diagnosis);
     find_slow_link(census, diagnosis);
     if (!diagnosis->text[0])
         say(diagnosis, "no rank is late and no link is slow");

@@ -60,6 +60,7 @@ typedef struct {
     sw_hold_up hold_up;
     uint64_t period_ns, waited_ns; /* the time that the waits cover, and their sum */
     uint64_t running;              /* the latest call has not ended */
+    uint64_t awaited_ns;           /* the age of the oldest wait that it now holds up, or 0 */
     uint64_t call_count, peer_count;
     sw_label calls[SW_SUMMARY_CALLS]; /* the latest first */
     struct {

@@ -54,13 +54,16 @@ static void rank_peer(sw_summary *summary, int peer, sw_recent_waits waits)
 
 static sw_summary summarize(const sw_health *health, sw_survey_id survey)
 {
+    uint64_t now_ns = sw_now_ns();
     sw_summary summary = { survey, health->rank, atomic_load(&health->fabric->status),
                            sw_current_hold_up(health),
-                           sw_max(1, sw_now_ns() - health->period_start_ns) };
+                           sw_max(1, now_ns - health->period_start_ns) };
     sw_history history;
 
     sw_journal_read(sw_journal_of(health->fabric->beacon), &history);
     summary.running = history.finished != history.started;
+    if (now_ns < health->pressure_until_ns)
+        summary.awaited_ns = now_ns - health->pressure_since_ns;
     summary.call_count = sw_min(history.count, SW_SUMMARY_CALLS);
     for (uint64_t i = 0; i < summary.call_count; i++)
         summary.calls[i] = history.entries[i].signature;
@@ -82,7 +85,7 @@ void sw_survey_take_summary(sw_health *health, const sw_summary *summary)
         return;
     if (summary->survey.origin != health->rank) {
         sw_post(health, health->by_rank[route->parent], SW_NOTE_SUMMARY, summary);
-    } else if (health->answers && !health->answers[summary->rank].period_ns) {
+    } else if (health->answers && summary->period_ns && !health->answers[summary->rank].period_ns) {
         health->answers[summary->rank] = *summary;
         health->answer_count++;
     }

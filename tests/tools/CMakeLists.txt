@@ -2,6 +2,7 @@
 # run, so that scripts/test can supply one with matplotlib.
 find_program(SW_PYTHON python3)
 
+# sw_tool_test(NAME [LABEL]...)
 function(sw_tool_test name)
   if(NOT SW_PYTHON)
     sw_skipped_tool_test(${name} "python3 is missing")
@@ -9,7 +10,7 @@ function(sw_tool_test name)
   endif()
   sw_test_run(tools_${name} python3 ARGS -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py
               ENV TEST_BUILD_DIR=${PROJECT_BINARY_DIR} TEST_CMAKE=${CMAKE_COMMAND}
-                  TEST_CC=${CMAKE_C_COMPILER})
+                  TEST_CC=${CMAKE_C_COMPILER} LABELS ${ARGN})
 endfunction()
 
 function(sw_skipped_tool_test name reason)
@@ -17,6 +18,15 @@ function(sw_skipped_tool_test name reason)
 endfunction()
 
 sw_tool_test(info)
+
+add_executable(puppet puppet.c)
+set_target_properties(puppet PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+target_include_directories(puppet PRIVATE ..)
+target_link_libraries(puppet PRIVATE switchyard)
+sw_tool_test(job)
+sw_tool_test(trace)
+sw_tool_test(diagnosis slow)
+sw_tool_test(scale slow)
 
 if(TARGET sw-perf)
   add_executable(faulty_perf faults.c)
