@@ -24,10 +24,12 @@ add_library(sw_fuzz_parsers STATIC ${parsers})
 target_include_directories(sw_fuzz_parsers PUBLIC .. ${PROJECT_SOURCE_DIR}/include
                            ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
 
+# libFuzzer's own exit status for a failure is 77, which here would mean skipped.
 add_custom_target(fuzzers)
 foreach(name count IN ZIP_LISTS names runs)
   sw_test(fuzz_${name} SOURCES ${name}_fuzz.c LINK sw_fuzz_parsers LABELS fuzz
-          ARGS -seed=1 -runs=${count} -max_len=512 -len_control=0 -verbosity=0)
+          ARGS -seed=1 -runs=${count} -max_len=512 -len_control=0 -verbosity=0
+               -error_exitcode=1)
   target_link_options(test_fuzz_${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers test_fuzz_${name})
 endforeach()

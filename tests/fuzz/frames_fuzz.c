@@ -9,7 +9,8 @@ enum { WINDOW = 1, SIZE = 100, SIGNALS = 3, NUMBERS = 1024, NO_INDEX = 4095, LON
 enum { CONTROL = 1022, ACKNOWLEDGEMENT = 1023 };
 
 typedef struct {
-    uint64_t staging_size;
+    int peer;
+    uint64_t area_size;
     bool has_window;
     char data[SIZE];
     uint64_t signals[SIGNALS], published;
@@ -36,24 +37,32 @@ static bool model_arrives(model *m, uint32_t immediate)
     return true;
 }
 
-static bool model_admits(const model *m, const sw_frame *frame)
+static bool lies_within(const sw_frame *frame, uint64_t start, uint64_t size)
 {
-    uint64_t limit = frame->window == WINDOW && m->has_window ? SIZE
-                     : frame->window == 0                     ? m->staging_size
-                                                              : 0;
-
-    return frame->kind == SW_FRAME_WRITE &&
-           (!frame->size || (unsigned __int128)frame->offset + frame->size <= limit);
+    return frame->offset >= start && (unsigned __int128)frame->offset + frame->size <= start + size;
 }
 
-static sw_frame take_frame(input *in, uint64_t number)
+/* In the staging, which starts with a page of the rank's own, a peer has one area a channel. */
+static bool model_admits(const model *m, const sw_frame *frame)
+{
+    bool fits =
+        !frame->size || (frame->window == WINDOW && m->has_window && lies_within(frame, 0, SIZE));
+
+    for (int i = 0; i < SW_CHANNELS && frame->window == 0; i++)
+        fits |= lies_within(frame, 4096 + (m->peer * SW_CHANNELS + i) * m->area_size, m->area_size);
+    return frame->kind == SW_FRAME_WRITE && fits;
+}
+
+static sw_frame take_frame(input *in, const model *m)
 {
     unsigned form = take_byte(in);
     sw_frame frame = { SW_FRAME_WRITE, form % 8 != 7, 0, take_number(in) };
 
     frame.size = take_number(in);
+    if (!frame.window)
+        frame.offset += 4096 + take_byte(in) % (RANKS * SW_CHANNELS + 1) * m->area_size;
     frame.immediate = immediate_for(form % 8 == 6 ? CONTROL : frame.window, form / 8 % 4,
-                                    number + (form & 32 ? take_number(in) : 0));
+                                    m->published + (form & 32 ? take_number(in) : 0));
     if (form >= 192)
         take_edits(in, &frame, sizeof frame);
     return frame;
@@ -85,10 +94,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
 {
     input in = { bytes, size };
     stage *s = stage_open();
-    model m = { s->staging.window->size, true };
+    model m = { take_peer(&in), s->staging.area_size, true };
     char *memory = calloc(1, SIZE), payload[LONGEST];
     sw_frame_handler handler = { *sink_of(s->fabric.ports[SW_TRANSPORT_TCP]) };
-    sw_parser parser = { take_peer(&in) };
+    sw_parser parser = { m.peer };
     sw_window_offer offer;
     sw_window *window;
     bool good = true;
@@ -96,7 +105,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size)
     CHECK_OK(
         sw_window_open(&s->fabric, &(sw_window_shape){ SIZE, memory, SIGNALS }, &window, &offer));
     while (good && in.size) {
-        sw_frame frame = take_frame(&in, m.published);
+        sw_frame frame = take_frame(&in, &m);
         sw_status status = deliver(&in, &parser, &handler, (const char *)&frame, sizeof frame);
 
         good = model_admits(&m, &frame);

@@ -29,15 +29,14 @@ static sw_status begin_frame(sw_parser *parser, const sw_frame_handler *handler)
     return SW_OK;
 }
 
-/* Window 0 lasts as long as the port. Asking for no bytes counts none as received. */
 sw_status sw_parser_resume(const sw_parser *parser, const sw_frame_handler *handler)
 {
     const sw_frame *frame = &parser->frame;
     const sw_sink *sink = &handler->sink;
 
-    if (!parser->missing || !frame->window ||
-        sink->locate(sink->context, parser->peer, frame->window, frame->offset + frame->size, 0) ==
-            parser->target + parser->missing)
+    if (!parser->missing ||
+        sink->locate(sink->context, parser->peer, frame->window, frame->offset, frame->size) ==
+            parser->target - (frame->size - parser->missing))
         return SW_OK;
     return sw_fail(SW_ERR_REMOTE, "rank %d was still writing to window %u when it was destroyed",
                    parser->peer, frame->window);
