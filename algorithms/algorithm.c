@@ -4,9 +4,13 @@
 #include "plan/build.h"
 
 static const sw_form *const catalogue[SW_NUM_ALGOS] = {
-    [SW_ALGO_ONESHOT] = sw_oneshot_forms, [SW_ALGO_TWOSHOT] = sw_twoshot_forms,
-    [SW_ALGO_RING] = sw_ring_forms,       [SW_ALGO_HALVING] = sw_halving_forms,
-    [SW_ALGO_TREE] = sw_tree_forms,       [SW_ALGO_STAR] = sw_star_forms,
+    [SW_ALGO_ONESHOT] = sw_oneshot_forms,
+    [SW_ALGO_TWOSHOT] = sw_twoshot_forms,
+    [SW_ALGO_RING] = sw_ring_forms,
+    [SW_ALGO_HALVING] = sw_halving_forms,
+    [SW_ALGO_TREE] = sw_tree_forms,
+    [SW_ALGO_STAR] = sw_star_forms,
+    [SW_ALGO_HIERARCHICAL] = sw_hierarchical_forms,
 };
 
 int sw_list_forms(sw_collective collective, const sw_form *forms[SW_MAX_FORMS])
@@ -20,20 +24,57 @@ int sw_list_forms(sw_collective collective, const sw_form *forms[SW_MAX_FORMS])
     return count;
 }
 
-sw_status sw_form_build(const sw_form *form, int rank, int size, int root, sw_plan *plan)
+sw_status sw_form_build(const sw_form *form, const sw_layout *layout, int rank, int root,
+                        sw_plan *plan)
 {
     const sw_form *forms[SW_MAX_FORMS] = { form };
+    int size = layout->size;
 
     sw_plan_init(plan, form->collective, form->algo, rank, size, root);
+    plan->layout = layout;
     /* A lone rank does the same under every name, so only direct forms need to handle it. */
     if (size == 1)
         sw_list_forms(form->collective, forms);
     forms[0]->build(plan, rank, size);
+    plan->layout = NULL;
 
     sw_status status = sw_plan_seal(plan);
     if (status != SW_OK)
         sw_plan_free(plan);
     return status;
+}
+
+/* Runs of neighbouring ranks on one node. */
+static int count_runs(const sw_layout *layout)
+{
+    int runs = 1;
+
+    for (int rank = 1; rank < layout->size; rank++)
+        runs += layout->node[rank] != layout->node[rank - 1];
+    return runs;
+}
+
+/* Algorithms keep neighbours close, so a chain of messages crosses the network about as often as it
+ * would with one rank for each run. */
+int sw_form_network_hops(const sw_form *form, const sw_layout *layout)
+{
+    int hops = form->hops(form->flags & SW_FORM_BY_NODE ? layout->node_count : count_runs(layout));
+
+    if (!form->local_hops) {
+        int all = form->hops(layout->size);
+        return hops < all ? hops : all;
+    }
+    /* A ring of the caller's blocks goes round once for each set of rails. */
+    if (!(form->flags & SW_FORM_OVERLAPPED) && !sw_collective_cuts_chunks(form->collective))
+        return hops * ((layout->largest + layout->smallest - 1) / layout->smallest);
+    return hops;
+}
+
+int sw_form_hops(const sw_form *form, const sw_layout *layout)
+{
+    if (!form->local_hops)
+        return form->hops(layout->size);
+    return sw_form_network_hops(form, layout) + (layout->largest > 1 ? form->local_hops : 0);
 }
 
 bool sw_algo_is_canonical(sw_algo algo)

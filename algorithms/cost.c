@@ -20,8 +20,6 @@ enum {
     /* Reductions in shared memory are fastest when the blocks in flight stay in the cache. Copies,
      * the network and ranks that share cores gain more from fewer chunks, and take whole slots. */
     SHM_REDUCE_CHUNK_SIZE = 64 << 10,
-    /* Each peer costs staging and a connection. */
-    MAX_PEERS = 64,
     /* Up to this many ranks, all plans are priced. Beyond, a sample keeps the first call cheap. */
     MAX_PRICED_RANKS = 16,
 };
@@ -39,6 +37,8 @@ typedef struct {
     sw_work busiest_rank, busiest_lane;
     sw_work root, others; /* `others` is a sum */
     int other_count, peers, span, block_count;
+    uint64_t node_out, node_in; /* blocks on the link of the node being priced */
+    uint64_t link_blocks;       /* the most on any node's link, in one direction */
 } survey;
 
 /* Arithmetic saturates, so that absurd sizes and link models cannot wrap around to look cheap. */
@@ -107,19 +107,30 @@ static uint64_t link_mib_ns(uint64_t blocks, sw_link_model link)
     return multiply(blocks, (UINT64_C(1000000000) << 20) / max(link.rate, 1));
 }
 
-static sw_work price_steps(const sw_plan *plan, sw_lane steps, const sw_topology *topology)
+/* A rank's own time, apart from that of its node's link. */
+static sw_work price(tally t, const sw_topology *topology)
 {
-    tally t = count_steps(plan, steps, topology);
     uint64_t net_percent = t.puts[NET] * NET_SEND_PERCENT + t.waits[NET] * NET_RECEIVE_PERCENT;
-    /* In shared memory the two ranks split the time. A network carries both directions at once. */
+    /* In shared memory the two ranks split the time. On a network each copies every byte. */
     uint64_t shm_ns = link_mib_ns(t.blocks_out[SHM] + t.blocks_in[SHM], topology->shm) / 2;
-    uint64_t net_ns = link_mib_ns(max(t.blocks_out[NET], t.blocks_in[NET]), topology->net);
+    uint64_t net_ns = link_mib_ns(t.blocks_out[NET] + t.blocks_in[NET], topology->shm);
 
     return (sw_work){
         .chunk_ns = (t.puts[SHM] + t.waits[SHM]) * SHM_MESSAGE_NS +
                     multiply(net_percent, topology->net.latency_ns) / 100,
         .mib_ns = add(add(shm_ns, net_ns), t.blocks_read * LOCAL_MIB_NS),
     };
+}
+
+/* A lane alone, on a link that carries both directions at once. */
+static sw_work price_lane(const sw_plan *plan, int lane, const sw_topology *topology)
+{
+    tally t = count_steps(plan, plan->lanes[lane], topology);
+    sw_work work = price(t, topology);
+
+    work.mib_ns =
+        add(work.mib_ns, link_mib_ns(max(t.blocks_out[NET], t.blocks_in[NET]), topology->net));
+    return work;
 }
 
 /* Note the plan's longest slice and its number of peers. */
@@ -147,18 +158,22 @@ static sw_status survey_extent(survey *s, const sw_plan *plan)
 }
 
 /* Rank 0 stands for any root, so that one summary serves them all. */
-static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_topology *topology)
+static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_topology *topology,
+                             const sw_layout *layout)
 {
     sw_plan plan;
-    sw_status status = sw_form_build(form, rank, topology->size, 0, &plan);
+    sw_status status = sw_form_build(form, layout, rank, 0, &plan);
     if (status != SW_OK)
         return status;
 
-    sw_work work = price_steps(&plan, (sw_lane){ 0, plan.step_count }, topology);
+    tally t = count_steps(&plan, (sw_lane){ 0, plan.step_count }, topology);
+    sw_work work = price(t, topology);
+    s->node_out += t.blocks_out[NET];
+    s->node_in += t.blocks_in[NET];
     work.chunk_ns += (uint64_t)(plan.lane_count - 1) * LANE_NS;
     s->busiest_rank = max_work(s->busiest_rank, work);
     for (int lane = 0; lane < plan.lane_count; lane++)
-        s->busiest_lane = max_work(s->busiest_lane, price_steps(&plan, plan.lanes[lane], topology));
+        s->busiest_lane = max_work(s->busiest_lane, price_lane(&plan, lane, topology));
     if (rank == 0) {
         s->root = work;
     } else {
@@ -172,9 +187,33 @@ static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_
 }
 
 /* The sample has the root, leaves and inner nodes of trees, and the link that closes a ring. */
-static bool is_priced(int rank, int n)
+static bool is_sampled(int rank, int n)
 {
     return n <= MAX_PRICED_RANKS || rank < 4 || rank == n / 2 || rank == n - 1;
+}
+
+/* A link's load is that of all the node's ranks, so the root's node and one more are priced whole.
+ */
+static sw_status survey_nodes(survey *s, const sw_form *form, const sw_topology *topology,
+                              const sw_layout *layout)
+{
+    int n = layout->size, nodes = layout->node_count;
+
+    for (int node = 0; node < nodes; node++) {
+        bool whole =
+            nodes > 1 && (node == layout->node[0] || node == (layout->node[0] + nodes / 2) % nodes);
+
+        s->node_out = s->node_in = 0;
+        for (int i = 0; i < sw_node_size(layout, node); i++) {
+            int rank = sw_node_member(layout, node, i);
+            sw_status status =
+                whole || is_sampled(rank, n) ? survey_rank(s, form, rank, topology, layout) : SW_OK;
+            if (status != SW_OK)
+                return status;
+        }
+        s->link_blocks = max(s->link_blocks, max(s->node_out, s->node_in));
+    }
+    return SW_OK;
 }
 
 static sw_work mean_work(const survey *s, int n)
@@ -184,27 +223,17 @@ static sw_work mean_work(const survey *s, int n)
     return scale_work(add_work(s->root, others), 1, (uint64_t)n);
 }
 
-/* Runs of neighbouring ranks on one node. Algorithms keep neighbours close, so a chain of messages
- * crosses the network about as often as it would with one rank for each run. */
-static int count_runs(const sw_topology *topology)
-{
-    int runs = 1;
-
-    for (int rank = 1; rank < topology->size; rank++)
-        runs += topology->node[rank] != topology->node[rank - 1];
-    return runs;
-}
-
 static uint64_t core_wait_ns(uint64_t sharers)
 {
     return sharers ? (sharers + 1) * CONTEXT_SWITCH_NS : 0;
 }
 
 /* The time that a chunk's longest chain of messages spends in flight or waiting for a core. */
-static uint64_t chain_ns(const sw_form *form, const sw_topology *topology, uint64_t sharers)
+static uint64_t chain_ns(const sw_form *form, const sw_topology *topology, const sw_layout *layout,
+                         uint64_t sharers)
 {
-    uint64_t hops = (uint64_t)form->hops(topology->size);
-    uint64_t net_hops = min(hops, (uint64_t)form->hops(count_runs(topology)));
+    uint64_t hops = (uint64_t)sw_form_hops(form, layout);
+    uint64_t net_hops = (uint64_t)sw_form_network_hops(form, layout);
     /* The rest of the network's latency is the work of the two ranks. */
     uint64_t flight_percent = 100 - NET_SEND_PERCENT - NET_RECEIVE_PERCENT;
     uint64_t net_ns = multiply(net_hops * flight_percent, topology->net.latency_ns) / 100;
@@ -223,30 +252,36 @@ static uint64_t chunk_size(const sw_form *form, const sw_topology *topology, int
     return size;
 }
 
-sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology)
+sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology,
+                            const sw_layout *layout)
 {
     int n = topology->size;
     uint64_t sharers = topology->crowding > 1 ? (uint64_t)topology->crowding - 1 : 0;
     survey s = { .span = 1, .block_count = 1 };
 
-    for (int rank = 0; rank < n; rank++) {
-        sw_status status = is_priced(rank, n) ? survey_rank(&s, form, rank, topology) : SW_OK;
-        if (status != SW_OK)
-            return status;
-    }
+    sw_status status = survey_nodes(&s, form, topology, layout);
+    if (status != SW_OK)
+        return status;
     *cost = (sw_cost){
         .chunk_size = chunk_size(form, topology, s.span),
         .block_count = sw_collective_cuts_chunks(form->collective) ? (uint64_t)s.block_count : 1,
-        .too_wide = s.peers > MAX_PEERS,
+        .too_wide = s.peers > topology->max_peers,
         .work = add_work(s.busiest_rank, scale_work(mean_work(&s, n), sharers, 1)),
     };
-    uint64_t latency_ns = chain_ns(form, topology, sharers);
-    if (form->flags & SW_FORM_PIPELINED) {
+    uint64_t latency_ns = chain_ns(form, topology, layout, sharers);
+    uint64_t link_ns = link_mib_ns(s.link_blocks, topology->net);
+    if (form->flags & (SW_FORM_PIPELINED | SW_FORM_OVERLAPPED)) {
         /* A rank also gives up its core each time that it has filled or drained its channels. */
         cost->work.chunk_ns = add(cost->work.chunk_ns, core_wait_ns(sharers) / SW_PLAN_DEPTH);
         cost->start_ns = latency_ns;
-        cost->fill = scale_work(s.busiest_lane, max((uint64_t)form->hops(n), 1) - 1, 1);
+        if (form->flags & SW_FORM_PIPELINED)
+            cost->fill =
+                scale_work(s.busiest_lane, max((uint64_t)sw_form_hops(form, layout), 1) - 1, 1);
+        /* Ranks and link work side by side, except on the first chunk. */
+        cost->fill.mib_ns = add(cost->fill.mib_ns, min(cost->work.mib_ns, link_ns));
+        cost->work.mib_ns = max(cost->work.mib_ns, link_ns);
     } else {
+        cost->work.mib_ns = add(cost->work.mib_ns, link_ns);
         cost->work.chunk_ns = add(cost->work.chunk_ns, latency_ns);
     }
     return SW_OK;

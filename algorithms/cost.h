@@ -16,12 +16,13 @@ typedef struct {
     uint64_t block_count; /* that the size of a call is spread over */
     /* The plans have so many peers that their staging and connections are a burden. */
     bool too_wide;
-    sw_work work;      /* of the busiest rank, and of the ranks that share its core */
-    sw_work fill;      /* for one chunk to pass through the rest of a pipeline */
+    sw_work work; /* of the busiest rank, and of the ranks that share its core; and of its link */
+    sw_work fill; /* for one chunk to pass through the rest of a pipeline */
     uint64_t start_ns; /* latency that a call pays once */
 } sw_cost;
 
-sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology);
+sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology,
+                            const sw_layout *layout);
 
 /* `size` is as for sw_select. */
 uint64_t sw_cost_predict_ns(const sw_cost *cost, uint64_t size);

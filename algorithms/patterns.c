@@ -11,6 +11,16 @@ int sw_two_hops(int n)
     return 2 * sw_one_hop(n);
 }
 
+int sw_once_around(int n)
+{
+    return n - 1;
+}
+
+int sw_twice_around(int n)
+{
+    return 2 * sw_once_around(n);
+}
+
 static int ahead(const sw_plan *plan, int distance)
 {
     return sw_wrap(plan->rank + distance, plan->size);

@@ -24,6 +24,8 @@ static inline int sw_log2(int n)
 
 int sw_one_hop(int n);
 int sw_two_hops(int n);
+int sw_once_around(int n);
+int sw_twice_around(int n);
 
 /* Put a slice that nothing overwrites before its release, on loan unless it is scratch. */
 void sw_hand_over(sw_plan *plan, int peer, sw_slice slice);

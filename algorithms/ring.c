@@ -1,16 +1,22 @@
 /* Ring: each rank sends only to the next. It moves the fewest bytes, with two peers, in a number of
- * hops that grows with the rank count. With a root, the ring is cut there and becomes a chain. */
+ * hops that grows with the rank count. With a root, the ring is cut there and becomes a chain.
+ * It visits the ranks of a node together, so it leaves each node once. */
 #include "algorithms/patterns.h"
+
+static int beside(const sw_plan *plan, int distance)
+{
+    return sw_rank_beside(plan->layout, plan->rank, distance);
+}
 
 /* Each block goes once around, gaining every rank's input, and ends as that rank's output. Partial
  * sums rest in `partials`. */
 static void reduce_around(sw_plan *plan, int rank, int n, sw_buffer partials)
 {
-    int next = sw_wrap(rank + 1, n), previous = sw_wrap(rank - 1, n);
+    int next = beside(plan, 1), previous = beside(plan, -1);
     sw_slice sum = sw_input(previous);
 
     for (int step = 2; step <= n; step++) {
-        int block = sw_wrap(rank - step, n);
+        int block = beside(plan, -step);
         bool complete = block == rank;
 
         sw_hand_over(plan, next, sum);
@@ -20,14 +26,14 @@ static void reduce_around(sw_plan *plan, int rank, int n, sw_buffer partials)
 }
 
 /* Once every rank has sent its own block, take each other block and pass it on. */
-static void pass_around(sw_plan *plan, int rank, int n)
+static void pass_around(sw_plan *plan, int n)
 {
     for (int step = 1; step < n; step++) {
-        sw_slice block = sw_output(sw_wrap(rank - step, n));
+        sw_slice block = sw_output(beside(plan, -step));
 
-        sw_receive(plan, sw_wrap(rank - 1, n), block);
+        sw_receive(plan, beside(plan, -1), block);
         if (step < n - 1)
-            sw_plan_lend(plan, sw_wrap(rank + 1, n), block);
+            sw_plan_lend(plan, beside(plan, 1), block);
     }
 }
 
@@ -35,8 +41,8 @@ static void all_reduce(sw_plan *plan, int rank, int n)
 {
     sw_plan_cut(plan, n);
     reduce_around(plan, rank, n, SW_OUTPUT);
-    sw_plan_lend(plan, sw_wrap(rank + 1, n), sw_output(rank));
-    pass_around(plan, rank, n);
+    sw_plan_lend(plan, beside(plan, 1), sw_output(rank));
+    pass_around(plan, n);
 }
 
 static void reduce_scatter(sw_plan *plan, int rank, int n)
@@ -46,54 +52,46 @@ static void reduce_scatter(sw_plan *plan, int rank, int n)
 
 static void all_gather(sw_plan *plan, int rank, int n)
 {
-    sw_plan_lend(plan, sw_wrap(rank + 1, n), sw_input(rank));
+    sw_plan_lend(plan, beside(plan, 1), sw_input(rank));
     sw_plan_copy(plan, sw_output(rank), sw_input(rank));
-    pass_around(plan, rank, n);
+    pass_around(plan, n);
 }
 
 static void broadcast(sw_plan *plan, int rank, int n)
 {
-    int next = sw_wrap(rank + 1, n);
+    int next = beside(plan, 1);
 
+    (void)n;
     if (rank == plan->root) {
         sw_plan_lend(plan, next, sw_input(0));
         sw_plan_copy(plan, sw_output(0), sw_input(0));
         return;
     }
-    sw_receive(plan, sw_wrap(rank - 1, n), sw_output(0));
+    sw_receive(plan, beside(plan, -1), sw_output(0));
     if (next != plan->root)
         sw_plan_lend(plan, next, sw_output(0));
 }
 
 static void reduce(sw_plan *plan, int rank, int n)
 {
-    int previous = sw_wrap(rank - 1, n);
+    int previous = beside(plan, -1);
     bool last = rank == plan->root;
     sw_slice sum = sw_input(0);
 
+    (void)n;
     if (previous != plan->root) {
         sum = last ? sw_output(0) : sw_scratch(0);
         sw_accumulate(plan, &previous, 1, sum, sw_input(0), last);
     }
     if (!last)
-        sw_hand_over(plan, sw_wrap(rank + 1, n), sum);
-}
-
-static int once_around(int n)
-{
-    return n - 1;
-}
-
-static int twice_around(int n)
-{
-    return 2 * once_around(n);
+        sw_hand_over(plan, beside(plan, 1), sum);
 }
 
 const sw_form sw_ring_forms[] = {
-    { SW_ALL_REDUCE, SW_ALGO_RING, all_reduce, twice_around },
-    { SW_REDUCE_SCATTER, SW_ALGO_RING, reduce_scatter, once_around },
-    { SW_ALL_GATHER, SW_ALGO_RING, all_gather, once_around },
-    { SW_BROADCAST, SW_ALGO_RING, broadcast, once_around, SW_FORM_PIPELINED },
-    { SW_REDUCE, SW_ALGO_RING, reduce, once_around, SW_FORM_PIPELINED },
+    { SW_ALL_REDUCE, SW_ALGO_RING, all_reduce, sw_twice_around, SW_FORM_BY_NODE },
+    { SW_REDUCE_SCATTER, SW_ALGO_RING, reduce_scatter, sw_once_around, SW_FORM_BY_NODE },
+    { SW_ALL_GATHER, SW_ALGO_RING, all_gather, sw_once_around, SW_FORM_BY_NODE },
+    { SW_BROADCAST, SW_ALGO_RING, broadcast, sw_once_around, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
+    { SW_REDUCE, SW_ALGO_RING, reduce, sw_once_around, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
     { 0 },
 };

@@ -24,6 +24,7 @@ struct sw_selector {
     int rank;
     sw_algo forced;
     bool reproducible;
+    sw_layout layout;
     menu menus[SW_NUM_COLLECTIVES];
 };
 
@@ -54,6 +55,11 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
     if (!made)
         return sw_fail_memory("a selector");
     *made = (sw_selector){ topology, rank, forced, reproducible };
+    status = sw_layout_init(&made->layout, topology->size, topology->node_count, topology->node);
+    if (status != SW_OK) {
+        free(made);
+        return status;
+    }
     *selector = made;
     return SW_OK;
 }
@@ -75,9 +81,12 @@ static void free_plans(const sw_selector *selector, option *o)
 
 void sw_selector_free(sw_selector *selector)
 {
-    for (int collective = 0; selector && collective < SW_NUM_COLLECTIVES; collective++)
+    if (!selector)
+        return;
+    for (int collective = 0; collective < SW_NUM_COLLECTIVES; collective++)
         for (int i = 0; i < selector->menus[collective].count; i++)
             free_plans(selector, &selector->menus[collective].options[i]);
+    sw_layout_free(&selector->layout);
     free(selector);
 }
 
@@ -94,6 +103,13 @@ static bool suits_numerics(const sw_selector *selector, const option *o)
 static bool is_forced(const sw_selector *selector, const option *o)
 {
     return o->form->algo == selector->forced;
+}
+
+/* With one level a hierarchical form is a flat one with more lanes. */
+static bool has_its_levels(const sw_selector *selector, const option *o)
+{
+    return !o->form->local_hops ||
+           (selector->layout.node_count > 1 && selector->layout.largest > 1);
 }
 
 static bool has_few_peers(const sw_selector *selector, const option *o)
@@ -122,13 +138,15 @@ static sw_status fill_menu(const sw_selector *selector, sw_collective collective
 
     for (int i = 0; i < count; i++) {
         m->options[i].form = forms[i];
-        sw_status status = sw_cost_summarize(&m->options[i].cost, forms[i], selector->topology);
+        sw_status status =
+            sw_cost_summarize(&m->options[i].cost, forms[i], selector->topology, &selector->layout);
         if (status != SW_OK)
             return status;
     }
     m->count = count;
     prefer(selector, m, suits_numerics, "not the canonical sum");
     prefer(selector, m, is_forced, "another algorithm is forced");
+    prefer(selector, m, has_its_levels, "the job has one level");
     prefer(selector, m, has_few_peers, "too many peers");
     return SW_OK;
 }
@@ -149,6 +167,11 @@ static option *cheapest(menu *m, uint64_t size, uint64_t *best_ns)
 {
     option *best = m->options;
 
+    /* Only the direct all-to-all takes uneven blocks. */
+    if (size == SW_SIZE_UNKNOWN) {
+        *best_ns = predict_ns(best, size);
+        return best;
+    }
     while (best->excluded)
         best++;
     *best_ns = predict_ns(best, size);
@@ -170,7 +193,7 @@ static sw_status make_plan(const sw_selector *selector, option *o, int root)
     if (!plan)
         return sw_fail_memory("a plan");
 
-    sw_status status = sw_form_build(o->form, selector->rank, selector->topology->size, root, plan);
+    sw_status status = sw_form_build(o->form, &selector->layout, selector->rank, root, plan);
     if (status == SW_OK)
         o->plans[root] = plan;
     else
@@ -221,8 +244,12 @@ sw_status sw_select_explain(sw_selector *selector, sw_collective collective, uin
     const option *chosen = cheapest(m, size, &ns);
     for (int i = 0; i < m->count; i++) {
         const option *o = &m->options[i];
-        candidates[i] = (sw_candidate){ o->form, o->cost.chunk_size, predict_ns(o, size),
-                                        o->excluded, o == chosen };
+        const char *excluded = o->excluded;
+
+        if (size == SW_SIZE_UNKNOWN)
+            excluded = o == chosen ? NULL : "the blocks are uneven";
+        candidates[i] = (sw_candidate){ o->form, o->cost.chunk_size, predict_ns(o, size), excluded,
+                                        o == chosen };
     }
     *count = m->count;
     return SW_OK;

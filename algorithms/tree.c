@@ -1,7 +1,7 @@
 /* Binary trees: at most three peers in each, and hops that grow with the logarithm of the ranks.
  *
  * Nodes are numbered 1 to n from left to right, so a node's lowest set bit gives its height, odd
- * nodes are leaves, and a subtree is a run of neighbouring ranks. */
+ * nodes are leaves, and a subtree is a run of neighbouring ranks in the layout's order. */
 #include "algorithms/patterns.h"
 
 enum { NONE = -1 };
@@ -33,17 +33,24 @@ static int parent_node(int node, int n)
     return node;
 }
 
-static place place_in_tree(int rank, int n, int top_rank)
+static int beside(const sw_plan *plan, int distance)
 {
-    int node = sw_wrap(rank - top_rank + top_node(n) - 1, n) + 1, reach = lowest_bit(node) - 1;
+    return sw_rank_beside(plan->layout, plan->rank, distance);
+}
+
+/* `top` is the top rank's position in the layout's order. */
+static place place_in_tree(const sw_plan *plan, int n, int top)
+{
+    int position = plan->layout->position[plan->rank];
+    int node = sw_wrap(position - top + top_node(n) - 1, n) + 1, reach = lowest_bit(node) - 1;
     place at = { .parent = NONE, .left = reach, .right = reach < n - node ? reach : n - node };
 
     if (node != top_node(n))
-        at.parent = sw_wrap(rank + parent_node(node, n) - node, n);
+        at.parent = beside(plan, parent_node(node, n) - node);
     if (at.left > 0)
-        at.children[at.child_count++] = sw_wrap(rank - top_node(at.left), n);
+        at.children[at.child_count++] = beside(plan, -top_node(at.left));
     if (at.right > 0)
-        at.children[at.child_count++] = sw_wrap(rank + top_node(at.right), n);
+        at.children[at.child_count++] = beside(plan, top_node(at.right));
     return at;
 }
 
@@ -71,9 +78,10 @@ static void pass_down(sw_plan *plan, const place *at, sw_slice slice)
  * for the round trip of the one before. */
 static void all_reduce(sw_plan *plan, int rank, int n)
 {
+    (void)rank;
     sw_plan_cut(plan, 2);
     for (int tree = 0; tree < 2; tree++) {
-        place at = place_in_tree(rank, n, top_node(n) - 1 - tree);
+        place at = place_in_tree(plan, n, top_node(n) - 1 - tree);
 
         sw_plan_lane(plan, tree);
         reduce_up(plan, &at, sw_output(tree));
@@ -85,7 +93,7 @@ static void all_reduce(sw_plan *plan, int rank, int n)
 
 static void broadcast(sw_plan *plan, int rank, int n)
 {
-    place at = place_in_tree(rank, n, plan->root);
+    place at = place_in_tree(plan, n, plan->layout->position[plan->root]);
 
     pass_down(plan, &at, rank == plan->root ? sw_input(0) : sw_output(0));
     if (rank == plan->root)
@@ -94,7 +102,7 @@ static void broadcast(sw_plan *plan, int rank, int n)
 
 static void reduce(sw_plan *plan, int rank, int n)
 {
-    place at = place_in_tree(rank, n, plan->root);
+    place at = place_in_tree(plan, n, plan->layout->position[plan->root]);
 
     reduce_up(plan, &at, rank == plan->root ? sw_output(0) : sw_scratch(0));
 }
@@ -115,7 +123,7 @@ static void relay(sw_plan *plan, int from, int to)
 /* A subtree's blocks cross each link one by one, from left to right. */
 static void gather(sw_plan *plan, int rank, int n)
 {
-    place at = place_in_tree(rank, n, plan->root);
+    place at = place_in_tree(plan, n, plan->layout->position[plan->root]);
 
     if (rank == plan->root)
         sw_plan_copy(plan, sw_output(rank), sw_input(rank));
@@ -125,13 +133,13 @@ static void gather(sw_plan *plan, int rank, int n)
         else if (rank != plan->root)
             relay(plan, child_toward(&at, offset), at.parent);
         else if (offset != 0)
-            sw_receive(plan, child_toward(&at, offset), sw_output(sw_wrap(rank + offset, n)));
+            sw_receive(plan, child_toward(&at, offset), sw_output(beside(plan, offset)));
     }
 }
 
 static void scatter(sw_plan *plan, int rank, int n)
 {
-    place at = place_in_tree(rank, n, plan->root);
+    place at = place_in_tree(plan, n, plan->layout->position[plan->root]);
 
     for (int offset = -at.left; offset <= at.right; offset++) {
         if (rank != plan->root && offset == 0)
@@ -139,7 +147,7 @@ static void scatter(sw_plan *plan, int rank, int n)
         else if (rank != plan->root)
             relay(plan, at.parent, child_toward(&at, offset));
         else if (offset != 0)
-            sw_plan_lend(plan, child_toward(&at, offset), sw_input(sw_wrap(rank + offset, n)));
+            sw_plan_lend(plan, child_toward(&at, offset), sw_input(beside(plan, offset)));
     }
     if (rank == plan->root)
         sw_plan_copy(plan, sw_output(rank), sw_input(rank));
@@ -147,8 +155,9 @@ static void scatter(sw_plan *plan, int rank, int n)
 
 static void barrier(sw_plan *plan, int rank, int n)
 {
-    place at = place_in_tree(rank, n, top_node(n) - 1);
+    place at = place_in_tree(plan, n, top_node(n) - 1);
 
+    (void)rank;
     for (int i = 0; i < at.child_count; i++)
         sw_await(plan, at.children[i]);
     if (at.parent != NONE) {
@@ -170,11 +179,11 @@ static int up_and_down(int n)
 }
 
 const sw_form sw_tree_forms[] = {
-    { SW_ALL_REDUCE, SW_ALGO_TREE, all_reduce, up_and_down, SW_FORM_PIPELINED },
-    { SW_BROADCAST, SW_ALGO_TREE, broadcast, one_way, SW_FORM_PIPELINED },
-    { SW_REDUCE, SW_ALGO_TREE, reduce, one_way, SW_FORM_PIPELINED },
-    { SW_GATHER, SW_ALGO_TREE, gather, one_way, SW_FORM_PIPELINED },
-    { SW_SCATTER, SW_ALGO_TREE, scatter, one_way, SW_FORM_PIPELINED },
-    { SW_BARRIER, SW_ALGO_TREE, barrier, up_and_down },
+    { SW_ALL_REDUCE, SW_ALGO_TREE, all_reduce, up_and_down, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
+    { SW_BROADCAST, SW_ALGO_TREE, broadcast, one_way, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
+    { SW_REDUCE, SW_ALGO_TREE, reduce, one_way, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
+    { SW_GATHER, SW_ALGO_TREE, gather, one_way, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
+    { SW_SCATTER, SW_ALGO_TREE, scatter, one_way, SW_FORM_BY_NODE | SW_FORM_PIPELINED },
+    { SW_BARRIER, SW_ALGO_TREE, barrier, up_and_down, SW_FORM_BY_NODE },
     { 0 },
 };

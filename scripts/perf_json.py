@@ -1,4 +1,4 @@
-"""Reads the JSON that sw-perf writes."""
+"""Reads the JSON that sw-perf writes, and prints tables of it."""
 
 import json
 from dataclasses import dataclass
@@ -47,6 +47,15 @@ def size_text(size: float) -> str:
             return f"{size:g} {unit}"
         size /= 1024
     return f"{size:g} GiB"
+
+
+def print_table(heading: list[str], lines: list[list[str]]) -> None:
+    if not lines:
+        return
+    widths = [max(len(cell) for cell in column) for column in zip(heading, *lines, strict=True)]
+    print()
+    for line in [heading, ["-" * width for width in widths], *lines]:
+        print("|", " | ".join(c.ljust(w) for c, w in zip(line, widths, strict=True)), "|")
 
 
 def _timing(entry: dict[str, Any]) -> Timing:

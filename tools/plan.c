@@ -122,6 +122,7 @@ static sw_topology describe_machine(const sw_settings *settings, const query *q,
         .crowding = divide_up(divide_up(q->ranks, q->nodes), q->cores),
         .shm = { settings->shm_latency_ns, settings->shm_rate },
         .net = { settings->net_latency_ns, settings->net_rate },
+        .max_peers = (int)settings->max_peers,
         .slot_size =
             settings->slot_size ? settings->slot_size : sw_default_slot_size(q->ranks, node_count),
     };

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/parse.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -221,6 +222,19 @@ static bool parse_rate(const value_kind *kind, const char *text, void *field)
     return sw_parse_rate(text, &rate) && store_in_range(kind, rate, field);
 }
 
+static bool parse_count(const value_kind *kind, const char *text, void *field)
+{
+    uint64_t count;
+
+    return sw_parse_count(text, &count) && store_in_range(kind, count, field);
+}
+
+static void format_count(const value_kind *kind, const void *field, char *out)
+{
+    (void)kind;
+    snprintf(out, SW_SETTING_TEXT_SIZE, "%" PRIu64, *(const uint64_t *)field);
+}
+
 static bool parse_slot_size(const value_kind *kind, const char *text, void *field)
 {
     uint64_t size;
@@ -316,6 +330,8 @@ static const value_kind as_latency = { parse_duration, format_duration,
 static const value_kind as_rate = { parse_rate, format_size,
                                     "bytes a second from 1K to 16T, such as 12.5G", .least = KIB,
                                     .most = UINT64_C(16) << 40 };
+static const value_kind as_peers = { parse_count, format_count, "a whole number from 1 to 65536",
+                                     .least = 1, .most = 65536 };
 static const value_kind as_slot_size = { parse_slot_size, format_size,
                                          "auto, or a power of two from 4K to 16M", .least = 4 * KIB,
                                          .most = 16 * KIB * KIB };
@@ -366,14 +382,16 @@ static const setting table[] = {
     { "SW_TIMEOUT", FIELD(timeout_ns), &as_timeout, "30m",
       "Longest wait for a peer. A bare number is seconds." },
     { "SW_ALGO", FIELD(algo), &as_algo, "auto",
-      "Forces an algorithm: oneshot, twoshot, ring, halving, tree or star.", .alias = "NCCL_ALGO",
-      .alias_is_wider = true },
+      "Forces an algorithm: oneshot, twoshot, ring, halving, tree, star or hierarchical.",
+      .alias = "NCCL_ALGO", .alias_is_wider = true },
     { "SW_REPRODUCIBLE", FIELD(reproducible), &as_switch, "0",
       "1 makes every sum the canonical sum, whatever the size, algorithm or placement." },
     { "SW_SIMD", FIELD(simd), &as_simd, "auto",
       "Highest instruction set to use: portable, avx2 or avx512. auto takes the CPU's best." },
     { "SW_SLOT_SIZE", FIELD(slot_size), &as_slot_size, "auto",
       "Size of a staging slot: a power of two from 4K to 16M. auto goes by the rank count." },
+    { "SW_MAX_PEERS", FIELD(max_peers), &as_peers, "64",
+      "Selection avoids plans in which a rank has more peers than this, where it can." },
     { "SW_SHM_COPY", FIELD(shm_copy), &as_copy, "auto",
       "How payloads cross shared memory: cached, streamed, string or read. auto measures them." },
     { "SW_SHM_LATENCY", FIELD(shm_latency_ns), &as_latency, "250ns",
@@ -383,7 +401,7 @@ static const setting table[] = {
     { "SW_NET_LATENCY", FIELD(net_latency_ns), &as_latency, "10us",
       "The cost model's latency between nodes." },
     { "SW_NET_RATE", FIELD(net_rate), &as_rate, "3G",
-      "The cost model's bytes a second between nodes." },
+      "The cost model's bytes a second on a node's link, which its ranks share." },
     { "SW_DEBUG", FIELD(debug), &as_level, "warn", "What to log: none, warn or info.",
       .alias = "NCCL_DEBUG", .alias_is_wider = true },
     { "SW_DEBUG_FILE", FIELD(debug_file), &as_text, "",

@@ -24,7 +24,7 @@ const char *const sw_collective_names[SW_NUM_COLLECTIVES] = {
 };
 
 const char *const sw_algo_names[SW_NUM_ALGOS] = {
-    "auto", "oneshot", "twoshot", "ring", "halving", "tree", "star",
+    "auto", "oneshot", "twoshot", "ring", "halving", "tree", "star", "hierarchical",
 };
 
 const char *const sw_simd_names[SW_NUM_SIMD] = { "portable", "avx2", "avx512" };

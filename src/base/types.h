@@ -28,6 +28,7 @@ typedef enum {
     SW_ALGO_HALVING,
     SW_ALGO_TREE,
     SW_ALGO_STAR,
+    SW_ALGO_HIERARCHICAL,
     SW_NUM_ALGOS
 } sw_algo;
 

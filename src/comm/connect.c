@@ -187,6 +187,7 @@ static sw_status describe_topology(setup *s)
     topology->crowding = sw_crowding(s->placements, topology->size, s->fabric->rank, &own_crowding);
     topology->shm = (sw_link_model){ settings->shm_latency_ns, settings->shm_rate };
     topology->net = (sw_link_model){ settings->net_latency_ns, settings->net_rate };
+    topology->max_peers = (int)settings->max_peers;
     topology->slot_size = settings->slot_size
                               ? settings->slot_size
                               : sw_default_slot_size(topology->size, topology->node_count);
@@ -310,7 +311,7 @@ static void write_terms(const sw_settings *settings, char *terms, size_t size)
 {
     static const char *const names[] = { "SW_TRANSPORTS",  "SW_ALGO",        "SW_REPRODUCIBLE",
                                          "SW_SLOT_SIZE",   "SW_SHM_LATENCY", "SW_SHM_RATE",
-                                         "SW_NET_LATENCY", "SW_NET_RATE" };
+                                         "SW_NET_LATENCY", "SW_NET_RATE",    "SW_MAX_PEERS" };
     sw_setting_info info;
     size_t used = 0;
 

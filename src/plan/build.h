@@ -15,6 +15,12 @@ void sw_plan_cut(sw_plan *plan, int block_count);
 /* Start a lane, or take over the newest if it has no steps, and return its number. */
 int sw_plan_lane(sw_plan *plan, int channel);
 
+/* Make the newest lane's further steps use this channel. */
+static inline void sw_plan_use_channel(sw_plan *plan, int channel)
+{
+    plan->channel = channel;
+}
+
 static inline sw_slice sw_input(int block)
 {
     return (sw_slice){ SW_INPUT, block, 1 };

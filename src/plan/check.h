@@ -18,6 +18,7 @@ typedef struct {
     const bool *in_place, *lends;
     int chunk_count; /* 1 or more */
     bool canonical;  /* require that one step reduces all inputs, in rank order */
+    bool even;       /* all blocks of an all-to-all have one size, and so the same `lengths` */
 } sw_check_call;
 
 /* Run the calls back to back, each rank starting the next as soon as it has ended one. A fault is

@@ -22,6 +22,7 @@
 
 #include "base/status.h"
 #include "base/types.h"
+#include "topology/layout.h"
 #include "topology/topology.h"
 
 enum {
@@ -103,6 +104,7 @@ typedef struct {
     bool uses_scratch; /* in any lane */
 
     /* While building. */
+    const sw_layout *layout;
     int step_capacity, source_capacity;
     int channel;      /* of the newest lane */
     sw_status status; /* the first error, which sealing reports */

@@ -172,6 +172,8 @@ sw_status sw_plan_seal(sw_plan *plan)
 {
     if (plan->status != SW_OK)
         return plan->status;
+    if (plan->lane_count > 1 && plan->lanes[plan->lane_count - 1].step_count == 0)
+        plan->lane_count--;
 
     sealer s = {
         .plan = plan,

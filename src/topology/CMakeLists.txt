@@ -1,1 +1,1 @@
-sw_part(topology SOURCES machine.c topology.c USES base)
+sw_part(topology SOURCES layout.c machine.c topology.c USES base)

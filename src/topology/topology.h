@@ -6,7 +6,8 @@
 
 typedef struct {
     uint64_t latency_ns; /* from the start of a small put to its arrival */
-    uint64_t rate;       /* bytes a second that one rank can send */
+    /* Bytes a second that one rank can send in shared memory, or one whole node on the network. */
+    uint64_t rate;
 } sw_link_model;
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     int crowding;
     sw_link_model shm, net;
     uint64_t slot_size; /* the largest message of a plan; a power of two */
+    int max_peers;      /* of a rank, where some plan allows: each costs staging and a connection */
 } sw_topology;
 
 /* The slot size that keeps a rank's staging within its budget. */

@@ -171,8 +171,8 @@ static void run_algorithm(const char *name, int turn)
 
 int main(int argc, char **argv)
 {
-    static const char *const algorithms[] = { "oneshot", "twoshot", "ring",
-                                              "halving", "tree",    "star" };
+    static const char *const algorithms[] = { "oneshot", "twoshot", "ring",        "halving",
+                                              "tree",    "star",    "hierarchical" };
 
     layouts_select(argc, argv);
     RUN_EVERYWHERE(calls_match_the_reference, .ranks = 2);
@@ -180,7 +180,7 @@ int main(int argc, char **argv)
     RUN_EVERYWHERE(large_calls_match_the_reference, .ranks = 2);
     RUN_EVERYWHERE(uneven_paces_and_special_cases, .ranks = 3, .env = SMALL_SLOTS);
     RUN_EVERYWHERE(large_calls_match_the_reference, .ranks = 5, .hosts = "aabbb");
-    for (int i = 0; i < 6; i++)
+    for (int i = 0; i < 7; i++)
         run_algorithm(algorithms[i], i);
     for (int n = 1; n <= 9 && layouts_are_usual(); n++)
         RUN_RANKS(calls_match_the_reference, .ranks = n);

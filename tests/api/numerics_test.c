@@ -184,6 +184,45 @@ static void take_a_simd_level_by_rank(int rank)
     job_setenv(levels[rank % 3]);
 }
 
+/* Every rank's buffer repeats one row, so each sum is seen at every offset in vectors and chunks.
+ */
+static void floating_sums_match_the_canonical_reference(sw_comm *comm, int rank)
+{
+    static const sw_type types[] = { SW_F32, SW_BF16, SW_F16 };
+    static const size_t counts[] = { 1, PERIOD, 1009, 40009 };
+    uint64_t state = rank;
+
+    for (int type = 0; type < 3; type++)
+        for (call_kind kind = 0; call_reduces(kind); kind++)
+            for (int i = 0; i < 4; i++) {
+                trial_spec spec = { kind, types[type], SW_SUM, counts[i], i, .inexact = true };
+
+                trial_check(trial_start(comm, spec, trial_random_choices(&state)));
+            }
+}
+
+/* Every algorithm meets every layout, and each of them meets every SIMD level. */
+static void run_reproducible_matrix(void)
+{
+    static const char *const algorithms[] = { "auto", "oneshot", "twoshot", "star" };
+    static const char *const levels[] = { "portable", "avx2", "avx512" };
+    static const struct {
+        const char *transports, *hosts;
+    } layouts[] = {
+        { "shm", "aaaaa" }, { "tcp", "aaaaa" }, { "shm,tcp", "aabbb" }, { "shm,tcp", "abcab" }
+    };
+    char env[128];
+
+    for (int algorithm = 0; algorithm < 4; algorithm++)
+        for (int layout = 0; layout < 4; layout++) {
+            snprintf(env, sizeof env, "SW_REPRODUCIBLE=1 SW_ALGO=%s SW_TRANSPORTS=%s SW_SIMD=%s",
+                     algorithms[algorithm], layouts[layout].transports,
+                     levels[(algorithm + layout) % 3]);
+            RUN_RANKS(floating_sums_match_the_canonical_reference, .ranks = 5,
+                      .hosts = layouts[layout].hosts, .env = env);
+        }
+}
+
 int main(void)
 {
     static const char *const rounding[] = { "SW_ALGO=ring", "SW_ALGO=halving", "SW_ALGO=tree" };
@@ -203,8 +242,13 @@ int main(void)
                   .env = rounding[i]);
         RUN_RANKS(sums_are_canonical, .ranks = 3 + i, .env = canonical[i]);
     }
+    RUN_RANKS(every_type_and_operator_matches_the_reference, .ranks = 5, .hosts = "abcab",
+              .env = "SW_ALGO=hierarchical");
+    RUN_RANKS(an_fp16_average_does_not_overflow, .ranks = 4, .hosts = "abab",
+              .env = "SW_ALGO=hierarchical");
     RUN_RANKS(sums_are_canonical, .ranks = 8, .env = "SW_REPRODUCIBLE=1");
     RUN_RANKS(sums_are_canonical, .ranks = 7, .hosts = "abaabca", .env = "SW_REPRODUCIBLE=1",
               .prepare = take_a_simd_level_by_rank);
+    run_reproducible_matrix();
     return job_result();
 }

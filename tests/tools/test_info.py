@@ -33,7 +33,7 @@ class Info(Case):
         output = self.plan("all_reduce --ranks 8 --nodes 2 --size 1M --rank 3")
         self.assertIn("predicted (us)", output)
         times = re.findall(r"^  (\w+).* (\d+\.\d\d) +\w+( +chosen)?$", output, re.MULTILINE)
-        self.assertEqual(len({name for name, _, _ in times}), 6)
+        self.assertEqual(len({name for name, _, _ in times}), 7)
         [(name, time)] = [(name, float(time)) for name, time, chosen in times if chosen]
         self.assertEqual(time, min(float(time) for _, time, _ in times))
         self.assertIn(f"{name} all_reduce, rank 3 of 8", output)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 import unittest
 
 from reports import write_report
@@ -46,6 +48,20 @@ class Scripts(Case):
         self.assertEqual(output.count(f" cpus {cpu}\n"), 2)
         self.assertIn("OMPI_MCA_mpi_yield_when_idle=1", output)
 
+    @unittest.skipUnless(PERF.exists(), "MPI is missing")
+    def test_bench_nodes_sends_everything_over_the_shaped_link(self) -> None:
+        """Beyond tbf's burst, 1 MiB cannot cross a link of 100 Mbit/s in less than 73 ms."""
+        probe = "PATH=$PATH:/usr/sbin; ip link add type veth"
+        probe += " && tc qdisc add dev lo root tbf rate 1mbit burst 9k latency 1s"
+        if subprocess.run(["unshare", "-Urn", "sh", "-c", probe], check=False).returncode:
+            self.skipTest("no shaped link can be made here")
+        brief = ["--mbit", "100", "--size", "1M", "--rounds", "1"]
+        output = self.succeeds([SCRIPTS / "bench-nodes", "--program", PERF, "-o", ".", *brief])
+        times = re.findall(r"\| (?:in|out of) place +\| ([0-9.]+)", output)
+        self.assertEqual(len(times), 8)
+        self.assertGreater(min(map(float, times)), 73)
+        self.assertRegex(output, r"hierarchical .*% \(90\.0%, \w+\) +\| [0-9.]+ \(1\.30, \w+\)")
+
     def test_bad_arguments_are_refused_before_any_set_up(self) -> None:
         for command, message in [
             ("run --ranks", '--ranks is ""'),
@@ -54,6 +70,7 @@ class Scripts(Case):
             ("check lint", 'no stage "lint"'),
             ("launch 0 true", "expected 1 to 9999 ranks"),
             ("bench gather", 'no case "gather"'),
+            ("bench-nodes --mbit 0", "--mbit is 0"),
         ]:
             name, *arguments = command.split()
             self.fails([SCRIPTS / name, *arguments], 2, message)

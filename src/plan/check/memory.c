@@ -10,7 +10,7 @@ int sw_block_shape(const sw_check_call *call, int rank, sw_buffer buffer, int bl
         index = buffer == SW_OUTPUT ? block * n + rank : rank * n + block;
     if (collective == SW_BARRIER || (call->lengths && chunk >= call->lengths[index]))
         return 0;
-    return collective == SW_GATHER || collective == SW_SCATTER ? 1 : index + 1;
+    return collective == SW_GATHER || collective == SW_SCATTER || call->even ? 1 : index + 1;
 }
 
 sw_cell *sw_cell_of(const sw_checker *c, int call, int rank, sw_buffer buffer, int block, int chunk)

@@ -68,6 +68,8 @@ static void spellings_are_understood(int rank)
 {
     static const char *const cases[][3] = {
         { "SW_ALGO", " Two-Shot ", "twoshot" },
+        { "SW_MAX_PEERS", " 2000 ", "2000" },
+        { "SW_ALGO", "Hierarchical", "hierarchical" },
         { "NCCL_ALGO", "Tree", "tree" },
         { "SW_TRANSPORTS", "TCP, shm", "shm,tcp" },
         { "SW_TRANSPORTS", "^ TCP ucx", "^tcp,ucx" },
@@ -101,7 +103,8 @@ static void spellings_are_understood(int rank)
 static void errors_name_the_variable_the_value_and_what_is_expected(int rank)
 {
     static const char *const cases[][3] = {
-        { "SW_ALGO", "NVLS", "auto, oneshot, twoshot, ring, halving, tree or star" },
+        { "SW_MAX_PEERS", "0", "a whole number from 1 to 65536" },
+        { "SW_ALGO", "NVLS", "auto, oneshot, twoshot, ring, halving, tree, star or hierarchical" },
         { "SW_TRANSPORTS", "shm,udp", "shm, tcp, verbs" },
         { "SW_IB_SL", "16", "0 to 15" },
         { "SW_IB_GID_INDEX", "3x", "0 to 255" },

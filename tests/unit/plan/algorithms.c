@@ -9,19 +9,20 @@ static uint64_t seed = 1;
 
 static void check_hops(const sw_form *form, const job *j)
 {
-    int hops, stated = form->hops(j->size);
+    int hops, stated = sw_form_hops(form, &j->layout);
 
     CHECK_OK(sw_check_plans(&j->call, 1, &hops));
-    /* A formula may miss the shortcuts of a rank count that is not a power of two. */
-    if (hops > stated || hops < stated - 2)
+    /* A formula may miss the shortcuts of a rank count that is not a power of two, and those
+     * of nodes that differ in size. */
+    bool uneven = form->local_hops && j->layout.smallest != j->layout.largest;
+    if (hops > stated || (hops < stated - 2 && !uneven))
         FAIL("%s %s on %d ranks takes %d hops, not %d", sw_algo_names[form->algo],
              sw_collective_names[form->collective], j->size, hops, stated);
 }
 
-static void check_form(const sw_form *form, int size, int root)
+/* It frees the job. */
+static void check_form(const sw_form *form, job *j)
 {
-    job *j = job_new(form, size, root);
-
     check_hops(form, j);
     j->call.chunk_count = CHUNKS;
     for (int in_place = 0; in_place < 2; in_place++) {
@@ -42,7 +43,7 @@ static void check_all_forms(int size)
 
         for (int root = 0; root < roots; root++)
             if (size <= 6 || root == 0 || root == size / 3 || root == size - 1)
-                check_form(*form, size, root);
+                check_form(*form, job_new(*form, size, root));
     }
 }
 
@@ -59,19 +60,68 @@ static void every_form_is_correct_on_many_ranks(void)
     check_all_forms(64);
 }
 
-static job *random_job(const sw_form *form, int size)
+static int draw(int below)
 {
-    job *j = job_new(form, size, (int)random_below(&seed, (uint64_t)size));
+    return (int)random_below(&seed, (uint64_t)below);
+}
+
+static void check_forms_on(const char *hosts)
+{
+    for (const sw_form *const *form = all_forms(); *form; form++)
+        if ((*form)->flags & SW_FORM_BY_NODE)
+            check_form(*form, job_on(*form, hosts, draw((int)strlen(hosts))));
+}
+
+/* Nodes of 1 to `largest` ranks, or all of one size, with the ranks shuffled. */
+static void check_random_layouts(int count, int most_nodes, int largest)
+{
+    for (int i = 0; i < count; i++) {
+        char hosts[MOST_RANKS + 1] = "";
+        int size = 0, nodes = 2 + draw(most_nodes - 1), even = i % 3 ? 0 : 1 + draw(largest);
+
+        for (int node = 0; node < nodes; node++) {
+            for (int left = even ? even : 1 + draw(largest); left > 0; left--) {
+                int place = draw(size + 1);
+
+                hosts[size] = hosts[place];
+                size++;
+                hosts[place] = (char)('a' + node);
+            }
+        }
+        check_forms_on(hosts);
+    }
+}
+
+static void forms_that_follow_nodes_are_correct_on_any_layout(void)
+{
+    static const char *const layouts[] = {
+        "ab", "aab", "abab", "abcde", "abcab", "abbbbbbbbb", "aaaaaaabcdef", "aaaaaaaabbbcccdd"
+    };
+
+    for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
+        check_forms_on(layouts[i]);
+    check_random_layouts(60, 4, 4);
+}
+
+static void forms_that_follow_nodes_are_correct_on_large_layouts(void)
+{
+    check_random_layouts(8, 3, 9);
+    check_random_layouts(8, 9, 3);
+}
+
+static job *random_job(const sw_form *form, const char *hosts)
+{
+    job *j = job_on(form, hosts, draw((int)strlen(hosts)));
 
     job_shuffle(j, 1 + (int)random_below(&seed, CHUNKS), &seed);
     return j;
 }
 
-static void check_all_pairs(int size)
+static void check_all_pairs(const char *hosts)
 {
     for (const sw_form *const *first = all_forms(); *first; first++) {
         for (const sw_form *const *second = all_forms(); *second; second++) {
-            job *a = random_job(*first, size), *b = random_job(*second, size);
+            job *a = random_job(*first, hosts), *b = random_job(*second, hosts);
             sw_check_call calls[] = { a->call, b->call, a->call };
 
             CHECK_OK(sw_check_plans(calls, 3, NULL));
@@ -83,8 +133,9 @@ static void check_all_pairs(int size)
 
 static void any_two_forms_run_back_to_back(void)
 {
-    check_all_pairs(2);
-    check_all_pairs(5);
+    check_all_pairs("aa");
+    check_all_pairs("abcab");
+    check_all_pairs("aabbb");
 }
 
 static void all_forms_run_back_to_back_on_many_ranks(void)
@@ -94,7 +145,7 @@ static void all_forms_run_back_to_back_on_many_ranks(void)
     int count = 0;
 
     for (const sw_form *const *form = all_forms(); *form; form++, count++) {
-        jobs[count] = random_job(*form, 33);
+        jobs[count] = random_job(*form, "abcdeabcdeabcdeabcdabcdabcaabbaaa");
         calls[count] = jobs[count]->call;
     }
     CHECK_OK(sw_check_plans(calls, count, NULL));
@@ -121,7 +172,7 @@ static void every_put_that_can_be_lent_is_marked(void)
     for (const sw_form *const *form = all_forms(); *form; form++) {
         if ((*form)->collective == SW_BARRIER)
             continue;
-        job *j = job_new(*form, 7, 2);
+        job *j = job_on(*form, "abcabca", 2);
         job_choose(j, true, true);
         for (int rank = 0; rank < j->size; rank++)
             check_no_loan_is_missed(j, &j->plans[rank]);
@@ -131,8 +182,9 @@ static void every_put_that_can_be_lent_is_marked(void)
 
 static void the_catalogue_lists_every_form(void)
 {
-    const sw_form *tables[] = { sw_oneshot_forms, sw_twoshot_forms, sw_ring_forms,
-                                sw_halving_forms, sw_tree_forms,    sw_star_forms };
+    const sw_form *tables[] = { sw_oneshot_forms,     sw_twoshot_forms, sw_ring_forms,
+                                sw_halving_forms,     sw_tree_forms,    sw_star_forms,
+                                sw_hierarchical_forms };
     int written = 0, listed = 0;
 
     for (int algo = SW_ALGO_ONESHOT; algo < SW_NUM_ALGOS; algo++) {
@@ -168,17 +220,74 @@ static void the_two_trees_share_the_load(void)
     }
 }
 
+/* Blocks that a node's ranks put to other nodes, in one chunk. */
+static int blocks_leaving(const job *j, int node)
+{
+    int blocks = 0;
+
+    for (const sw_plan *plan = j->plans; plan < j->plans + j->size; plan++)
+        for (const sw_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+            if (step->kind == SW_STEP_PUT && j->layout.node[plan->rank] == node &&
+                j->layout.node[step->peer] != node)
+                blocks += step->slice.span;
+    return blocks;
+}
+
+static void a_hierarchical_all_reduce_sends_the_least_from_every_node(void)
+{
+    for (const sw_form *form = sw_hierarchical_forms; form->collective == SW_ALL_REDUCE; form++) {
+        job *j = job_on(form, "abcdabcdaabca", 0);
+
+        for (int node = 0; node < 4; node++)
+            CHECK_EQ(4 * blocks_leaving(j, node), 2 * 3 * j->plans->block_count);
+        job_free(j);
+    }
+}
+
+static void hierarchical_forms_cross_the_network_only_on_rails(void)
+{
+    for (const sw_form *form = sw_hierarchical_forms; form->build; form++) {
+        job *j = job_on(form, "abcabcabc", 4);
+
+        for (const sw_plan *plan = j->plans; plan < j->plans + j->size; plan++)
+            for (const sw_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+                if (step->kind == SW_STEP_PUT && step->peer % 3 != plan->rank % 3)
+                    CHECK_EQ(step->peer / 3, plan->rank / 3);
+        job_free(j);
+    }
+}
+
+static void rings_and_trees_keep_a_node_together(void)
+{
+    job *ring = job_on(find_form(SW_ALL_GATHER, SW_ALGO_RING), "abababab", 0);
+    job *tree = job_on(find_form(SW_BROADCAST, SW_ALGO_TREE), "abababab", 0);
+    job *sorted = job_on(find_form(SW_BROADCAST, SW_ALGO_TREE), "aaaabbbb", 0);
+
+    for (int node = 0; node < 2; node++) {
+        CHECK_EQ(blocks_leaving(ring, node), 7);
+        CHECK_EQ(blocks_leaving(tree, node), blocks_leaving(sorted, node));
+    }
+    job_free(ring);
+    job_free(tree);
+    job_free(sorted);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "wide") == 0) {
         RUN(every_form_is_correct_on_many_ranks);
+        RUN(forms_that_follow_nodes_are_correct_on_large_layouts);
         RUN(all_forms_run_back_to_back_on_many_ranks);
         return 0;
     }
     RUN(the_catalogue_lists_every_form);
     RUN(every_form_is_correct_on_few_ranks);
+    RUN(forms_that_follow_nodes_are_correct_on_any_layout);
     RUN(any_two_forms_run_back_to_back);
     RUN(every_put_that_can_be_lent_is_marked);
     RUN(the_two_trees_share_the_load);
+    RUN(a_hierarchical_all_reduce_sends_the_least_from_every_node);
+    RUN(hierarchical_forms_cross_the_network_only_on_rails);
+    RUN(rings_and_trees_keep_a_node_together);
     return 0;
 }

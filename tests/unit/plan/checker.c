@@ -39,6 +39,12 @@ static void remove_step(sw_plan *plan, sw_step *step)
 {
     int index = (int)(step - plan->steps);
 
+    for (sw_step *after = plan->steps; after < plan->steps + plan->step_count; after++) {
+        int first = after->kind == SW_STEP_AFTER ? plan->lanes[after->peer].first_step : index + 1;
+
+        if (first <= index && index <= first + after->channel && after->channel > 0)
+            after->channel--;
+    }
     memmove(step, step + 1, (size_t)(--plan->step_count - index) * sizeof *step);
     for (sw_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
         if (index < lane->first_step)
@@ -280,22 +286,31 @@ static void plans_that_disagree_are_caught(void)
     expect_fault(j, "rank 2 does not fit");
 }
 
+static void check_every_step_is_needed(const sw_form *form, const char *hosts)
+{
+    job *whole = job_on(form, hosts, 1);
+
+    for (int rank = 0; rank < whole->size; rank++) {
+        for (int i = 0; i < whole->plans[rank].step_count; i++) {
+            job *j = job_on(form, hosts, 1);
+
+            /* Some lanes need to wait for others only in place. */
+            job_choose(j, j->plans[rank].steps[i].kind == SW_STEP_AFTER, false);
+            remove_step(&j->plans[rank], &j->plans[rank].steps[i]);
+            expect_fault(j, "rank");
+        }
+    }
+    job_free(whole);
+}
+
 static void no_step_of_any_form_can_be_removed(void)
 {
-    enum { SIZE = 6 };
-
     for (const sw_form *const *form = all_forms(); *form; form++) {
-        job *whole = job_new(*form, SIZE, 1);
-
-        for (int rank = 0; rank < SIZE; rank++) {
-            for (int i = 0; i < whole->plans[rank].step_count; i++) {
-                job *j = job_new(*form, SIZE, 1);
-
-                remove_step(&j->plans[rank], &j->plans[rank].steps[i]);
-                expect_fault(j, "rank");
-            }
+        check_every_step_is_needed(*form, "aaaaaa");
+        if ((*form)->local_hops) {
+            check_every_step_is_needed(*form, "abcaba");
+            check_every_step_is_needed(*form, "aabbbcc");
         }
-        job_free(whole);
     }
 }
 

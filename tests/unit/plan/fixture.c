@@ -19,11 +19,21 @@ const sw_form *find_form(sw_collective collective, sw_algo algo)
     return NULL;
 }
 
-job *job_new(const sw_form *form, int size, int root)
+job *job_on(const sw_form *form, const char *hosts, int root)
 {
     job *j = calloc(1, sizeof *j);
+    int size = (int)strlen(hosts), node[MOST_RANKS] = { 0 }, node_count = 0;
 
     CHECK(j && form && size <= MOST_RANKS);
+    for (int rank = 0; rank < size; rank++) {
+        int first = (int)(strchr(hosts, hosts[rank]) - hosts);
+
+        node[rank] = first == rank ? node_count++ : node[first];
+    }
+    /* Nodes are numbered backwards, so that nothing can count on rank 0 being on node 0. */
+    for (int rank = 0; rank < size; rank++)
+        node[rank] = node_count - 1 - node[rank];
+    CHECK_OK(sw_layout_init(&j->layout, size, node_count, node));
     j->size = size;
     j->call = (sw_check_call){
         .plans = j->plans,
@@ -31,16 +41,34 @@ job *job_new(const sw_form *form, int size, int root)
         .in_place = j->in_place,
         .lends = j->lends,
         .canonical = form->flags & SW_FORM_CANONICAL,
+        .even = form->flags & SW_FORM_EVEN,
     };
     for (int rank = 0; rank < size; rank++)
-        CHECK_OK(sw_form_build(form, rank, size, root, &j->plans[rank]));
+        CHECK_OK(sw_form_build(form, &j->layout, rank, root, &j->plans[rank]));
     return j;
+}
+
+job *job_new(const sw_form *form, int size, int root)
+{
+    char hosts[MOST_RANKS + 1] = "";
+
+    CHECK(size <= MOST_RANKS);
+    return job_on(form, memset(hosts, 'a', (size_t)size), root);
+}
+
+void build_alone(const sw_form *form, int rank, int size, sw_plan *plan)
+{
+    job *j = job_new(form, size, 0);
+
+    CHECK_OK(sw_form_build(form, &j->layout, rank, 0, plan));
+    job_free(j);
 }
 
 void job_free(job *j)
 {
     for (int rank = 0; rank < j->size; rank++)
         sw_plan_free(&j->plans[rank]);
+    sw_layout_free(&j->layout);
     free(j);
 }
 
@@ -91,7 +119,9 @@ void job_shuffle(job *j, int chunk_count, uint64_t *seed)
         else
             j->lengths[block] = chunk_count;
     }
-    if (collective == SW_ALL_TO_ALL)
+    if (j->call.even)
+        j->call.lengths = NULL;
+    else if (collective == SW_ALL_TO_ALL)
         draw_pair_lengths(j, chunk_count, seed);
 }
 

@@ -11,6 +11,7 @@ enum { MOST_RANKS = 64, MOST_FORMS = SW_NUM_COLLECTIVES * SW_MAX_FORMS };
 typedef struct {
     sw_check_call call; /* points into this struct */
     int size;
+    sw_layout layout;
     sw_plan plans[MOST_RANKS];
     bool in_place[MOST_RANKS], lends[MOST_RANKS];
     int lengths[MOST_RANKS * MOST_RANKS];
@@ -22,9 +23,14 @@ const sw_form *const *all_forms(void);
 /* The algorithm's first form of this collective. */
 const sw_form *find_form(sw_collective collective, sw_algo algo);
 
-/* A job of one full chunk, out of place, with no loans. */
+/* A job of one full chunk, out of place, with no loans, on one node. */
 job *job_new(const sw_form *form, int size, int root);
+/* The same with one character for each rank, which names its node. */
+job *job_on(const sw_form *form, const char *hosts, int root);
 void job_free(job *j);
+
+/* One rank's plan of a job on one node. */
+void build_alone(const sw_form *form, int rank, int size, sw_plan *plan);
 
 /* Make the choice of every rank. */
 void job_choose(job *j, bool in_place, bool lends);

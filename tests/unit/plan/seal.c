@@ -111,7 +111,7 @@ static void lanes_keep_to_their_limits(void)
 
 static void sealing_describes_the_plan(void)
 {
-    CHECK_OK(sw_form_build(find_form(SW_ALL_REDUCE, SW_ALGO_TWOSHOT), 1, 5, 0, &draft));
+    build_alone(find_form(SW_ALL_REDUCE, SW_ALGO_TWOSHOT), 1, 5, &draft);
     CHECK_EQ(draft.max_sources, 5);
     CHECK(!draft.uses_scratch);
     /* The reduced block is sent on; the copied ones are final. */
@@ -119,7 +119,7 @@ static void sealing_describes_the_plan(void)
         CHECK_EQ(!!(draft.steps[i].flags & SW_STEP_UNREAD), draft.steps[i].kind == SW_STEP_COPY);
     sw_plan_free(&draft);
 
-    CHECK_OK(sw_form_build(find_form(SW_REDUCE_SCATTER, SW_ALGO_RING), 1, 5, 0, &draft));
+    build_alone(find_form(SW_REDUCE_SCATTER, SW_ALGO_RING), 1, 5, &draft);
     CHECK_EQ(draft.max_sources, 2);
     CHECK(draft.uses_scratch);
     sw_plan_free(&draft);
@@ -131,7 +131,7 @@ static void expect_text(sw_collective collective, sw_algo algo, int size, const 
     FILE *out = fmemopen(text, sizeof text, "w");
 
     CHECK(out);
-    CHECK_OK(sw_form_build(find_form(collective, algo), 0, size, 0, &draft));
+    build_alone(find_form(collective, algo), 0, size, &draft);
     sw_plan_print(&draft, out);
     CHECK_EQ(fclose(out), 0);
     CHECK_CONTAINS(text, part);

@@ -27,6 +27,7 @@ static void describe(int size, int ranks_per_node, int crowding)
         .shm = { 250, 10 * GIB },
         .net = { 10000, 3 * GIB },
         .slot_size = sw_default_slot_size(size, node_count),
+        .max_peers = 64,
     };
 }
 
@@ -160,7 +161,8 @@ static void reproducible_mode_admits_only_the_canonical_sum(void)
         for (int algo = SW_ALGO_AUTO; algo < SW_NUM_ALGOS; algo++) {
             sw_selector *selector;
 
-            if (algo == SW_ALGO_RING || algo == SW_ALGO_HALVING || algo == SW_ALGO_TREE)
+            if (algo == SW_ALGO_RING || algo == SW_ALGO_HALVING || algo == SW_ALGO_TREE ||
+                algo == SW_ALGO_HIERARCHICAL)
                 CHECK_FAILS(sw_selector_create(&selector, &machine, 0, algo, true), SW_ERR_ARGUMENT,
                             sw_algo_names[algo]);
             else
@@ -235,23 +237,74 @@ static void the_network_makes_messages_dear(void)
     CHECK(one_node.predicted_ns < machine.net.latency_ns);
 }
 
-static uint64_t small_ring_ns(void)
+static uint64_t forced_ns(sw_algo algo, sw_collective collective, uint64_t size)
 {
-    sw_selector *selector = selector_for(0, SW_ALGO_RING, false);
-    uint64_t ns = choose(selector, SW_ALL_GATHER, 0, 8).predicted_ns;
+    sw_selector *selector = selector_for(0, algo, false);
+    uint64_t ns = choose(selector, collective, 0, size).predicted_ns;
 
     sw_selector_free(selector);
     return ns;
 }
 
-static void placement_counts(void)
+static void placement_counts_unless_the_algorithm_follows_nodes(void)
 {
     describe(16, 8, 1);
-    uint64_t side_by_side_ns = small_ring_ns();
+    uint64_t halving_ns = forced_ns(SW_ALGO_HALVING, SW_ALL_REDUCE, GIB);
+    uint64_t ring_ns = forced_ns(SW_ALGO_RING, SW_ALL_GATHER, 8);
 
     for (int rank = 0; rank < 16; rank++)
         nodes[rank] = rank % 2;
-    CHECK(small_ring_ns() > side_by_side_ns);
+    CHECK(forced_ns(SW_ALGO_HALVING, SW_ALL_REDUCE, GIB) > halving_ns);
+    CHECK_EQ(forced_ns(SW_ALGO_RING, SW_ALL_GATHER, 8), ring_ns);
+}
+
+/* At 1 GiB a second the link is all that counts. Two nodes of k ranks each send the whole message
+ * if hierarchical, 2 - 1/k times as much in a ring, and k times as much in two shots. */
+static void the_ranks_of_a_node_share_its_link(void)
+{
+    const double ms = 1e6;
+
+    for (int k = 2; k <= 32; k *= 4) {
+        describe(2 * k, k, 1);
+        machine.net.rate = GIB;
+        machine.shm.rate = 1000 * GIB;
+        const struct {
+            sw_algo algo;
+            double ms;
+        } cases[] = { { SW_ALGO_HIERARCHICAL, 1000 },
+                      { SW_ALGO_RING, 2000 - 1000.0 / k },
+                      { SW_ALGO_TWOSHOT, 1000.0 * k } };
+
+        for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+            double ratio = (double)forced_ns(cases[i].algo, SW_ALL_REDUCE, GIB) / ms / cases[i].ms;
+            CHECK(ratio >= 1 && ratio < 1.25);
+        }
+    }
+}
+
+static void large_calls_on_slow_links_are_hierarchical(void)
+{
+    const sw_collective collectives[] = { SW_ALL_REDUCE, SW_REDUCE_SCATTER, SW_ALL_GATHER };
+
+    for (int i = 0; i < 3; i++) {
+        for (int k = 2; k <= 8; k *= 2) {
+            describe(2 * k, k, 1);
+            machine.net.rate = GIB / 8;
+            CHECK_EQ(pick(collectives[i], GIB, NULL), SW_ALGO_HIERARCHICAL);
+        }
+        describe(8, 8, 1);
+        CHECK(pick(collectives[i], GIB, NULL) != SW_ALGO_HIERARCHICAL);
+    }
+}
+
+static void an_uneven_all_to_all_is_never_relayed(void)
+{
+    describe(4, 2, 1);
+    sw_selector *selector = selector_for(0, SW_ALGO_HIERARCHICAL, false);
+
+    CHECK_EQ(choose(selector, SW_ALL_TO_ALL, 0, KIB).plan->algo, SW_ALGO_HIERARCHICAL);
+    CHECK_EQ(choose(selector, SW_ALL_TO_ALL, 0, SW_SIZE_UNKNOWN).plan->algo, SW_ALGO_ONESHOT);
+    sw_selector_free(selector);
 }
 
 static int count_peers(const sw_plan *plan)
@@ -307,7 +360,7 @@ static void the_explanation_matches_the_choice(void)
     int count, chosen = 0;
 
     CHECK_OK(sw_select_explain(selector, SW_ALL_REDUCE, KIB, candidates, &count));
-    CHECK_EQ(count, 7);
+    CHECK_EQ(count, 9);
     for (const sw_candidate *c = candidates; c < candidates + count; c++) {
         CHECK_EQ(c->excluded == NULL, sw_algo_is_canonical(c->form->algo));
         CHECK(c->excluded || c->predicted_ns >= choice.predicted_ns);
@@ -328,7 +381,10 @@ int main(void)
     RUN(two_ranks_go_from_one_shot_to_two);
     RUN(ranks_that_share_cores_take_few_hops);
     RUN(the_network_makes_messages_dear);
-    RUN(placement_counts);
+    RUN(placement_counts_unless_the_algorithm_follows_nodes);
+    RUN(the_ranks_of_a_node_share_its_link);
+    RUN(large_calls_on_slow_links_are_hierarchical);
+    RUN(an_uneven_all_to_all_is_never_relayed);
     RUN(large_jobs_use_few_peers);
     RUN(predictions_never_wrap_around);
     RUN(the_explanation_matches_the_choice);
