@@ -132,7 +132,8 @@ void sw_fabric_halt(sw_fabric *fabric)
     /* Pairs with the load after a borrower's reading: if it saw a later store of the caller's to a
      * lent buffer, it sees this. */
     if (fabric->beacon)
-        atomic_exchange(&fabric->beacon->failed, 1);
+        atomic_store(&fabric->beacon->failed, 1);
+    sw_drain_stores();
     for (int id = 0; id < SW_NUM_TRANSPORTS; id++)
         if (fabric->ports[id])
             fabric->ports[id]->transport->halt(fabric->ports[id]);

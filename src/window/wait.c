@@ -12,7 +12,7 @@
 
 /* A yield with nobody else to run costs a few hundred nanoseconds, so spinning can be brief.
  * Waking costs tens of microseconds, so yielding goes on until that is a small part of the wait. */
-enum { SPINS = 64, PASSES_PER_THOROUGH = 32 };
+enum { SPINS = 64, YIELDS_UNTIMED = 8, PASSES_PER_THOROUGH = 32 };
 #define YIELD_NS (2 * SW_MS)
 
 /* A peer that writes just as we park may miss our request to ring, since it does not fence. Its
@@ -79,10 +79,11 @@ void sw_engine_wait(sw_pass (*pass)(void *context, sw_pace pace), void *context)
     uint64_t idle_since_ns = 0;
 
     for (unsigned passes = 1;; passes++) {
-        bool thorough = passes % PASSES_PER_THOROUGH == 0;
-        sw_pass result = pass(context, thorough ? SW_PACE_THOROUGH : SW_PACE_QUICK);
+        sw_pass result =
+            pass(context, passes % PASSES_PER_THOROUGH ? SW_PACE_QUICK : SW_PACE_THOROUGH);
 
-        if (result == SW_PASS_IDLE && thorough) {
+        /* On a busy machine each yield may take a time slice, so passes are no measure of time. */
+        if (result == SW_PASS_IDLE && idle >= spins + YIELDS_UNTIMED) {
             uint64_t now_ns = sw_now_ns();
 
             if (!idle_since_ns)
