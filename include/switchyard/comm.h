@@ -58,6 +58,13 @@ SW_API sw_status sw_comm_init_from_callback(sw_comm **comm, int rank, int size,
 SW_API sw_status sw_comm_split(sw_comm *parent, int color, int key, sw_comm **child,
                                const sw_comm_options *options);
 
+/* Collective over two communicators, which may belong to jobs that were started apart. One side has
+ * made an id with sw_comm_unique_id, and passed it to the other by any means; each side's rank 0
+ * gives it, and the other ranks may pass NULL. The ranks of `side` 0 come first in the child, and
+ * those of side 1 follow. It inherits as in sw_comm_split, so both jobs need the same settings. */
+SW_API sw_status sw_comm_merge(sw_comm *parent, const sw_unique_id *id, int side, sw_comm **child,
+                               const sw_comm_options *options);
+
 /* Finish this rank's requests, deliver what it has sent, and free the communicator with its
  * windows. Peers need not call it at the same time. It frees even when it returns an error.
  * Finished requests stay valid until they are waited for. NULL succeeds. */

@@ -61,6 +61,45 @@ SW_API sw_status sw_signal(sw_window *window, int peer, uint32_t index);
 SW_API sw_status sw_put_signal(sw_window *window, int peer, size_t offset, const void *source,
                                size_t size, uint32_t index);
 
+/* These three make several puts, each as sw_put would, and then signal each peer once, unless
+ * `index` is SW_NO_SIGNAL. All arguments are checked before anything is sent. The lists are not
+ * kept. */
+
+/* Put `count` pages: page source_pages[i] of `source` to page target_pages[i] of `peer`'s part.
+ * Page p starts `p` strides after its side's start, which in the peer's part is `offset`. */
+typedef struct {
+    size_t size;
+    size_t count, page_size;
+    const uint32_t *source_pages, *target_pages; /* NULL means 0, 1, 2 and so on */
+    size_t source_stride, target_stride;         /* 0 means page_size */
+} sw_pages;
+
+SW_API sw_status sw_put_pages(sw_window *window, int peer, size_t offset, const void *source,
+                              const sw_pages *pages, uint32_t index);
+
+/* Put an array of up to four dimensions, of which the innermost is a run of `run_size` bytes. Outer
+ * dimension d, from the inside, has counts[d] steps of so many bytes on each side. */
+typedef struct {
+    size_t size;
+    size_t run_size, dimensions; /* 0 to 3 outer ones */
+    size_t counts[3], source_strides[3], target_strides[3];
+} sw_strides;
+
+SW_API sw_status sw_put_strided(sw_window *window, int peer, size_t offset, const void *source,
+                                const sw_strides *strides, uint32_t index);
+
+/* One put of sw_put_many. Being an element of an array, it will not grow. */
+typedef struct {
+    int peer;
+    size_t offset;
+    const void *source;
+    size_t size;
+} sw_piece;
+
+/* Put pieces to any peers. Each peer that is named gets one signal, after all its pieces. */
+SW_API sw_status sw_put_many(sw_window *window, const sw_piece *pieces, size_t count,
+                             uint32_t index);
+
 /* Wait until the signal (`source`, `index`) here reads `value` or more. Fails if that rank leaves
  * first, or after SW_TIMEOUT. */
 SW_API sw_status sw_signal_wait(sw_window *window, int source, uint32_t index, uint64_t value);

@@ -1,4 +1,4 @@
-/* Communicators made from another: split, shrink and grow. */
+/* Communicators made from another: split, shrink, grow and merge. */
 #include "comm/comm.h"
 
 #include "bootstrap/secret.h"
@@ -267,6 +267,73 @@ sw_status sw_comm_grow(sw_comm *parent, const sw_unique_id *id, int size, sw_com
                        parent->fabric.size + 1, SW_MAX_RANKS);
     sw_comm_retain(parent);
     status = grow(&b, id, size, child);
+    sw_comm_release(parent);
+    return status;
+}
+
+/* What the two sides' first ranks tell each other, and then their own ranks. */
+typedef struct {
+    sw_unique_id id; /* from side 0 */
+    int32_t side, sizes[2];
+} treaty;
+
+static sw_status negotiate(birth *b, const sw_unique_id *id, treaty *own)
+{
+    sw_comm *bridge = NULL;
+    treaty both[2];
+
+    if (!id)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_merge: id is NULL");
+    sw_status status = sw_comm_join(&bridge, id, own->side, 2, &b->joining);
+    if (status)
+        return status;
+    if (own->side == 0)
+        status = sw_create_private_id(&b->joining.settings, &own->id);
+    if (!(status = sw_comm_agree(bridge, status, own, both, sizeof *own, &b->joining))) {
+        own->id = both[0].id;
+        own->sizes[!own->side] = both[!own->side].sizes[!own->side];
+        status = sw_comm_fence(bridge, "sw_comm_merge");
+    }
+    sw_comm_end(bridge, SW_DESTROYED);
+    return status;
+}
+
+static sw_status merge(birth *b, const sw_unique_id *id, int side, sw_comm **child)
+{
+    int n = b->parent->fabric.size, rank = b->parent->fabric.rank;
+    treaty own = { .side = side }, *all = malloc((size_t)n * sizeof *all);
+    sw_status status = all ? SW_OK : sw_fail_memory("a merge");
+
+    own.sizes[side] = n;
+    if (!status && rank == 0)
+        status = negotiate(b, id, &own);
+    if (!(status = sw_comm_agree(b->parent, status, &own, all, sizeof own, &b->joining)) && all) {
+        int64_t size = (int64_t)all->sizes[0] + all->sizes[1];
+
+        if (all->sizes[0] < 1 || all->sizes[1] < 1 || size > SW_MAX_RANKS)
+            status = sw_fail(SW_ERR_ARGUMENT, "sw_comm_merge: %" PRId64 " ranks are more than %d",
+                             size, SW_MAX_RANKS);
+        else /* A rank that names the wrong side takes another's place, which the meeting reports.
+              */
+            status = sw_comm_join(child, &all->id, (rank + (side ? all->sizes[0] : 0)) % (int)size,
+                                  (int)size, &b->joining);
+    }
+    free(all);
+    return status;
+}
+
+sw_status sw_comm_merge(sw_comm *parent, const sw_unique_id *id, int side, sw_comm **child,
+                        const sw_comm_options *options)
+{
+    birth b;
+    sw_status status = begin(&b, __func__, parent, child, options);
+
+    if (status)
+        return status;
+    if (side != 0 && side != 1)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_merge: side is %d, not 0 or 1", side);
+    sw_comm_retain(parent);
+    status = merge(&b, id, side, child);
     sw_comm_release(parent);
     return status;
 }

@@ -1,5 +1,5 @@
 /* The public windows, puts and signals. */
-#include "comm/arguments.h"
+#include "comm/puts.h"
 
 #include "base/numbers.h"
 
@@ -161,25 +161,43 @@ static sw_status check_uncongested(sw_condition *condition)
     return sw_wire_congested(link) ? SW_BLOCKED : SW_OK;
 }
 
-static sw_status put(const char *name, sw_window *window, int peer, size_t offset,
-                     const void *source, size_t size, uint32_t index, bool signals)
+sw_status sw_check_put(const char *name, const sw_window *window, const sw_piece *piece,
+                       uint32_t index, bool optional)
 {
-    sw_status status = check_signal(name, window, "peer", peer, index, !signals);
+    sw_status status = check_signal(name, window, "peer", piece->peer, index, optional);
 
     if (status)
         return status;
-    if (!sw_fits(offset, size, window->parts[peer].size))
-        return sw_fail(SW_ERR_ARGUMENT,
-                       "%s: %zu bytes at offset %zu are out of range for the %" PRIu64
-                       " bytes of rank %d",
-                       name, size, offset, window->parts[peer].size, peer);
+    if (!sw_fits(piece->offset, piece->size, window->parts[piece->peer].size))
+        return sw_fail(
+            SW_ERR_ARGUMENT,
+            "%s: %zu bytes at offset %zu are out of range for the %" PRIu64 " bytes of rank %d",
+            name, piece->size, piece->offset, window->parts[piece->peer].size, piece->peer);
+    return sw_check_buffer(name, "source", piece->source, piece->size);
+}
+
+sw_status sw_put_and_leave(const char *name, sw_window *window, const sw_piece *piece,
+                           uint32_t index, sw_status status)
+{
     sw_comm *comm = sw_comm_of(window->fabric);
-    if ((status = sw_check_buffer(name, "source", source, size)) || (status = sw_comm_enter(comm)))
-        return status;
-    link_wait wait = { { check_uncongested, name, peer }, &comm->fabric.links[peer] };
-    status = sw_window_put(window, peer, offset, source, size, signals ? index : SW_NO_SIGNAL);
+    link_wait wait = { { check_uncongested, name, piece->peer }, &comm->fabric.links[piece->peer] };
+
+    if (!status)
+        status =
+            sw_window_put(window, piece->peer, piece->offset, piece->source, piece->size, index);
     return status || !sw_wire_congested(wait.link) ? sw_comm_leave(comm, status)
                                                    : sw_comm_await_and_leave(comm, &wait.condition);
+}
+
+static sw_status put(const char *name, sw_window *window, int peer, size_t offset,
+                     const void *source, size_t size, uint32_t index, bool signals)
+{
+    sw_piece piece = { peer, offset, source, size };
+    sw_status status = sw_check_put(name, window, &piece, index, !signals);
+
+    if (status || (status = sw_comm_enter(sw_comm_of(window->fabric))))
+        return status;
+    return sw_put_and_leave(name, window, &piece, signals ? index : SW_NO_SIGNAL, SW_OK);
 }
 
 sw_status sw_put(sw_window *window, int peer, size_t offset, const void *source, size_t size,

@@ -153,6 +153,15 @@ void sw_window_close(sw_window *window)
     free(window);
 }
 
+sw_status sw_window_queue(sw_window *window, int peer, uint64_t offset, const void *source,
+                          uint64_t size)
+{
+    if (window->parts[peer].signals)
+        return sw_window_put(window, peer, offset, source, size, SW_NO_SIGNAL);
+    return sw_wire_put(&window->fabric->links[peer], window->id, offset, source, size,
+                       SW_NO_SIGNAL);
+}
+
 sw_status sw_window_put(sw_window *window, int peer, uint64_t offset, const void *source,
                         uint64_t size, uint32_t index)
 {
@@ -160,7 +169,9 @@ sw_status sw_window_put(sw_window *window, int peer, uint64_t offset, const void
     sw_link *link = &window->fabric->links[peer];
 
     if (!part->signals) {
-        sw_status status = sw_wire_put(link, window->id, offset, source, size, index);
+        sw_status status = size || index != SW_NO_SIGNAL
+                               ? sw_wire_put(link, window->id, offset, source, size, index)
+                               : sw_wire_open(link);
 
         return status ? status : sw_wire_push(link);
     }

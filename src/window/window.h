@@ -77,4 +77,8 @@ static inline uint64_t sw_signal_read(sw_counter *signal)
 sw_status sw_window_put(sw_window *window, int peer, uint64_t offset, const void *source,
                         uint64_t size, uint32_t index);
 
+/* A put that need not leave before the next sw_window_put to that peer. */
+sw_status sw_window_queue(sw_window *window, int peer, uint64_t offset, const void *source,
+                          uint64_t size);
+
 #endif

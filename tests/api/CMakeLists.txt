@@ -28,6 +28,7 @@ endfunction()
 
 api_test(abort THREADS)
 api_test(bad_input)
+api_test(batches REORDER)
 api_test(blame)
 api_test(collectives REORDER)
 api_test(containers)

@@ -5,7 +5,9 @@ import re
 import shlex
 import shutil
 import tempfile
+import time
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import BUILD, SOURCE, Case, launched, main
@@ -74,6 +76,25 @@ class Installed(Case):
         story = self.succeeds([folder / "recover"], **settings)
         self.assertRegex(story, r"lost a rank: .*rank 2 \(")
         self.assertIn("step 5 on 3 ranks: 125250\nstep 6 on 4 ranks: 180300\n", story)
+        pages = self.two_jobs(folder / "kv_cache", "prefill", 2, "decode", 2, **settings)
+        self.assertCountEqual(pages, [f"decode rank {r} has 8 layers of 5 pages" for r in (0, 1)])
+        news = self.two_jobs(folder / "weight_update", "train", 2, "serve", 3, **settings)
+        expected = [f"server {r} has version {v}" for r in range(3) for v in (1, 2, 3)]
+        self.assertCountEqual(news, expected)
+
+    def two_jobs(
+        self, program: Path, first: str, ranks: int, second: str, others: int, **settings: str
+    ) -> list[str]:
+        """Start a program under two launchers at once, and return the second job's lines."""
+        path = self.folder / "id.bin"
+        with ThreadPoolExecutor() as pool:
+            # Open MPI's launchers race to make their folder, so the second waits for the first.
+            done = pool.submit(self.succeeds, launched(ranks, program, first, path), **settings)
+            while not path.exists() and not done.done():
+                time.sleep(0.01)
+            output = self.succeeds(launched(others, program, second, path), **settings)
+            done.result()
+        return output.splitlines()
 
     @needs_mpi
     def test_examples_build_with_cmake(self) -> None:
@@ -88,7 +109,7 @@ class Installed(Case):
         flags = self.succeeds(
             ["pkg-config", "--cflags", "--libs", "switchyard"], PKG_CONFIG_PATH=path
         )
-        for name in ("all_reduce", "put_signal", "recover"):
+        for name in ("all_reduce", "kv_cache", "put_signal", "recover", "weight_update"):
             source = SOURCE / f"examples/{name}.c"
             self.succeeds([COMPILER, "-std=c11", source, *shlex.split(flags), "-o", name])
         self.check_examples(self.folder, LD_LIBRARY_PATH=str(self.prefix / "lib"))
