@@ -20,3 +20,4 @@ endfunction()
 
 set_property(GLOBAL PROPERTY SW_TRANSPORTS shm tcp)
 sw_optional_transport(verbs infiniband/verbs.h verbs/rail.c verbs/verbs.c)
+sw_optional_transport(ofi rdma/fabric.h ofi/ofi.c ofi/provider.c ofi/rail.c ofi/traffic.c)

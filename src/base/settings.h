@@ -39,6 +39,7 @@ typedef struct {
     char ib_hca[SW_SETTING_TEXT_SIZE];
     int ib_gid_index; /* -1 chooses */
     int ib_traffic_class, ib_service_level, ib_timeout;
+    char ofi_provider[SW_SETTING_TEXT_SIZE];
     uint64_t timeout_ns;
     sw_algo algo;
     bool reproducible;
