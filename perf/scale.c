@@ -199,6 +199,7 @@ int main(int argc, char **argv)
     pthread_barrierattr_setpshared(&between_processes, PTHREAD_PROCESS_SHARED);
     pthread_barrier_init(&j.shared->barrier, &between_processes, (unsigned)j.ranks);
     setenv("SW_SOCKET_IFNAME", "=lo", 0);
+    setenv("SW_TRANSPORTS", "shm,tcp", 0);
     run_job(&j);
     report(&j);
     return 0;

@@ -236,6 +236,7 @@ int main(int argc, char **argv)
     call_target = argc > 2 ? strtoull(argv[1], NULL, 10) : 0;
     if (call_target < 100 * RARE)
         FAIL("usage: %s CALLS HOSTS..., with %d calls or more", argv[0], 100 * RARE);
+    setenv("SW_TRANSPORTS", "shm,tcp", 0);
     for (int i = 2; i < argc; i++) {
         CHECK(strlen(argv[i]) <= MAX_RANKS);
         RUN_RANKS(mixed_calls_hold_resources_flat, .ranks = (int)strlen(argv[i]), .hosts = argv[i],

@@ -200,6 +200,7 @@ int main(void)
         return EXIT_SKIPPED;
     }
     unsetenv("SW_HOST_ID");
+    job_setenv("SW_TRANSPORTS=shm,tcp");
     RUN_RANKS(strangers_are_dropped, .ranks = 4, .hosts = "aabc", .no_comm = true);
     RUN_RANKS(strangers_are_dropped, .ranks = 3, .no_comm = true);
     return job_result();

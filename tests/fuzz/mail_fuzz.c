@@ -62,6 +62,15 @@ static sw_status raise_signal(scene *s, int peer, uint64_t index)
     return sink->arrived(sink->context, peer, immediate_for(0, index, s->writes[peer]++));
 }
 
+static sw_channel *channel_of(scene *s, int peer, int index)
+{
+    sw_channel *channel;
+
+    CHECK_OK(sw_channel_get(&s->stage->staging, peer, index, &channel));
+    CHECK(channel);
+    return channel;
+}
+
 static sw_status write_cell(scene *s, input *in, int peer, int index)
 {
     unsigned form = take_byte(in);
@@ -72,14 +81,13 @@ static sw_status write_cell(scene *s, input *in, int peer, int index)
                      .label =
                          sw_mail_label(kind, (int)(form / 4 % 2),
                                        kind == SW_LETTER_OFFER ? take_size(in) : form / 8 % 4) };
-    sw_channel *channel;
+    sw_channel *channel = channel_of(s, peer, index);
 
     if (form >= 192)
         take_edits(in, &cell, offsetof(sw_cell, later_lines));
     /* An offer of this size is taken into memory, which is only slow. */
     if (cell.label.words[0] > 1 << 20 && cell.label.words[0] <= 256 << 20)
         cell.label.words[0] = 1 << 20;
-    CHECK_OK(sw_channel_get(&s->stage->staging, peer, index, &channel));
     memcpy(&channel->in->cells[s->cells[peer][index]++ % SW_CELLS], &cell, sizeof cell);
     return raise_signal(s, peer, (uint64_t)index * SW_CHANNEL_SIGNALS + SW_SIGNAL_DATA);
 }
@@ -87,10 +95,9 @@ static sw_status write_cell(scene *s, input *in, int peer, int index)
 /* As the executor does. The staging is mapped memory, so its bounds are checked here. */
 static sw_status read_plan_message(scene *s, int peer)
 {
-    sw_channel *channel;
-
-    CHECK_OK(sw_channel_get(&s->stage->staging, peer, PLAN_CHANNEL, &channel));
+    sw_channel *channel = channel_of(s, peer, PLAN_CHANNEL);
     const sw_cell *cell = sw_channel_peek(channel);
+
     if (!cell)
         return SW_OK;
     sw_status status = sw_channel_hold(channel, cell);

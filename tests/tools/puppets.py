@@ -61,6 +61,7 @@ class JobCase(Case):
             "WORLD_SIZE": str(size),
             "SW_COMM_ID": "127.0.0.1:29500",
             "SW_SECRET": "test",
+            "SW_TRANSPORTS": "shm,tcp",
         }
         process = subprocess.Popen(
             [*wrapper, PUPPET],
