@@ -2,14 +2,9 @@
 #include "health/state.h"
 
 #include "bootstrap/secret.h"
+#include "transports/outbox.h"
 
 #include <string.h>
-
-static void empty_outbox(sw_contact *contact)
-{
-    for (; contact->outbox.count; sw_queue_pop(&contact->outbox))
-        free(*(void **)sw_queue_at(&contact->outbox, 0, sizeof(void *)));
-}
 
 /* Without its control connections, a rank could hang unseen. The port is halted at the next tick or
  * event, when nothing is running inside it. */
@@ -37,27 +32,11 @@ sw_contact *sw_contact_of(sw_health *health, int rank)
 
 static void send_note(sw_health *health, sw_contact *contact, sw_note_kind kind, const void *note)
 {
-    const sw_transport *transport = health->port->transport;
-    sw_write write = { .immediate = kind, .size = sw_note_size(kind) };
-
     if (health->broken || contact->closed_ns)
         return;
-    sw_status status = transport->connect(health->port, contact->rank);
-    if (!status && !transport->busy(health->port, contact->rank))
-        empty_outbox(contact);
-    if (!status && write.size) {
-        void *copy = malloc(write.size);
-        void **kept = copy ? sw_queue_push(&contact->outbox, sizeof *kept) : NULL;
-
-        if (kept) {
-            write.data = *kept = memcpy(copy, note, write.size);
-        } else {
-            free(copy);
-            status = sw_fail_memory("a note");
-        }
-    }
-    if (status || (status = transport->write(health->port, contact->rank, &write)) ||
-        (status = transport->push(health->port, contact->rank)))
+    sw_status status = sw_outbox_send(&contact->outbox, health->port, contact->rank, kind, note,
+                                      sw_note_size(kind));
+    if (status)
         break_down(health, status);
 }
 
@@ -292,8 +271,7 @@ void sw_control_close(sw_health *health)
 
         health->contacts = contact->next;
         health->by_rank[contact->rank] = NULL;
-        empty_outbox(contact);
-        sw_queue_free(&contact->outbox);
+        sw_outbox_free(&contact->outbox);
         free(contact);
     }
 }

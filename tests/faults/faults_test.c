@@ -47,6 +47,7 @@ static _Noreturn void play(record *r)
                                       .ranks = s->ranks + 1,
                                       .deadline_s = DEADLINE_S,
                                       .killed = fault_kills(s->fault) ? 1U << s->victim : 0,
+                                      .env = "SW_TRANSPORTS=shm,tcp",
                                       .run = play_part,
                                       .context = &r });
     if (!result)
