@@ -67,10 +67,10 @@ static bool find_absent_rank(const sw_census *census, sw_diagnosis *diagnosis)
     return diagnosis->late_rank >= 0;
 }
 
-static void find_late_rank(const sw_census *census, sw_diagnosis *diagnosis)
+/* This and find_slow_link look for a cause that costs `worst` percent or more, and return its cost,
+ * or else `worst`. */
+static double find_late_rank(const sw_census *census, double worst, sw_diagnosis *diagnosis)
 {
-    double worst = NOTABLE_PERCENT;
-
     for (const sw_summary *s = census->summaries; s < census->summaries + census->size; s++)
         for (uint64_t i = 0; s->period_ns && i < s->peer_count; i++) {
             const sw_summary *peer = &census->summaries[s->peers[i].rank];
@@ -85,6 +85,7 @@ static void find_late_rank(const sw_census *census, sw_diagnosis *diagnosis)
     if (diagnosis->late_rank >= 0)
         say(diagnosis, "%s arrives late, which costs others %.0f%% of their time",
             name_of(census, diagnosis->late_rank).text, worst);
+    return worst;
 }
 
 static double expected_ns(const sw_recent_waits *waits, sw_link_model network)
@@ -93,10 +94,9 @@ static double expected_ns(const sw_recent_waits *waits, sw_link_model network)
            1e9 * (double)waits->bytes / (double)network.rate;
 }
 
-static void find_slow_link(const sw_census *census, sw_diagnosis *diagnosis)
+static double find_slow_link(const sw_census *census, double worst, sw_diagnosis *diagnosis)
 {
     const sw_recent_waits *slowest = NULL;
-    double worst = NOTABLE_PERCENT;
 
     for (const sw_summary *s = census->summaries; s < census->summaries + census->size; s++)
         for (uint64_t i = 0; s->period_ns && i < s->peer_count; i++) {
@@ -119,10 +119,24 @@ static void find_slow_link(const sw_census *census, sw_diagnosis *diagnosis)
             name_of(census, diagnosis->link_target).text, worst,
             1e3 * (double)slowest->bytes / (double)slowest->transit_ns,
             (double)slowest->transit_ns / 1e3 / (double)slowest->count);
+    return worst;
+}
+
+/* A rank that has slept through a long wait is slow to wake on a busy host. That looks like a
+ * little lateness behind a slow link, and like a little transit time behind a late rank. So a
+ * second cause is named only if it costs half as much as the first. */
+static double least_notable_percent(const sw_census *census)
+{
+    sw_diagnosis draft = { sizeof draft, -1, -1, -1, -1 };
+    double late = find_late_rank(census, 2 * NOTABLE_PERCENT, &draft);
+
+    return find_slow_link(census, late, &draft) / 2;
 }
 
 void sw_census_diagnose(const sw_census *census, sw_diagnosis *diagnosis)
 {
+    double least = least_notable_percent(census);
+
     *diagnosis = (sw_diagnosis){ sizeof *diagnosis, -1, -1, -1, -1 };
     for (int rank = census->size; rank--;)
         if (!census->summaries[rank].period_ns)
@@ -130,8 +144,8 @@ void sw_census_diagnose(const sw_census *census, sw_diagnosis *diagnosis)
     if (diagnosis->silent_rank >= 0)
         say(diagnosis, "%s does not answer", name_of(census, diagnosis->silent_rank).text);
     if (!find_absent_rank(census, diagnosis))
-        find_late_rank(census, diagnosis);
-    find_slow_link(census, diagnosis);
+        find_late_rank(census, least, diagnosis);
+    find_slow_link(census, least, diagnosis);
     if (!diagnosis->text[0])
         say(diagnosis, "no rank is late and no link is slow");
 }

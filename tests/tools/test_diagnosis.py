@@ -46,18 +46,17 @@ class Diagnosis(JobCase):
     def slow_link(self, source: int, target: int, own_clocks: bool) -> None:
         # The ring is sure to use the link, and passes its delay on to ranks that are not at fault.
         ranks = self.start_hosts(own_clocks, SW_ALGO="ring")
-        run_on(ranks[source], f"tc qdisc add dev to{target} root tbf rate 4mbit burst 4k limit 4m")
-        self.all_do(ranks, "reduce 10 32768 0")
+        run_on(ranks[source], f"tc qdisc add dev to{target} root tbf rate 2mbit burst 4k limit 4m")
+        self.all_do(ranks, "reduce 5 32768 0")
         self.check_finding(
             ranks, [NONE, source, target, NONE], f"the link from rank {source} .* to rank {target} "
         )
         late_ms, transit_ms, size = map(int, ranks[target].ask(f"waits {source}").split())
-        # 4 Mbit/s is 500 bytes a millisecond.
-        self.assertGreater(transit_ms, max(late_ms, size / 500 / 2))
+        # 2 Mbit/s is 250 bytes a millisecond.
+        self.assertGreater(transit_ms, max(late_ms, size / 250 / 2))
 
     def late_rank(self, late: int, own_clocks: bool) -> None:
-        # On a busy machine, the time that a rank takes to wake up is part of a link's latency.
-        ranks = self.start_hosts(own_clocks, SW_NET_LATENCY="30ms")
+        ranks = self.start_hosts(own_clocks)
         self.all_do(ranks, *(f"reduce 6 1000 {400 if rank == late else 0}" for rank in range(3)))
         self.check_finding(ranks, [late, NONE, NONE, NONE], f"rank {late} .* arrives late")
 
