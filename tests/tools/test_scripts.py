@@ -58,7 +58,7 @@ class Scripts(Case):
         brief = ["--mbit", "100", "--size", "1M", "--rounds", "1"]
         output = self.succeeds([SCRIPTS / "bench-nodes", "--program", PERF, "-o", ".", *brief])
         times = re.findall(r"\| (?:in|out of) place +\| ([0-9.]+)", output)
-        self.assertEqual(len(times), 8)
+        self.assertEqual(len(times), 10)
         self.assertGreater(min(map(float, times)), 73)
         self.assertRegex(output, r"hierarchical .*% \(90\.0%, \w+\) +\| [0-9.]+ \(1\.30, \w+\)")
 
