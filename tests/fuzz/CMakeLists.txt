@@ -13,7 +13,7 @@ endif()
 
 # The library without its transports, kernels and algorithms, which take most of a build's time.
 set(parsers stage.c ${PROJECT_SOURCE_DIR}/transports/stream/frame.c
-            ${PROJECT_SOURCE_DIR}/src/plan/plan.c)
+            ${PROJECT_SOURCE_DIR}/transports/outbox.c ${PROJECT_SOURCE_DIR}/src/plan/plan.c)
 foreach(part base bootstrap window host health)
   get_target_property(files sw_${part} SOURCES)
   list(TRANSFORM files PREPEND ${PROJECT_SOURCE_DIR}/src/${part}/)
