@@ -77,6 +77,7 @@ static void each_node_sends_the_least_that_it_can(sw_comm *comm, int rank)
         nodes += strchr(hosts, *host) == host;
         here += *host == hosts[rank];
     }
+    CHECK(nodes > 1);
     check_bytes(node_bytes(comm, rank, ALL_REDUCE, size / 4), 2 * (nodes - 1) * size / nodes);
     check_bytes(node_bytes(comm, rank, REDUCE_SCATTER, block / 4), (n - here) * block);
     check_bytes(node_bytes(comm, rank, ALL_GATHER, block / 4), (nodes - 1) * here * block);
