@@ -38,3 +38,17 @@ if(ucx IN_LIST transports)
     sw_test_run(ucx_${suite} test_api_${suite} ${over_tcp})
   endforeach()
 endif()
+
+find_package(MPI QUIET COMPONENTS C)
+if(TARGET sw-perf)
+  add_executable(net_conformance mpi_job.c $<TARGET_OBJECTS:api_window>)
+  target_link_libraries(net_conformance PRIVATE sw_test_trials switchyard MPI::MPI_C m)
+  set_target_properties(net_conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                        ${PROJECT_BINARY_DIR}/tests/bin)
+  if(verbs IN_LIST transports)
+    sw_test_run(net_check ${PROJECT_SOURCE_DIR}/scripts/softroce-vm LABELS slow TIMEOUT 900
+                ARGS env SW_TIMEOUT=10m ${PROJECT_SOURCE_DIR}/scripts/net-check --transports verbs
+                --largest 4K --build ${PROJECT_BINARY_DIR} -o /run/report.txt)
+    set_tests_properties(net_check PROPERTIES PROCESSORS 2)
+  endif()
+endif()
