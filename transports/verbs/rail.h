@@ -6,15 +6,16 @@
 
 #include <infiniband/verbs.h>
 
+/* clang-format off */
+#define SW_VERBS_FUNCTIONS(X)                                                               \
+    X(fork_init) X(get_device_list) X(free_device_list) X(open_device) X(close_device)      \
+    X(query_device) X(alloc_pd) X(dealloc_pd) X(dereg_mr) X(create_cq) X(destroy_cq)        \
+    X(get_cq_event) X(ack_cq_events) X(create_srq) X(destroy_srq) X(create_qp) X(modify_qp) \
+    X(destroy_qp) X(get_async_event) X(ack_async_event) X(wc_status_str) X(event_type_str)
+/* clang-format on */
+
 /* The functions of libibverbs that are not inline in its header. */
 extern struct sw_verbs_api {
-#define SW_VERBS_FUNCTIONS(X)                                                                    \
-    X(fork_init)                                                                                 \
-    X(get_device_list)                                                                           \
-    X(free_device_list) X(open_device) X(close_device) X(query_device) X(alloc_pd) X(dealloc_pd) \
-        X(dereg_mr) X(create_cq) X(destroy_cq) X(get_cq_event) X(ack_cq_events) X(create_srq)    \
-            X(destroy_srq) X(create_qp) X(modify_qp) X(destroy_qp) X(get_async_event)            \
-                X(ack_async_event) X(wc_status_str) X(event_type_str)
 #define SW_VERBS_MEMBER(name) __typeof__(ibv_##name) *name;
     SW_VERBS_FUNCTIONS(SW_VERBS_MEMBER)
     SW_VERBS_MEMBER(create_comp_channel)
