@@ -115,11 +115,6 @@ static void drop_handle(sw_nic *nic, void *region_or_key)
     free(gone);
 }
 
-static int mr_mode(const sw_ofi_nic *self)
-{
-    return self->provider.devices[0]->domain_attr->mr_mode;
-}
-
 static sw_status make_region(sw_ofi_nic *self, void *base, uint64_t size, uint64_t access,
                              sw_ofi_handle **region)
 {
@@ -141,7 +136,7 @@ static sw_status ofi_add_region(sw_nic *nic, void *base, uint64_t size, void **r
         return status;
     for (int i = 0; i < self->rail_count; i++)
         made->key.keys[i] = fi_mr_key(made->mrs[i]);
-    made->key.by_address = (mr_mode(self) & FI_MR_VIRT_ADDR) != 0;
+    made->key.by_address = (self->provider.mr_mode & FI_MR_VIRT_ADDR) != 0;
     memcpy(key->bytes, &made->key, key->size = sizeof made->key);
     return SW_OK;
 }
@@ -225,10 +220,10 @@ static sw_status start(sw_ofi_nic *self)
         return sw_fail_memory("a transport");
     self->credits = (uint32_t)sw_max(1, sw_min(MOST_CREDITS, ALL_CREDITS / n));
     self->nic.largest_write = self->provider.device_count > 1 ? STRIPE_SIZE : 1 << 30;
-    self->nic.largest_unregistered = mr_mode(self) & FI_MR_LOCAL ? 0 : UINT64_MAX;
+    self->nic.largest_unregistered = self->provider.mr_mode & FI_MR_LOCAL ? 0 : UINT64_MAX;
     for (int i = 0; i < self->provider.device_count && !status; i++)
         status = add_rail(self, self->provider.devices[i]);
-    if (!status && mr_mode(self) & FI_MR_LOCAL)
+    if (!status && self->provider.mr_mode & FI_MR_LOCAL)
         status = make_region(self, pool, OPERATIONS_SIZE, FI_SEND | FI_RECV, &self->notes);
     return status ? status : sw_ofi_start_traffic(self);
 }

@@ -30,11 +30,12 @@ typedef struct {
     int rail_count;
     struct {
         fi_addr_t address;
-        uint32_t credits; /* writes with CQ data for which the peer has room */
-        uint32_t owed;    /* its writes that we have taken, and not yet told it of */
+        uint32_t credits;    /* writes with CQ data for which the peer has room */
+        uint32_t owed;       /* its writes that we have taken, and not yet told it of */
+        uint64_t refused_ns; /* since when the provider has taken nothing, or 0 */
         char device[64];
     } rails[SW_MAX_RAILS];
-    bool left;
+    bool left, warned;
     /* The first error, which is reported after a delay. */
     char why[320];
     uint64_t report_ns, report_poll;

@@ -218,7 +218,7 @@ sw_status sw_provider_choose(const sw_nic_config *config, sw_provider *provider)
     if (!name[0] && machine_has_efa())
         name = "efa";
     int error = ask(name, &provider->list);
-    if (error)
+    if (error || !provider->list)
         return explain_absence(name, error);
     sw_status status = choose_devices(config->settings, provider);
     if (status)
@@ -226,15 +226,16 @@ sw_status sw_provider_choose(const sw_nic_config *config, sw_provider *provider)
 
     const struct fi_info *first = provider->devices[0];
     size_t data_size = first->domain_attr->cq_data_size;
-    provider->is_efa = has_core(first->fabric_attr->prov_name, "efa");
+    provider->mr_mode = first->domain_attr->mr_mode;
+    bool is_efa = has_core(first->fabric_attr->prov_name, "efa");
     if (data_size >= 8)
         provider->sender = SW_SENDER_IN_DATA;
-    else if (data_size >= 4 && provider->is_efa && first->caps & FI_SOURCE)
+    else if (data_size >= 4 && is_efa && first->caps & FI_SOURCE)
         provider->sender = SW_SENDER_IN_SOURCE;
     else
         provider->sender = SW_SENDER_IN_NOTE;
     snprintf(provider->name, sizeof provider->name, "%s",
-             provider->is_efa ? first->fabric_attr->name : first->fabric_attr->prov_name);
+             is_efa ? first->fabric_attr->name : first->fabric_attr->prov_name);
     return SW_OK;
 }
 

@@ -33,7 +33,7 @@ typedef struct {
     struct fi_info *list;                  /* owns the devices */
     struct fi_info *devices[SW_MAX_RAILS]; /* in order of name */
     int device_count;
-    bool is_efa;
+    int mr_mode;
     sw_sender_place sender;
     char name[64]; /* ranks work together if this is the same */
 } sw_provider;

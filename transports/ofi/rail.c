@@ -11,12 +11,21 @@
 #include <rdma/fi_ext.h>
 #endif
 
+static const char *remedy(const sw_ofi_rail *rail, int error)
+{
+    if (error == -FI_ENOMEM || error == -EPERM)
+        return "; check ulimit -l";
+    /* ofi_rxm sizes a queue of the device's for that many peers. */
+    if (error == -FI_EINVAL && !strcmp(rail->info->fabric_attr->prov_name, "verbs;ofi_rxm"))
+        return "; try FI_UNIVERSE_SIZE set to the number of ranks";
+    return "";
+}
+
 static sw_status fail(const sw_ofi_rail *rail, const char *what, int error)
 {
     return sw_fail(SW_ERR_SYSTEM, "libfabric's %s cannot make %s on %s (%s)%s",
                    rail->info->fabric_attr->prov_name, what, rail->address.device,
-                   sw_fi.strerror(-error),
-                   error == -FI_ENOMEM || error == -EPERM ? "; check ulimit -l" : "");
+                   sw_fi.strerror(-error), remedy(rail, error));
 }
 
 /* Older EFA providers have no descriptor to wait on. */

@@ -20,6 +20,8 @@ enum {
     GRACE_POLLS = 64,
 };
 
+#define PATIENCE_NS UINT64_C(20000000000)
+
 static sw_ofi_operation *new_operation(sw_ofi_nic *self, int peer, int rail)
 {
     sw_ofi_operation *op = self->free_operation;
@@ -112,6 +114,26 @@ static ssize_t send_bytes(sw_ofi_nic *self, sw_ofi_operation *op, const sw_nic_w
                        FI_COMPLETION | (with_data ? FI_REMOTE_CQ_DATA : FI_DELIVERY_COMPLETE));
 }
 
+/* ofi_rxm answers so, and gives no error, for as long as it cannot connect. A peer that is stopped
+ * looks the same, so this is no reason to give up. */
+static void note_refusal(sw_ofi_nic *self, int rank, int rail)
+{
+    sw_ofi_peer *peer = self->peers[rank];
+    uint64_t now_ns = sw_now_ns();
+
+    if (!peer->rails[rail].refused_ns)
+        peer->rails[rail].refused_ns = now_ns;
+    if (peer->warned || now_ns - peer->rails[rail].refused_ns <
+                            sw_min(PATIENCE_NS, self->config.settings->timeout_ns / 4))
+        return;
+    peer->warned = true;
+    sw_log(
+        SW_LOG_WARN,
+        "libfabric takes nothing from %s for rank %d on %s; that rank is stopped, or the devices "
+        "cannot reach each other (see SW_IB_HCA)",
+        self->rails[rail].address.device, rank, peer->rails[rail].device);
+}
+
 sw_status sw_ofi_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
 {
     sw_ofi_nic *self = (sw_ofi_nic *)nic;
@@ -126,9 +148,11 @@ sw_status sw_ofi_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
     ssize_t error = write->size ? send_bytes(self, op, write) : send_note(self, op);
     if (error == -FI_EAGAIN) {
         finish(self, op);
+        note_refusal(self, write->peer, write->rail);
         return SW_OK;
     }
     *taken = true;
+    peer->rails[write->rail].refused_ns = 0;
     op->cookie = write->cookie;
     peer->rails[write->rail].credits -= cost;
     if (error)
