@@ -11,13 +11,14 @@ endif()
 
 # A library of objects, so that a test can link the program with faults put in.
 add_library(sw_perf_objects OBJECT data.c footprint.c job.c json.c main.c measure.c mpi_calls.c
-            nccl_calls.c options.c output_file.c results.c table.c workload.c
+            nccl_calls.c options.c output_file.c put.c results.c table.c workload.c
             ${PROJECT_SOURCE_DIR}/src/base/parse.c)
 target_include_directories(sw_perf_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
                            PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(sw_perf_objects PRIVATE SW_PERF_VERSION="${PROJECT_VERSION}")
 # An rpath of the old kind outranks LD_LIBRARY_PATH, which often leads to NVIDIA's libnccl.so.2.
-target_link_libraries(sw_perf_objects PUBLIC nccl MPI::MPI_C m -Wl,--disable-new-dtags)
+target_link_libraries(sw_perf_objects PUBLIC nccl switchyard MPI::MPI_C m
+                      -Wl,--disable-new-dtags)
 
 add_executable(sw-perf)
 target_link_libraries(sw-perf PRIVATE sw_perf_objects)

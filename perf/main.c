@@ -1,24 +1,19 @@
 /* sw-perf: walks through the sizes, types, operators and roots that the command line asks for. */
 #include "json.h"
 #include "output_file.h"
+#include "put.h"
 #include "table.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-static uint64_t next_size(const options *opts, uint64_t size)
-{
-    if (opts->step_factor == 1)
-        return size + opts->step_size;
-    return size ? size * (uint64_t)opts->step_factor : 1;
-}
-
 static void sweep_sizes(const job *j, workload work, results *all)
 {
     const options *opts = j->opts;
 
-    for (uint64_t size = opts->min_size; size <= opts->max_size; size = next_size(opts, size)) {
+    for (uint64_t size = opts->min_size; size <= opts->max_size;
+         size = options_next_size(opts, size)) {
         workload_resize(&work, size);
 
         row r = { work };
@@ -128,7 +123,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (runnable && options_fit(&opts, ranks) && can_write_json(&opts, rank))
-        status = run(&opts);
+        status = opts.put ? put_run(&opts) : run(&opts);
     else if (rank == 0)
         status = explain_usage(&opts);
     MPI_Finalize();

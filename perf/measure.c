@@ -118,8 +118,7 @@ static double quantile(const double *sorted, int count, double fraction)
     return below + (sorted[(int)ceil(at)] - below) * (at - floor(at));
 }
 
-/* Sorts the values. */
-static quartiles quartiles_of(double *values, int count)
+quartiles quartiles_of(double *values, int count)
 {
     qsort(values, (size_t)count, sizeof *values, compare_doubles);
     return (quartiles){ quantile(values, count, 0.25), quantile(values, count, 0.5),

@@ -30,6 +30,9 @@ typedef struct {
 
 double clock_seconds(int clock);
 
+/* Sorts the values. */
+quartiles quartiles_of(double *values, int count);
+
 /* Collective; every rank gets the same answer. */
 measurement measure(const job *j, const workload *work);
 

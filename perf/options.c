@@ -213,6 +213,12 @@ static int code_of(int index)
     return flags[index].letter ? flags[index].letter : FIRST_LONG_CODE + index;
 }
 
+static bool is_for_put(const flag *f)
+{
+    return f->letter ? strchr("beifnwcNT", f->letter) != NULL
+                     : f->field == FIELD(rounds) || f->field == FIELD(memory);
+}
+
 static bool apply_flag(options *opts, int code, const char *text)
 {
     const flag *f = flags;
@@ -220,6 +226,8 @@ static bool apply_flag(options *opts, int code, const char *text)
 
     while (code_of((int)(f - flags)) != code)
         f++;
+    if (!is_for_put(f))
+        opts->not_for_put = f->name;
     if (f->parse(f, text, opts))
         return true;
     if (f->letter)
@@ -321,7 +329,11 @@ bool options_parse(options *opts, int argc, char **argv)
     if (optind == argc)
         return refuse(opts, "name a collective, such as all_reduce");
 
-    int collective = find_collective(argv[optind]);
+    opts->put = sw_parse_word(argv[optind], (const char *const[]){ "put" }, 1) == 0;
+    if (opts->put && opts->not_for_put)
+        return refuse(opts, "put does not take --%s", opts->not_for_put);
+
+    int collective = opts->put ? SENDRECV : find_collective(argv[optind]);
     if (collective < 0)
         return refuse(opts, "unknown collective \"%.40s\"", argv[optind]);
     if (optind + 1 < argc)
@@ -338,6 +350,8 @@ bool options_fit(options *opts, int ranks)
     workload largest = { opts->collective, opts->type == EVERY ? ncclInt8 : opts->type,
                          .ranks = ranks };
 
+    if (opts->put && ranks != 2)
+        return refuse(opts, "put needs 2 ranks, not %d; start it with mpirun -n 2", ranks);
     if (opts->root >= ranks)
         return refuse(opts, "-r (--root) is %d, but the ranks are 0 to %d", opts->root, ranks - 1);
     workload_resize(&largest, opts->max_size);
@@ -347,6 +361,13 @@ bool options_fit(options *opts, int ranks)
     return true;
 }
 
+uint64_t options_next_size(const options *opts, uint64_t size)
+{
+    if (opts->step_factor == 1)
+        return size + opts->step_size;
+    return size ? size * (uint64_t)opts->step_factor : 1;
+}
+
 void options_print_help(FILE *out)
 {
     fputs("usage: [mpirun -n RANKS] sw-perf COLLECTIVE [FLAG VALUE]...\n\n"
@@ -354,7 +375,10 @@ void options_print_help(FILE *out)
           out);
     for (int i = 0; i < NUM_COLLECTIVES; i++)
         fprintf(out, " %s", collectives[i].name);
-    fputs("\n\n", out);
+    fputs("\n\nsw-perf put times sw_put_signal between 2 ranks. It takes -b, -e, -i, -f, -n, -w, "
+          "-c, -N,\n"
+          "-T, --rounds and --memory.\n\n",
+          out);
     for (const flag *f = flags; f < flags + NUM_FLAGS; f++) {
         char letter[] = { '-', f->letter, ',', '\0' };
 

@@ -19,6 +19,7 @@ extern const char *const average_names[NUM_AVERAGES];
 
 typedef struct {
     collective_id collective;
+    bool put; /* in place of a collective */
     uint64_t min_size, max_size, step_size;
     int step_factor;                  /* 1 to use step_size */
     int type, op, root;               /* or EVERY */
@@ -27,6 +28,7 @@ typedef struct {
     int average, registration, memory, baseline; /* the enums above */
     bool footprint, timestamps, help;
     const char *json_path, *timeout;
+    const char *not_for_put; /* the name of a flag that was given, and that only collectives take */
     char error[256];
 } options;
 
@@ -35,6 +37,8 @@ bool options_parse(options *opts, int argc, char **argv);
 
 /* The checks that need the number of ranks. */
 bool options_fit(options *opts, int ranks);
+
+uint64_t options_next_size(const options *opts, uint64_t size);
 
 void options_print_help(FILE *out);
 

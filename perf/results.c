@@ -84,6 +84,8 @@ bool is_reported_setting(const char *entry)
     static const char *const prefixes[] = {
         "SW_",
         "NCCL_",
+        "UCX_",
+        "FI_",
         "OMPI_MCA_btl=",
         "OMPI_MCA_pml=",
         "OMPI_MCA_coll",

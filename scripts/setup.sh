@@ -58,7 +58,7 @@ need_build_tools() {
 
 need_test_tools() {
     need_build_tools pkgconf=pkg-config binutils=readelf python3=python3 python3-venv iproute2=ip \
-        nftables=nft
+        nftables=nft ucx-utils=ucx_perftest libfabric-bin=fi_pingpong
 }
 
 # need_python NAME... installs these packages, at the versions in requirements.txt, into a virtual

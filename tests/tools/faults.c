@@ -1,9 +1,11 @@
 /* Faults for sw-perf to find. Linked into a copy of it, these functions stand between it and the
  * libraries, and misbehave on the last rank as the variable FAULT says. */
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <switchyard.h>
 #include <switchyard/nccl/nccl.h>
 #include <unistd.h>
 
@@ -48,6 +50,16 @@ ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
     if (strikes("late"))
         usleep(5000);
     return result;
+}
+
+sw_status sw_put_signal(sw_window *window, int peer, size_t offset, const void *source, size_t size,
+                        uint32_t index)
+{
+    __typeof__(sw_put_signal) *real;
+    void *address = dlsym(RTLD_NEXT, "sw_put_signal");
+
+    memcpy(&real, &address, sizeof real);
+    return real(window, peer, offset, source, strikes("short") ? size - 3 : size, index);
 }
 
 int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,

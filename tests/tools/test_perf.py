@@ -106,6 +106,24 @@ class Results(Case):
         self.assertGreaterEqual(row["out_of_place"]["time_us"], 5000)
 
 
+class Put(Case):
+    def test_each_size_is_timed_and_checked_on_the_transport_named(self) -> None:
+        for transport, memory in [("shm", "malloc"), ("tcp", "library")]:
+            command = perf(2, f"put -b 0 -e 2M -i 1M -n 3 --memory {memory}")
+            output = self.succeeds(command, SW_TRANSPORTS=transport)
+            self.assertIn(f"put, transport {transport}, memory {memory}", output)
+            rows = [[float(cell) for cell in row] for row in rows_of(output)]
+            self.assertEqual([(row[0], row[5]) for row in rows], [(0, 0), (2**20, 0), (2**21, 0)])
+            for size, *cells, _ in rows:
+                for time_us, rate in (cells[:2], cells[2:]):
+                    self.assertAlmostEqual(rate, size / time_us / 1e3, delta=0.001 + rate / 100)
+
+    def test_missing_bytes_are_counted(self) -> None:
+        command = perf(2, "put -e 4K -c 2", FAULTY)
+        output = self.fails(command, 1, "the library gave wrong results", FAULT="short")
+        self.assertEqual(rows_of(output)[0][5], "6")
+
+
 class Failures(Case):
     def run_with_fault(self, fault: str, message: str) -> str:
         """Also shows that the failed run leaves an earlier file, and nothing else, behind."""
@@ -136,6 +154,9 @@ class Failures(Case):
             ("", "name a collective"),
             ("all_reduces", 'unknown collective "all_reduces"'),
             ("reduce 8", 'unexpected argument "8"'),
+            ("put", "put needs 2 ranks, not 1"),
+            ("put --vs mpi", "put does not take --vs"),
+            ("put -J out.json", "put does not take --json"),
             ("reduce --fast", "unknown flag --fast"),
             ("reduce -q", "unknown flag -q"),
             ("reduce -b", "-b needs a value"),

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import unittest
 
@@ -21,6 +22,24 @@ class Scripts(Case):
         self.assertRegex(
             self.succeeds(SUMMARY), r"3\.00 \(2\.5, met\) +\| 1\.00 \(1\.1, MISSED\) at 2 KiB"
         )
+
+    def test_bench_judges_a_put_case(self) -> None:
+        (self.folder / "put_ucx.json").write_text('{"ours": 4, "theirs": 5, "ratio": 0.8}')
+        self.assertRegex(self.succeeds(SUMMARY), r"4\.00 +\| 5\.00 +\| 0\.80 \(0\.9, MISSED\)")
+        (self.folder / "put_ucx.json").write_text("[]")
+        self.fails(SUMMARY, 1, "put_ucx.json was not written by this script")
+
+    @unittest.skipUnless(
+        PERF.exists() and shutil.which("ucx_perftest") and shutil.which("fi_pingpong"),
+        "MPI, ucx_perftest or fi_pingpong is missing",
+    )
+    def test_bench_runs_the_libraries_own_benchmarks(self) -> None:
+        bench: list[Word] = [SCRIPTS / "bench", "--program", PERF, "-o", ".", "--pairs", "1"]
+        output = self.succeeds([*bench, "put_ucx_am", "put_ofi"])
+        for name, baseline in [("put_ucx_am", "ucx_perftest"), ("put_ofi", "fi_pingpong")]:
+            self.assertRegex(output, rf"\| {name} +\| {baseline} ")
+            result = json.loads((self.folder / f"{name}.json").read_text())
+            self.assertAlmostEqual(result["ratio"], result["ours"] / result["theirs"])
 
     def test_a_file_that_is_no_report_is_named(self) -> None:
         for text, message in [
