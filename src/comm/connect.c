@@ -203,7 +203,7 @@ static bool is_neighbour(const setup *s, int peer)
 
 static sw_status check_neighbours(setup *s, int *peer)
 {
-    for (*peer = 0; *peer < s->fabric->size; ++*peer)
+    for (*peer = 0; s->shm && *peer < s->fabric->size; ++*peer)
         if (*peer != s->fabric->rank && is_neighbour(s, *peer) &&
             !s->shm->transport->connected(s->shm, *peer))
             return SW_BLOCKED;

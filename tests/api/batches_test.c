@@ -40,7 +40,7 @@ static void pages_and_strides_land_where_they_should(sw_comm *comm, int rank)
     memset(expected, 0, SIZE);
     CHECK_OK(sw_window_create(comm, SIZE, &window, NULL));
     for (int round = 0; round < 12; round++) {
-        uint32_t here[PAGES], there[PAGES];
+        uint32_t here[PAGES] = { 0 }, there[PAGES] = { 0 };
         size_t size = 1 + random_below(&seed, 2000), offset = random_below(&seed, 999);
         sw_pages pages = { sizeof pages,
                            round ? PAGES - round : 0,
@@ -84,7 +84,7 @@ static void each_peer_gets_its_pieces_and_one_signal(sw_comm *comm, int rank)
 
     CHECK_OK(sw_window_create(comm, SIZE, &window, NULL));
     for (int i = 0; i < n * EACH; i++) {
-        size_t k = (size_t)(i / (100 * n) * 100 + i % 100);
+        size_t k = (size_t)(i / (100 * n)) * 100 + i % 100;
         int peer = i / 100 % n;
 
         pieces[i] =

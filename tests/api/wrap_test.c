@@ -6,7 +6,10 @@ enum { CALLS = 2500 };
 
 static void check_last_call(sw_comm *comm, int rank)
 {
-    uint32_t number = (uint32_t)strtoul(getenv("COUNTER_ORIGIN"), NULL, 0) + 2 * CALLS + 1;
+    const char *origin = getenv("COUNTER_ORIGIN");
+
+    CHECK(origin);
+    uint32_t number = (uint32_t)strtoul(origin, NULL, 0) + 2 * CALLS + 1;
     int32_t values[2] = { 0 };
     char text[32];
 

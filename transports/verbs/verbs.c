@@ -103,7 +103,7 @@ static int owner_of(const verbs_nic *self, int rail, uint32_t qp_number)
                : -1;
 }
 
-static sw_status make_pair(verbs_nic *self, int peer, int index)
+static sw_status make_pair(verbs_nic *self, int peer, int index, uint32_t *number)
 {
     sw_rail *rail = &self->rails[index];
     pair *p = &self->peers[peer]->pairs[index];
@@ -127,6 +127,7 @@ static sw_status make_pair(verbs_nic *self, int peer, int index)
         if (!p->qp && !wanted)
             return sw_rail_fail(rail, "a queue pair");
     }
+    *number = p->qp->qp_num;
     pair_owner *owners = self->owners[index];
     int at = owner_position(self, index, p->qp->qp_num);
     memmove(&owners[at + 1], &owners[at],
@@ -148,13 +149,12 @@ static sw_status verbs_describe(sw_nic *nic, int peer, sw_blob *blob)
     link->psn = (uint32_t)(sw_now_ns() % (1 << 24));
     for (int i = 0; i < self->rail_count; i++) {
         const sw_rail *rail = &self->rails[i];
-        sw_status status = make_pair(self, peer, i);
         pair_address address;
 
+        memset(&address, 0, sizeof address);
+        sw_status status = make_pair(self, peer, i, &address.qp_number);
         if (status)
             return status;
-        memset(&address, 0, sizeof address);
-        address.qp_number = link->pairs[i].qp->qp_num;
         address.psn = link->psn;
         address.lid = rail->attributes.lid;
         address.mtu = (uint8_t)rail->attributes.active_mtu;
