@@ -106,6 +106,7 @@ static void a_provider_that_never_connects_is_warned_of(sw_comm *comm, int rank)
     job_post(0);
     (void)rank;
     sw_comm_abort(comm);
+    CHECK(sw_wait(&request) != SW_OK);
 }
 
 static void a_refused_region_points_at_locked_memory(sw_comm *comm, int rank)
