@@ -30,13 +30,21 @@ if(ofi IN_LIST transports)
 endif()
 
 if(ucx IN_LIST transports)
-  set(over_tcp ARGS ucx ENV UCX_TLS=tcp UCX_NET_DEVICES=lo)
-  sw_test(ucx SOURCES ucx_test.c LINK sw_test_trials switchyard)
+  # gcc 12's leak checker misjudges the thread-local storage of a loaded library, and crashes.
+  set(for_asan ASAN_OPTIONS=intercept_tls_get_addr=0)
+  set(over_tcp ARGS ucx ENV UCX_TLS=tcp UCX_NET_DEVICES=lo ${for_asan})
+  sw_test(ucx SOURCES ucx_test.c LINK sw_test_trials switchyard ENV ${for_asan})
   sw_test_run(ucx_conformance test_api_window ${over_tcp})
   sw_test_run(ucx_common test_rdma_common ${over_tcp})
   foreach(suite collectives messages requests)
     sw_test_run(ucx_${suite} test_api_${suite} ${over_tcp})
   endforeach()
+
+  # UCX connects over UD, and its check of a packet's GID drops all that Soft-RoCE delivers.
+  set(over_rc ENV UCX_TLS=rc_verbs,ud_verbs UCX_UD_ETH_DGID_CHECK=n)
+  sw_softroce_test(ucx_rc_conformance test_api_window ucx ${over_rc} UCX_NET_DEVICES=rxe0:1)
+  sw_softroce_test(ucx_rc_common test_rdma_common ucx ${over_rc} UCX_NET_DEVICES=rxe0:1)
+  sw_softroce_test(ucx_rc_devices test_ucx softroce ${over_rc})
 endif()
 
 find_package(MPI QUIET COMPONENTS C)

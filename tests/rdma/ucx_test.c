@@ -121,6 +121,17 @@ static void abort_ends_puts_to_a_stopped_rank(sw_comm *comm, int rank)
     free(source);
 }
 
+static bool keeps_its_worker;
+
+/* Asked by the leak checker. UCX's destructors drop pointers that a live worker was known by. */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void)
+{
+    return keeps_its_worker;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 /* UCX's destructors then run beside the progress thread. */
 static void a_rank_may_exit_without_destroy(sw_comm *comm, int rank)
 {
@@ -129,7 +140,7 @@ static void a_rank_may_exit_without_destroy(sw_comm *comm, int rank)
     bytes_fill(data, sizeof data, rank);
     CHECK_OK(sw_broadcast(comm, data, data, sizeof data, SW_U8, 0, NULL));
     CHECK(bytes_match(data, sizeof data, 0));
-    exit(0);
+    keeps_its_worker = true;
 }
 
 static int count_descriptors(void)
@@ -170,11 +181,13 @@ static void the_signal_stack_is_left_alone(sw_comm *comm, int rank)
 
 static void init_fails_and_says_why(sw_comm *comm, int rank)
 {
+    const char *expected = getenv("EXPECTED");
     sw_unique_id id = ranks_new_id();
 
+    CHECK(expected);
     CHECK(sw_comm_init(&comm, &id, rank, 2, NULL) != SW_OK);
     CHECK_CONTAINS(sw_last_error(), "the transport ucx cannot start: ");
-    CHECK_CONTAINS(sw_last_error(), getenv("EXPECTED"));
+    CHECK_CONTAINS(sw_last_error(), expected);
 }
 
 static long packets_sent(void)
@@ -214,12 +227,10 @@ static void limit_rank_1(int rank)
 static void a_low_limit_on_locked_memory_is_named(sw_comm *comm, int rank)
 {
     sw_unique_id id = ranks_new_id();
-    sw_status status = sw_comm_init(&comm, &id, rank, 2, NULL);
 
-    CHECK((status ? status : sw_barrier(comm, NULL)) != SW_OK);
+    CHECK(sw_comm_init(&comm, &id, rank, 2, NULL) != SW_OK);
     CHECK_CONTAINS(sw_last_error(), "64 KiB");
     CHECK_CONTAINS(sw_last_error(), "ulimit -l");
-    sw_comm_abort(comm);
 }
 
 #define RUN_PAIR(test, ...) RUN_RANKS(test, .ranks = 2, .deadline_s = 120, __VA_ARGS__)

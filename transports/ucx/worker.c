@@ -4,13 +4,19 @@
 #include "bootstrap/socket.h"
 #include "transports/loader.h"
 
+#include <errno.h>
 #include <glob.h>
 #include <ifaddrs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 enum { DEVICES_SIZE = 2048, API_MAJOR = 1, API_MINOR = 13 };
+
+/* One of its pools alone grows by 20 MiB at a time. */
+enum { LEAST_LOCKED_SIZE = 128 << 20 };
 
 sw_ucp_functions sw_ucp;
 
@@ -116,6 +122,30 @@ static sw_status make_context(sw_ucx_worker *worker, const char *devices)
     return result ? fail_to_start("start", result, devices) : SW_OK;
 }
 
+/* UCX retries for ever where it cannot lock its own buffers, so find that out first. */
+static sw_status probe_locked_memory(const sw_ucx_worker *worker)
+{
+    ucp_mem_map_params_t probe = { .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                 UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                   .length = LEAST_LOCKED_SIZE };
+    struct rlimit limit;
+    ucp_mem_h handle;
+
+    if (!worker->has_rdma || getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur >= probe.length)
+        return SW_OK;
+    /* The limit does not bind a privileged process, nor one that UCX_TLS keeps to sockets. */
+    probe.address =
+        mmap(NULL, probe.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (probe.address == MAP_FAILED)
+        return sw_fail_memory("a transport");
+    ucs_status_t result = sw_ucp.mem_map(worker->context, &probe, &handle);
+    if (!result)
+        sw_ucp.mem_unmap(worker->context, handle);
+    munmap(probe.address, probe.length);
+    errno = ENOMEM;
+    return result ? sw_fail_to_register("UCX's own buffers", probe.length) : SW_OK;
+}
+
 static sw_status make_worker(sw_ucx_worker *worker, const char *devices)
 {
     ucp_worker_params_t wanted = { .field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
@@ -162,7 +192,7 @@ sw_status sw_ucx_worker_open(sw_ucx_worker *worker, const sw_settings *settings,
         return status;
     worker->has_rdma = add_rdma_ports(devices);
     sw_signals_guard();
-    if (!(status = make_context(worker, devices)))
+    if (!(status = make_context(worker, devices)) && !(status = probe_locked_memory(worker)))
         status = make_worker(worker, devices);
     sw_signals_restore();
     if (status)
