@@ -211,6 +211,21 @@ static sw_status explain_absence(const char *name, int error)
                    sw_fi.strerror(-error));
 }
 
+/* Up to 2.6, ofi_rxm closes a connection and then posts a receive to it for each message that is
+ * still unread, which crashes. A shared receive queue, the default only over tcp, is not affected.
+ */
+static sw_status check_rxm(const struct fi_info *info)
+{
+    const char *text = getenv("FI_OFI_RXM_USE_SRX");
+    bool shared = false;
+
+    if (strcmp(info->fabric_attr->prov_name, "verbs;ofi_rxm") != 0 ||
+        sw_fi.version() >= FI_VERSION(2, 7) || (text && sw_parse_bool(text, &shared) && shared))
+        return SW_OK;
+    return sw_fail(SW_ERR_USAGE, "this libfabric's verbs;ofi_rxm can crash when a connection ends; "
+                                 "set FI_OFI_RXM_USE_SRX=1, or use the transport verbs");
+}
+
 sw_status sw_provider_choose(const sw_nic_config *config, sw_provider *provider)
 {
     const char *name = config->named ? config->settings->ofi_provider : "efa";
@@ -236,7 +251,7 @@ sw_status sw_provider_choose(const sw_nic_config *config, sw_provider *provider)
         provider->sender = SW_SENDER_IN_NOTE;
     snprintf(provider->name, sizeof provider->name, "%s",
              is_efa ? first->fabric_attr->name : first->fabric_attr->prov_name);
-    return SW_OK;
+    return check_rxm(first);
 }
 
 void sw_provider_free(sw_provider *provider)

@@ -26,4 +26,9 @@ sw_test_run(ofi_receives_conformance test_api_window ARGS ofi LABELS slow
 sw_test_run(ofi_emulated_conformance test_api_window ARGS ofi LABELS slow
             ENV ${efa} STRICT_OFI=emulated)
 sw_test_run(ofi_anonymous_conformance test_api_window ARGS ofi
-            ENV ${strict} SW_OFI_PROVIDER=anonymous STRICT_OFI=anonymous)
+            ENV ${strict} SW_OFI_PROVIDER=verbs FI_OFI_RXM_USE_SRX=1 STRICT_OFI=anonymous)
+
+# Soft-RoCE cannot make queues for ofi_rxm's default number of peers, and is slow to lock buffers.
+sw_softroce_test(ofi_softroce_conformance test_api_window ofi
+                 ENV SW_OFI_PROVIDER=verbs FI_PROVIDER=verbs,ofi_rxm FI_OFI_RXM_USE_SRX=1
+                 FI_UNIVERSE_SIZE=8 FI_OFI_RXM_BUFFER_SIZE=1024)

@@ -507,16 +507,16 @@ static void find_tcp(uint32_t version)
 int strict_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                    const struct fi_info *hints, struct fi_info **list)
 {
-    const char *name = is("anonymous") ? "anonymous" : "efa",
+    const char *name = is("anonymous") ? "verbs;ofi_rxm" : "efa",
                *asked = hints->fabric_attr->prov_name;
     uint64_t mode = (is("emulated") ? 0 : FI_CONTEXT2) | (is("rx_cq_data") ? FI_RX_CQ_DATA : 0);
     int mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
                   (is("emulated") ? 0 : FI_MR_LOCAL) | (is("endpoint") ? FI_MR_ENDPOINT : 0);
 
     RULE(!node && !service && !flags);
-    if (is("absent") || (asked && strcmp(asked, name) != 0) || mode & ~hints->mode ||
-        mr_mode & ~hints->domain_attr->mr_mode || hints->tx_attr->msg_order ||
-        hints->domain_attr->cq_data_size > 4)
+    if (is("absent") || (asked && strncmp(asked, name, strlen(asked)) != 0) ||
+        mode & ~hints->mode || mr_mode & ~hints->domain_attr->mr_mode ||
+        hints->tx_attr->msg_order || hints->domain_attr->cq_data_size > 4)
         return -FI_ENODATA;
     if (!tcp)
         find_tcp(version);

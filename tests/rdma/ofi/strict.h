@@ -5,7 +5,7 @@
  *   rx_cq_data  a write with CQ data uses up a receive
  *   endpoint    FI_MR_ENDPOINT
  *   emulated    the fabric "efa" of an old library: no modes, no FI_MR_LOCAL, no descriptor
- *   anonymous   another provider, which has FI_SOURCE but gives no source for a write
+ *   anonymous   verbs;ofi_rxm, which has FI_SOURCE but gives no source for a write
  *   slow        arrivals pile up for as long as more are coming
  *   cut         writes on the second device fail
  *   refusing    nothing is taken, as when ofi_rxm cannot connect

@@ -138,6 +138,12 @@ static void a_filter_that_leaves_no_device_is_named(sw_comm *comm, int rank)
     check_job_fails(rank, "ofi cannot start: libfabric's efa", "SW_IB_HCA=^efa");
 }
 
+static void rxm_without_a_shared_queue_is_refused(sw_comm *comm, int rank)
+{
+    (void)comm;
+    check_job_fails(rank, "ofi cannot start: ", "set FI_OFI_RXM_USE_SRX=1");
+}
+
 static void write_file(const char *path, const char *text)
 {
     FILE *file = fopen(path, "w");
@@ -212,6 +218,8 @@ int main(void)
              .prepare = make_rank_1_differ);
     RUN_PAIR(an_unknown_provider_is_named, .no_comm = true, .env = OFI "SW_OFI_PROVIDER=pigeon");
     RUN_PAIR(a_filter_that_leaves_no_device_is_named, .no_comm = true, .env = OFI "SW_IB_HCA=^efa");
+    RUN_PAIR(rxm_without_a_shared_queue_is_refused, .no_comm = true,
+             .env = OFI "STRICT_OFI=anonymous SW_OFI_PROVIDER=verbs");
     RUN_PAIR(efa_is_chosen_unasked, .prepare = show_efa, .env = "SW_TRANSPORTS=auto");
     RUN_PAIR(without_efa_the_library_is_not_even_loaded, .prepare = show_another_nic,
              .env = "SW_TRANSPORTS=auto SW_OFI_PROVIDER=tcp");
