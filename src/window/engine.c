@@ -38,6 +38,7 @@ static atomic_int list_waiting;
 static sw_site *sites;
 static size_t site_count;
 static int exit_status;
+static atomic_bool exiting;
 
 typedef struct {
     struct pollfd *watched;
@@ -105,7 +106,7 @@ static bool take_survey(const survey *last, survey *next, sw_pace pace)
     *next = (survey){ next->watched, .capacity = next->capacity };
     if (next->capacity)
         next->watched[next->count++] = (struct pollfd){ wake_fd, POLLIN };
-    for (sw_site *site = sites; site; site = site->next) {
+    for (sw_site *site = sites; site && !atomic_load(&exiting); site = site->next) {
         /* Without memory for the list, every site is tried on each tick. */
         bool readable = was_readable(last, site) || needed > next->capacity;
 
@@ -226,7 +227,7 @@ static bool any_lingers(uint64_t waited_ns, bool *locked)
 /* A call ends once its data is in a socket. If the process then exits, anything that the peer sends
  * resets the connection and drops that data. So a clean exit waits until it has landed, after the
  * program's own exit handlers. The progress thread takes in the answers. */
-__attribute__((destructor)) static void linger_at_exit(void)
+static void linger(void)
 {
     uint64_t start_ns = sw_now_ns(), waited_ns = 0, asked_ns = 0;
 
@@ -240,6 +241,19 @@ __attribute__((destructor)) static void linger_at_exit(void)
         if (lingers)
             asked_ns = waited_ns;
     }
+}
+
+/* The destructors of a transport's library come next, so the thread must have left it for good. */
+__attribute__((destructor)) static void stop_at_exit(void)
+{
+    struct timespec deadline;
+
+    linger();
+    atomic_store(&exiting, true);
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec++;
+    if (!pthread_mutex_timedlock(&list_lock, &deadline))
+        pthread_mutex_unlock(&list_lock);
 }
 
 static void hook_process(void)

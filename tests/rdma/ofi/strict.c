@@ -75,6 +75,7 @@ __typeof__(fi_freeinfo) strict_freeinfo;
 
 strict_tally strict_counts;
 static void *library;
+static _Atomic bool unloaded;
 static struct fi_info *tcp;
 static struct fi_ops_fabric fabric_ops, real_fabric;
 
@@ -311,6 +312,7 @@ static ssize_t read_from(struct fid_cq *cq, void *entries, size_t most, fi_addr_
     ssize_t result;
     size_t count = 0;
 
+    RULE(!unloaded);
     send_some(self);
     /* The real `read` calls `readfrom` through the table. */
     while ((result = self->real_cq.readfrom(cq, &entry, 1, NULL)) == 1)
@@ -470,6 +472,14 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 __attribute__((constructor)) static void load(void)
 {
     RULE(library = dlopen(REAL_LIBFABRIC, RTLD_NOW | RTLD_LOCAL));
+}
+
+/* At exit the real library frees its providers. The pause lets a thread that still polls be seen.
+ */
+__attribute__((destructor)) static void unload(void)
+{
+    unloaded = true;
+    nanosleep(&(struct timespec){ .tv_nsec = 100000000 }, NULL);
 }
 
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)

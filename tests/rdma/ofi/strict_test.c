@@ -71,6 +71,13 @@ static void many_writers_do_not_overrun_a_slow_target(sw_comm *comm, int rank)
     free(source);
 }
 
+static void a_program_may_exit_without_destroy(sw_comm *comm, int rank)
+{
+    (void)rank;
+    check_usable(comm);
+    job_barrier();
+}
+
 /* Start a job and use it, until that fails. */
 static void check_job_fails(int rank, const char *cause, const char *more)
 {
@@ -209,6 +216,8 @@ int main(void)
     RUN_PAIR(a_pair_uses_the_rails_that_both_have, .env = OFI, .prepare = give_rank_1_one_rail);
     RUN_RANKS(many_writers_do_not_overrun_a_slow_target, .ranks = 5, .deadline_s = 120,
               .env = OFI "STRICT_OFI=slow SW_IB_HCA=efa0");
+    RUN_PAIR(a_program_may_exit_without_destroy, .owns_comm = true,
+             .env = OFI "STRICT_OFI=emulated");
     RUN_PAIR(an_error_completion_names_the_link, .no_comm = true, .env = OFI "STRICT_OFI=cut");
     RUN_PAIR(a_provider_that_never_connects_is_warned_of, .prepare = catch_log, .owns_comm = true,
              .env = OFI "STRICT_OFI=refusing SW_TIMEOUT=20s");
