@@ -233,6 +233,30 @@ static void a_low_limit_on_locked_memory_is_named(sw_comm *comm, int rank)
     CHECK_CONTAINS(sw_last_error(), "ulimit -l");
 }
 
+static void cross_the_rails(int rank)
+{
+    setenv("UCX_NET_DEVICES", rank ? "rxe1:1" : "rxe0:1", 1);
+}
+
+static void devices_that_cannot_reach_each_other_are_named(sw_comm *comm, int rank)
+{
+    (void)rank;
+    check_link_is_blamed(comm, sw_barrier(comm, NULL));
+}
+
+static void a_nic_that_goes_down_is_named(sw_comm *comm, int rank)
+{
+    unsigned char *data = memory_new(SIZE, false, 0);
+
+    CHECK_OK(sw_barrier(comm, NULL));
+    job_barrier();
+    if (rank == 0)
+        CHECK_EQ(system("ip link set nic1 down && ip addr flush dev nic1"), 0);
+    job_barrier();
+    check_link_is_blamed(comm, sw_all_reduce(comm, data, data, SIZE, SW_U8, SW_MAX, NULL));
+    free(data);
+}
+
 #define RUN_PAIR(test, ...) RUN_RANKS(test, .ranks = 2, .deadline_s = 120, __VA_ARGS__)
 
 int main(int argc, char **argv)
@@ -244,6 +268,11 @@ int main(int argc, char **argv)
                  .env = "SW_DEBUG=info UCX_TLS=tcp");
         RUN_PAIR(abort_ends_puts_to_a_stopped_rank, .owns_comm = true);
         RUN_PAIR(a_low_limit_on_locked_memory_is_named, .prepare = limit_rank_1, .no_comm = true);
+        RUN_PAIR(devices_that_cannot_reach_each_other_are_named, .prepare = cross_the_rails,
+                 .owns_comm = true, .env = "UCX_UD_TIMEOUT=2s");
+        /* Soft-RoCE takes UCX's 7 retries as for ever. */
+        RUN_PAIR(a_nic_that_goes_down_is_named, .owns_comm = true,
+                 .env = "UCX_NET_DEVICES=rxe1:1 UCX_RC_RETRY_COUNT=4");
         return job_result();
     }
     setenv("UCX_TLS", "tcp", 1);

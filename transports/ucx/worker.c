@@ -103,7 +103,6 @@ static sw_status fail_to_start(const char *what, ucs_status_t cause, const char 
                    named ? named : devices);
 }
 
-/* Left alone, UCX would listen and send on every interface. */
 static sw_status make_context(sw_ucx_worker *worker, const char *devices)
 {
     ucp_params_t wanted = { .field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -114,7 +113,11 @@ static sw_status make_context(sw_ucx_worker *worker, const char *devices)
     if (result)
         return sw_fail(SW_ERR_ARGUMENT, "UCX refuses one of the UCX_* variables (%s)",
                        sw_ucp.status_string(result));
-    if (!getenv("UCX_NET_DEVICES"))
+    /* The control graph watches peers. With a lane for keepalives, 1.13 fails an assertion when an
+     * endpoint ends before it has connected. */
+    result = sw_ucp.config_modify(config, "KEEPALIVE_INTERVAL", "inf");
+    /* Left alone, UCX would listen and send on every interface. */
+    if (!result && !getenv("UCX_NET_DEVICES"))
         result = sw_ucp.config_modify(config, "NET_DEVICES", devices);
     if (!result)
         result = sw_ucp.init_version(API_MAJOR, API_MINOR, &wanted, config, &worker->context);
