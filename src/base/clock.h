@@ -42,6 +42,16 @@ static inline void sw_pause(void)
 #endif
 }
 
+/* Start to take a cache line for writing. CPUs that lack the instruction ignore it. */
+static inline void sw_prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* Wait until earlier stores have left this core, so that sw_ticks counts them. */
 static inline void sw_drain_stores(void)
 {

@@ -5,7 +5,7 @@
 
 #include "reduce/tiled.h"
 
-enum { FEW_SOURCES = 8, WHOLE_STEP = 0 };
+enum { FEW_SOURCES = 8, WHOLE_STEP = 0, PREFETCH_DISTANCE = 4096 };
 
 INLINE size_t element_size(sw_type type)
 {
@@ -78,7 +78,7 @@ SUM_OF_HALVES(8, 4)
  * takes over. With a source of 1 to 4 KiB in memory, asking at once halved the time on a Zen 3. */
 INLINE void prefetch_start(const void *const *pair, span s)
 {
-    size_t end = smaller(s.end, s.begin + 4096);
+    size_t end = smaller(s.end, s.begin + PREFETCH_DISTANCE);
 
     for (size_t at = s.begin + 2 * (size_t)CACHE_LINE; at < end; at += CACHE_LINE) {
         __builtin_prefetch((const char *)pair[0] + at);
@@ -94,6 +94,10 @@ INLINE void sum_span(sw_type type, char *out, const void *const *sources, int n,
     if (type != SW_F32 && n == 2)
         prefetch_start(sources, s);
     for (; at + step_size(type) <= s.end; at += step_size(type)) {
+        if (type != SW_F32 && n == 2 && at + PREFETCH_DISTANCE < s.end) {
+            __builtin_prefetch((const char *)sources[0] + at + PREFETCH_DISTANCE);
+            __builtin_prefetch((const char *)sources[1] + at + PREFETCH_DISTANCE);
+        }
         wide sum = divide(sum_8(type, sources, n, at, WHOLE_STEP), divisor);
         store_step(type, out + at, sum, WHOLE_STEP, stream);
     }

@@ -213,6 +213,14 @@ static inline sw_status sw_channel_send(sw_channel *channel, const sw_message *m
     cell->carrier = SW_CARRY_INLINE;
     cell->label = message->label;
     channel->staging->staged_bytes += message->size;
+    /* A rank that only sends would wait for each cell's line in turn. */
+    if (message->use == SW_USE_ONE_WAY && channel->sent + 4 < channel->sent_limit) {
+        sw_cell *later = &channel->out->cells[(channel->sent + 4) % SW_CELLS];
+
+        sw_prefetch_for_writing(later);
+        for (uint64_t at = 0; message->size > SW_FIRST_LINE_SIZE && at < message->size; at += 64)
+            sw_prefetch_for_writing(later->later_lines + at);
+    }
     return sw_channel_publish(channel, cell);
 }
 
