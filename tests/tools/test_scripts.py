@@ -35,7 +35,17 @@ class Scripts(Case):
     )
     def test_bench_runs_the_libraries_own_benchmarks(self) -> None:
         bench: list[Word] = [SCRIPTS / "bench", "--program", PERF, "-o", ".", "--pairs", "1"]
-        output = self.succeeds([*bench, "put_ucx_am", "put_ofi"])
+        # The baselines listen on every interface, so they get a network with nothing but loopback.
+        alone = [
+            "unshare",
+            "-rn",
+            "sh",
+            "-c",
+            'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"',
+        ]
+        if not shutil.which("unshare") or self.execute([*alone, "sh", "true"]).returncode:
+            self.skipTest("network namespaces are not allowed here")
+        output = self.succeeds([*alone, "sh", *bench, "put_ucx_am", "put_ofi"])
         for name, baseline in [("put_ucx_am", "ucx_perftest"), ("put_ofi", "fi_pingpong")]:
             self.assertRegex(output, rf"\| {name} +\| {baseline} ")
             result = json.loads((self.folder / f"{name}.json").read_text())
