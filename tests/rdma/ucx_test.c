@@ -263,6 +263,9 @@ int main(int argc, char **argv)
 {
     setenv("SW_TRANSPORTS", "ucx", 1);
     if (argc > 1 && strcmp(argv[1], "softroce") == 0) {
+        /* Also first, when the two devices are likeliest to hand out equal queue numbers. */
+        RUN_PAIR(devices_that_cannot_reach_each_other_are_named, .prepare = cross_the_rails,
+                 .owns_comm = true, .env = "UCX_UD_TIMEOUT=2s");
         RUN_PAIR(puts_cross_the_rdma_device, .prepare = catch_log, .env = "SW_DEBUG=info");
         RUN_PAIR(sockets_carry_messages_beside_an_rdma_device, .prepare = catch_log,
                  .env = "SW_DEBUG=info UCX_TLS=tcp");

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <switchyard/comm.h>
 
 enum {
     LARGEST_CARRIED = 8000, /* with its headers, it fits UCX's segments of 8 KiB */
@@ -24,9 +25,12 @@ enum {
 #define CLOSING_NS SW_SECOND
 
 typedef struct {
-    uint32_t source, immediate;
+    uint16_t source, target;
+    uint32_t immediate;
     uint64_t region, offset; /* where the payload goes, if there is one */
 } header;
+
+_Static_assert(SW_MAX_RANKS <= 1 << 16, "a header holds two ranks");
 
 typedef struct connection connection;
 
@@ -211,15 +215,21 @@ static ucs_status_t on_message(void *nic, const void *bytes, size_t header_size,
                                size_t size, const ucp_am_recv_param_t *how)
 {
     ucx_nic *self = nic;
-    header head = { .source = UINT32_MAX };
+    header head = { 0 };
+    bool whole = header_size == sizeof head && !(how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV);
 
     if (self->closing)
         return UCS_OK;
-    if (header_size == sizeof head && !(how->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV))
+    if (whole)
         memcpy(&head, bytes, sizeof head);
-    if (head.source < (uint32_t)self->config.size && self->peers[head.source] &&
-        (!size || land(self, &head, payload, size)))
-        self->config.sink.arrived(self->config.sink.context, (int)head.source, head.immediate);
+    whole &= head.source < self->config.size && head.target < self->config.size;
+    /* Where a device cannot reach the peer's, its packets may be handed to the queue of the same
+     * number on itself, and UCX then connects this rank to itself. */
+    if (whole && head.source == self->config.rank && self->peers[head.target])
+        note_result(self->peers[head.target], UCS_ERR_UNREACHABLE);
+    else if (whole && head.target == self->config.rank && self->peers[head.source] &&
+             (!size || land(self, &head, payload, size)))
+        self->config.sink.arrived(self->config.sink.context, head.source, head.immediate);
     else
         self->malformed = true;
     self->reported = true;
@@ -253,11 +263,12 @@ static sw_status ucx_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
     if (!*taken)
         return SW_OK;
     self->free_operation = op->next;
-    *op = (operation){ .link = link,
-                       .cookie = write->cookie,
-                       .holds = 1,
-                       .header = { (uint32_t)self->config.rank, write->immediate,
-                                   write->size ? key->region : 0, write->offset } };
+    *op =
+        (operation){ .link = link,
+                     .cookie = write->cookie,
+                     .holds = 1,
+                     .header = { (uint16_t)self->config.rank, (uint16_t)write->peer,
+                                 write->immediate, write->size ? key->region : 0, write->offset } };
     if (write->size <= LARGEST_CARRIED || !link->has_real_puts) {
         send_message(op, write->data, write->size);
         return SW_OK;
