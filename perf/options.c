@@ -226,6 +226,8 @@ static bool apply_flag(options *opts, int code, const char *text)
 
     while (code_of((int)(f - flags)) != code)
         f++;
+    if (f->letter != 'T')
+        opts->not_for_calibrate = f->name;
     if (!is_for_put(f))
         opts->not_for_put = f->name;
     if (f->parse(f, text, opts))
@@ -333,7 +335,11 @@ bool options_parse(options *opts, int argc, char **argv)
     if (opts->put && opts->not_for_put)
         return refuse(opts, "put does not take --%s", opts->not_for_put);
 
-    int collective = opts->put ? SENDRECV : find_collective(argv[optind]);
+    opts->calibrate = sw_parse_word(argv[optind], (const char *const[]){ "calibrate" }, 1) == 0;
+    if (opts->calibrate && opts->not_for_calibrate)
+        return refuse(opts, "calibrate does not take --%s", opts->not_for_calibrate);
+
+    int collective = opts->put || opts->calibrate ? SENDRECV : find_collective(argv[optind]);
     if (collective < 0)
         return refuse(opts, "unknown collective \"%.40s\"", argv[optind]);
     if (optind + 1 < argc)
@@ -352,6 +358,8 @@ bool options_fit(options *opts, int ranks)
 
     if (opts->put && ranks != 2)
         return refuse(opts, "put needs 2 ranks, not %d; start it with mpirun -n 2", ranks);
+    if (opts->calibrate && ranks < 2)
+        return refuse(opts, "calibrate needs 2 ranks or more; start it with mpirun");
     if (opts->root >= ranks)
         return refuse(opts, "-r (--root) is %d, but the ranks are 0 to %d", opts->root, ranks - 1);
     workload_resize(&largest, opts->max_size);
@@ -375,10 +383,12 @@ void options_print_help(FILE *out)
           out);
     for (int i = 0; i < NUM_COLLECTIVES; i++)
         fprintf(out, " %s", collectives[i].name);
-    fputs("\n\nsw-perf put times sw_put_signal between 2 ranks. It takes -b, -e, -i, -f, -n, -w, "
-          "-c, -N,\n"
-          "-T, --rounds and --memory.\n\n",
-          out);
+    fputs(
+        "\n\nsw-perf put times sw_put_signal between 2 ranks. It takes -b, -e, -i, -f, -n, -w, "
+        "-c, -N,\n"
+        "-T, --rounds and --memory.\n\n"
+        "sw-perf calibrate measures the links, and prints them as settings for the cost model.\n\n",
+        out);
     for (const flag *f = flags; f < flags + NUM_FLAGS; f++) {
         char letter[] = { '-', f->letter, ',', '\0' };
 

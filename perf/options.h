@@ -19,7 +19,7 @@ extern const char *const average_names[NUM_AVERAGES];
 
 typedef struct {
     collective_id collective;
-    bool put; /* in place of a collective */
+    bool put, calibrate; /* in place of a collective */
     uint64_t min_size, max_size, step_size;
     int step_factor;                  /* 1 to use step_size */
     int type, op, root;               /* or EVERY */
@@ -29,6 +29,7 @@ typedef struct {
     bool footprint, timestamps, help;
     const char *json_path, *timeout;
     const char *not_for_put; /* the name of a flag that was given, and that only collectives take */
+    const char *not_for_calibrate; /* likewise, any but the timeout */
     char error[256];
 } options;
 

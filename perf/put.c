@@ -1,13 +1,13 @@
 /* Timing and checking puts. Rank 0 keeps the clock, and a round ends when rank 1 has answered. */
 #include "put.h"
 
+#include "native.h"
 #include "results.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <switchyard.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -24,12 +24,6 @@ typedef struct {
 } pair;
 
 typedef void (*traffic)(pair *p, int iterations);
-
-static void must(sw_status status)
-{
-    if (status)
-        die("%s", sw_last_error());
-}
 
 static void put(const pair *p)
 {
@@ -170,18 +164,6 @@ static uint64_t run_row(pair *p)
     return wrong;
 }
 
-static sw_comm *connect_ranks(int rank)
-{
-    sw_unique_id id;
-    sw_comm *comm;
-
-    if (rank == 0)
-        must(sw_unique_id_create(&id));
-    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    must(sw_comm_init(&comm, &id, rank, 2, NULL));
-    return comm;
-}
-
 int put_run(const options *opts)
 {
     size_t room = (opts->max_size / 4096 + 1) * 4096;
@@ -194,7 +176,7 @@ int put_run(const options *opts)
         die("the buffers of two ranks do not fit in this machine's memory; lower -e");
 
     bool in_window = opts->memory == MEMORY_LIBRARY || (opts->memory == MEMORY_MIXED && p.rank);
-    sw_comm *comm = connect_ranks(p.rank);
+    sw_comm *comm = connect_natively();
     must(sw_window_create(comm, in_window ? 2 * room : room, &p.window, NULL));
     p.target = sw_window_pointer(p.window, p.rank);
     p.source = memset(in_window ? p.target + room : allocate(room, 1), 1, room);

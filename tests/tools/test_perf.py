@@ -106,6 +106,17 @@ class Results(Case):
         self.assertGreaterEqual(row["out_of_place"]["time_us"], 5000)
 
 
+class Calibrate(Case):
+    def test_it_prints_settings_that_the_library_takes(self) -> None:
+        for transport, kind, other in [("shm", "SHM", "another"), ("tcp", "NET", "its")]:
+            output = self.succeeds(launched(3, PERF, "calibrate"), SW_TRANSPORTS=transport)
+            self.assertIn(f"# not measured: rank 0 has no peer on {other} node", output)
+            [row] = rows_of(output)
+            settings = dict(word.split("=") for word in row[1:])
+            self.assertEqual(list(settings), [f"SW_{kind}_LATENCY", f"SW_{kind}_RATE"])
+            self.succeeds(perf(2, "all_reduce -b 8 -e 8 -n 1"), **settings)
+
+
 class Put(Case):
     def test_each_size_is_timed_and_checked_on_the_transport_named(self) -> None:
         for transport, memory in [("shm", "malloc"), ("tcp", "library")]:
@@ -155,6 +166,8 @@ class Failures(Case):
             ("all_reduces", 'unknown collective "all_reduces"'),
             ("reduce 8", 'unexpected argument "8"'),
             ("put", "put needs 2 ranks, not 1"),
+            ("calibrate", "calibrate needs 2 ranks or more"),
+            ("calibrate -b 8", "calibrate does not take --minbytes"),
             ("put --vs mpi", "put does not take --vs"),
             ("put -J out.json", "put does not take --json"),
             ("reduce --fast", "unknown flag --fast"),
