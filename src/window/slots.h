@@ -4,7 +4,7 @@
  * hold its messages. An end that has read a message owes the peer a slot, but not that slot. It
  * keeps the one that its cache now holds for its own next message, and gives its coldest in return.
  * Writing a line that the peer holds costs a round trip between the cores, so where they share no
- * cache this makes an exchange up to 2.7 times as fast (measured on Zen 5).
+ * cache this makes an exchange up to 2.7 times as fast (in a bare loop on Zen 5).
  */
 #ifndef SW_WINDOW_SLOTS_H
 #define SW_WINDOW_SLOTS_H
