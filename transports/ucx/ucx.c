@@ -326,7 +326,10 @@ static sw_status ucx_poll(sw_nic *nic)
         moved = sw_ucp.worker_progress(self->worker.handle);
         serve_listed(self, false);
     }
-    return self->malformed ? sw_fail(SW_ERR_REMOTE, "a malformed message came through UCX") : SW_OK;
+    return self->malformed
+               ? sw_fail(SW_ERR_REMOTE, "a malformed message came to rank %d through UCX",
+                         self->config.rank)
+               : SW_OK;
 }
 
 static sw_status ucx_arm(sw_nic *nic, bool *idle)
