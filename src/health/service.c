@@ -2,6 +2,7 @@
  */
 #include "health/state.h"
 
+#include "base/exit.h"
 #include "base/thread.h"
 #include "bootstrap/descriptor.h"
 #include "bootstrap/socket.h"
@@ -19,7 +20,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t thread;
 static sw_health *all;
 static int epoll_fd = -1, wake_fd = -1, desk_fd = -1;
-static int exit_status;
 
 void sw_service_lock(void)
 {
@@ -101,25 +101,14 @@ static void after_fork_in_child(void)
     all = NULL;
 }
 
-static void note_exit(int status, void *unused)
-{
-    (void)unused;
-    exit_status = status;
-}
-
 /* It runs after the program's own exit handlers, which may still make calls. An exit with an error
  * is a death; any other is an error only for ranks that need this one. */
 __attribute__((destructor)) static void part_at_exit(void)
 {
-    struct timespec deadline;
-
-    /* A signal handler that calls exit may have interrupted the lock's holder. */
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
-    if (pthread_mutex_timedlock(&lock, &deadline))
+    if (!sw_exit_lock(&lock))
         return;
     for (sw_health *health = all; health; health = health->next) {
-        if (!exit_status)
+        if (sw_exit_is_clean())
             sw_tell_parting(health, SW_EXITED);
         sw_trace_flush(health->fabric->trace, true);
     }
@@ -129,7 +118,7 @@ __attribute__((destructor)) static void part_at_exit(void)
 static void hook_process(void)
 {
     pthread_atfork(NULL, NULL, after_fork_in_child);
-    on_exit(note_exit, NULL);
+    sw_exit_watch();
 }
 
 static sw_status start_thread(void)

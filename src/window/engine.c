@@ -2,6 +2,7 @@
 #include "window/engine.h"
 
 #include "base/clock.h"
+#include "base/exit.h"
 #include "base/numbers.h"
 #include "base/thread.h"
 
@@ -37,7 +38,6 @@ static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int list_waiting;
 static sw_site *sites;
 static size_t site_count;
-static int exit_status;
 static atomic_bool exiting;
 
 typedef struct {
@@ -199,12 +199,6 @@ static void after_fork_in_child(void)
     after_fork();
 }
 
-static void note_exit(int status, void *unused)
-{
-    (void)unused;
-    exit_status = status;
-}
-
 /* Sets *locked if some site could not be asked. */
 static bool any_lingers(uint64_t waited_ns, bool *locked)
 {
@@ -231,7 +225,8 @@ static void linger(void)
 {
     uint64_t start_ns = sw_now_ns(), waited_ns = 0, asked_ns = 0;
 
-    while (!exit_status && waited_ns < LINGER_NS && waited_ns - asked_ns < LINGER_FOR_LOCK_NS) {
+    while (sw_exit_is_clean() && waited_ns < LINGER_NS &&
+           waited_ns - asked_ns < LINGER_FOR_LOCK_NS) {
         bool locked, lingers = any_lingers(waited_ns, &locked);
 
         if (!lingers && !locked)
@@ -246,20 +241,16 @@ static void linger(void)
 /* The destructors of a transport's library come next, so the thread must have left it for good. */
 __attribute__((destructor)) static void stop_at_exit(void)
 {
-    struct timespec deadline;
-
     linger();
     atomic_store(&exiting, true);
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec++;
-    if (!pthread_mutex_timedlock(&list_lock, &deadline))
+    if (sw_exit_lock(&list_lock))
         pthread_mutex_unlock(&list_lock);
 }
 
 static void hook_process(void)
 {
     pthread_atfork(before_fork, after_fork, after_fork_in_child);
-    on_exit(note_exit, NULL);
+    sw_exit_watch();
 }
 
 sw_status sw_engine_add(sw_site *site)

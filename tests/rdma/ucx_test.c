@@ -1,6 +1,7 @@
 /* What is particular to the ucx transport. With the argument "softroce", it runs the jobs that need
  * the virtual machine of scripts/softroce-vm. */
 #include "api/trial.h"
+#include "devices.h"
 #include "log.h"
 
 #include <arpa/inet.h>
@@ -9,7 +10,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-enum { SIZE = 3 << 20, FD_LIMIT = 1024, NOBODY = 65534 };
+enum { SIZE = 3 << 20, FD_LIMIT = 1024 };
 
 /* Up to 8,000 bytes always travel in a message, and without RDMA up to 63 KiB. */
 static void puts_of_each_kind_write_only_their_bytes(sw_comm *comm, int rank)
@@ -190,24 +191,13 @@ static void init_fails_and_says_why(sw_comm *comm, int rank)
     CHECK_CONTAINS(sw_last_error(), expected);
 }
 
-static long packets_sent(void)
-{
-    char text[32] = "";
-
-    job_sleep_ms(20); /* the kernel keeps a reading for 10 ms */
-    FILE *file = fopen("/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts", "r");
-    CHECK(file && fgets(text, sizeof text, file));
-    fclose(file);
-    return strtol(text, NULL, 10);
-}
-
 /* The puts hold over 8 MiB in all, and a packet at most 4 KiB. */
 static void puts_cross_the_rdma_device(sw_comm *comm, int rank)
 {
-    long before = packets_sent();
+    long before = packets_sent(0);
 
     puts_of_each_kind_write_only_their_bytes(comm, rank);
-    CHECK(packets_sent() - before >= 2048);
+    CHECK(packets_sent(0) - before >= 2048);
     CHECK_CONTAINS(log_text(), "by RDMA puts");
 }
 
@@ -215,13 +205,6 @@ static void sockets_carry_messages_beside_an_rdma_device(sw_comm *comm, int rank
 {
     puts_of_each_kind_write_only_their_bytes(comm, rank);
     CHECK_CONTAINS(log_text(), "by messages");
-}
-
-static void limit_rank_1(int rank)
-{
-    if (rank == 1)
-        CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 64 << 10, 64 << 10 }) &&
-              !setuid(NOBODY));
 }
 
 static void a_low_limit_on_locked_memory_is_named(sw_comm *comm, int rank)

@@ -1,50 +1,26 @@
 /* The verbs transport and its devices, in the virtual machine of scripts/softroce-vm. */
-#include "api/trial.h"
+#include "devices.h"
 #include "log.h"
 
-#include <sys/resource.h>
-
-enum { SIZE = 2 << 20, NOBODY = 65534 };
-
-static long packets_sent(int rail)
-{
-    char path[96], text[32] = "";
-
-    snprintf(path, sizeof path, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/sent_pkts", rail);
-    job_sleep_ms(20); /* the kernel keeps a reading for 10 ms */
-    FILE *file = fopen(path, "r");
-    CHECK(file && fgets(text, sizeof text, file));
-    fclose(file);
-    return strtol(text, NULL, 10);
-}
+enum { SIZE = 2 << 20 };
 
 /* Packets hold 4 KiB at most. */
-static void check_put(sw_comm *comm, int rank, int rail_count)
+static void check_put(sw_comm *comm, int rail_count)
 {
     long before[] = { packets_sent(0), packets_sent(1) };
-    unsigned char *source = memory_new(SIZE, false, 5);
-    sw_window *window;
 
-    CHECK_CONTAINS(sw_comm_transport(comm, 1 - rank), "verbs");
-    CHECK_OK(sw_window_create(comm, SIZE, &window, NULL));
-    CHECK_OK(rank ? sw_signal_wait(window, 0, 0, 1) : sw_put_signal(window, 1, 0, source, SIZE, 0));
-    CHECK(!rank || bytes_match(sw_window_pointer(window, 1), SIZE, 5));
-    /* A source that lies in a window is sent with no copy. */
-    CHECK_OK(rank ? sw_put_signal(window, 0, 0, sw_window_pointer(window, 1), SIZE, 0)
-                  : sw_signal_wait(window, 1, 0, 1));
-    CHECK(bytes_match(sw_window_pointer(window, rank), SIZE, 5));
-    CHECK_OK(sw_window_destroy(window));
+    check_put_both_ways(comm, "verbs", SIZE);
     for (int rail = 0; rail < 2; rail++) {
         long packets = packets_sent(rail) - before[rail];
 
         CHECK(rail < rail_count ? packets >= 2 * SIZE / 4096 / rail_count : packets == 0);
     }
-    free(source);
 }
 
 static void a_put_is_striped_over_both_rails(sw_comm *comm, int rank)
 {
-    check_put(comm, rank, 2);
+    (void)rank;
+    check_put(comm, 2);
     /* GID 0 is link-local. */
     CHECK_CONTAINS(log_text(), "verbs uses rxe1:1, with GID 1");
 }
@@ -57,7 +33,8 @@ static void give_rank_1_one_rail(int rank)
 
 static void a_pair_uses_the_rails_that_both_have(sw_comm *comm, int rank)
 {
-    check_put(comm, rank, 1);
+    (void)rank;
+    check_put(comm, 1);
 }
 
 static void give_rank_1_no_rail(int rank)
@@ -80,13 +57,6 @@ static void a_missing_gid_is_refused(sw_comm *comm, int rank)
     sw_unique_id id = ranks_new_id();
 
     CHECK_FAILS(sw_comm_init(&comm, &id, rank, 2, NULL), SW_ERR_ARGUMENT, "SW_IB_GID_INDEX, 9");
-}
-
-static void limit_rank_1(int rank)
-{
-    if (rank == 1)
-        CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 64 << 10, 64 << 10 }) &&
-              !setuid(NOBODY));
 }
 
 static void a_low_limit_on_locked_memory_is_named(sw_comm *comm, int rank)

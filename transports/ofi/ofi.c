@@ -92,14 +92,7 @@ static void ofi_leave(sw_nic *nic, int rank)
 
 static sw_ofi_handle *add_handle(sw_ofi_nic *self)
 {
-    sw_ofi_handle *made = malloc(sizeof *made);
-
-    if (!made)
-        return NULL;
-    *made = (sw_ofi_handle){ self->handles, &self->handles };
-    if (made->next)
-        made->next->place = &made->next;
-    return self->handles = made;
+    return sw_handle_add(&self->handles, sizeof(sw_ofi_handle));
 }
 
 static void drop_handle(sw_nic *nic, void *region_or_key)
@@ -109,10 +102,7 @@ static void drop_handle(sw_nic *nic, void *region_or_key)
     (void)nic;
     for (int i = 0; i < SW_MAX_RAILS && gone->mrs[i]; i++)
         fi_close(&gone->mrs[i]->fid);
-    *gone->place = gone->next;
-    if (gone->next)
-        gone->next->place = gone->place;
-    free(gone);
+    sw_handle_free(&gone->listed);
 }
 
 static sw_status make_region(sw_ofi_nic *self, void *base, uint64_t size, uint64_t access,
@@ -167,7 +157,7 @@ static void ofi_close(sw_nic *nic)
     sw_fd_close(&nic->fd);
     for (int i = 0; i < self->rail_count; i++)
         sw_ofi_rail_stop(&self->rails[i]);
-    for (sw_ofi_handle *at = self->handles, *next; at; at = next) {
+    for (sw_handle *at = self->handles, *next; at; at = next) {
         next = at->next;
         drop_handle(nic, at);
     }

@@ -4,6 +4,7 @@
 
 #include "base/queue.h"
 #include "transports/ofi/rail.h"
+#include "transports/rdma/handles.h"
 
 enum {
     SW_OFI_RECEIVES = 512,             /* for each rail */
@@ -43,7 +44,7 @@ typedef struct {
 
 typedef struct sw_ofi_handle sw_ofi_handle;
 struct sw_ofi_handle {
-    sw_ofi_handle *next, **place;
+    sw_handle listed;
     struct fid_mr *mrs[SW_MAX_RAILS]; /* of a region */
     struct {
         uint64_t keys[SW_MAX_RAILS];
@@ -59,7 +60,7 @@ typedef struct {
     int rail_count;
     sw_ofi_peer **peers;        /* NULL until joined */
     int *senders[SW_MAX_RAILS]; /* by fi_addr_t, the rank plus one */
-    sw_ofi_handle *handles;
+    sw_handle *handles;
 
     uint32_t credits; /* that each peer starts with, on each rail */
     sw_ofi_operation *operations, *free_operation;

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "bootstrap/descriptor.h"
 #include "bootstrap/socket.h"
+#include "transports/rdma/handles.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -57,7 +58,7 @@ typedef struct {
 
 typedef struct handle handle;
 struct handle {
-    handle *next, **place;
+    sw_handle listed;
     struct ibv_mr *mrs[SW_MAX_RAILS]; /* of a region */
     uint32_t rkeys[SW_MAX_RAILS];     /* of a key */
 };
@@ -70,7 +71,7 @@ typedef struct {
     connection **peers;
     pair_owner *owners[SW_MAX_RAILS]; /* sorted */
     int owner_counts[SW_MAX_RAILS];
-    handle *handles;
+    sw_handle *handles;
     /* The requests that wait for `ring`, all to one peer. */
     struct {
         struct ibv_send_wr requests[BATCH];
@@ -258,14 +259,7 @@ static void verbs_leave(sw_nic *nic, int peer)
 
 static handle *add_handle(verbs_nic *self)
 {
-    handle *made = malloc(sizeof *made);
-
-    if (!made)
-        return NULL;
-    *made = (handle){ self->handles, &self->handles };
-    if (made->next)
-        made->next->place = &made->next;
-    return self->handles = made;
+    return sw_handle_add(&self->handles, sizeof(handle));
 }
 
 static void drop_handle(sw_nic *nic, void *region_or_key)
@@ -275,10 +269,7 @@ static void drop_handle(sw_nic *nic, void *region_or_key)
     (void)nic;
     for (int i = 0; i < SW_MAX_RAILS && gone->mrs[i]; i++)
         sw_ibv.dereg_mr(gone->mrs[i]);
-    *gone->place = gone->next;
-    if (gone->next)
-        gone->next->place = gone->place;
-    free(gone);
+    sw_handle_free(&gone->listed);
 }
 
 static sw_status verbs_add_region(sw_nic *nic, void *base, uint64_t size, void **region,
@@ -484,7 +475,7 @@ static void verbs_close(sw_nic *nic)
             sw_ibv.destroy_qp(self->peers[peer]->pairs[i].qp);
         free(self->peers[peer]);
     }
-    for (handle *at = self->handles, *next; at; at = next) {
+    for (sw_handle *at = self->handles, *next; at; at = next) {
         next = at->next;
         drop_handle(nic, at);
     }

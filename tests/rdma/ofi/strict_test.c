@@ -1,6 +1,6 @@
 /* The ofi transport on what looks like EFA: rails, errors, and when it is chosen. See strict.h. */
 #include "../log.h"
-#include "api/trial.h"
+#include "rdma/devices.h"
 #include "strict.h"
 
 #include <dlfcn.h>
@@ -18,23 +18,13 @@ static void *libfabric(void)
 static void check_put(sw_comm *comm, int rank, int rail_count)
 {
     const strict_tally *counts = dlsym(libfabric(), "strict_counts");
-    unsigned char *source = memory_new(SIZE, false, 5);
-    sw_window *window;
 
-    CHECK_CONTAINS(sw_comm_transport(comm, 1 - rank), "ofi");
-    CHECK_OK(sw_window_create(comm, SIZE, &window, NULL));
-    CHECK_OK(rank ? sw_signal_wait(window, 0, 0, 1) : sw_put_signal(window, 1, 0, source, SIZE, 0));
-    CHECK(!rank || bytes_match(sw_window_pointer(window, 1), SIZE, 5));
-    /* A source that lies in a window is sent with no copy. */
-    CHECK_OK(rank ? sw_put_signal(window, 0, 0, sw_window_pointer(window, 1), SIZE, 0)
-                  : sw_signal_wait(window, 1, 0, 1));
-    CHECK(bytes_match(sw_window_pointer(window, rank), SIZE, 5));
-    CHECK_OK(sw_window_destroy(window));
+    (void)rank;
+    check_put_both_ways(comm, "ofi", SIZE);
     CHECK(counts && counts->overtakings > 0);
     for (int rail = 0; rail < 2; rail++)
         CHECK(rail < rail_count ? counts->bytes[rail] >= (uint64_t)SIZE / rail_count * 3 / 4
                                 : counts->bytes[rail] == 0);
-    free(source);
 }
 
 static void a_put_is_striped_over_both_rails(sw_comm *comm, int rank)
