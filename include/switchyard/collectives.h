@@ -1,9 +1,10 @@
 /* Collectives, send/receive and requests. Include <switchyard.h>, not this file.
  *
- * n is the number of ranks and r is this rank. Buffers are host memory. `send` and `recv` must be
- * disjoint, or exactly in the in-place position that each call states. A buffer of no elements,
- * or one that this rank does not use, may be NULL. Each rank chooses alone whether to work in
- * place and whether to block. Every rank gets the same bits, and so does a rerun.
+ * n is the number of ranks and r is this rank. Buffers are host memory, unless the call has
+ * SW_CALL_STREAM. `send` and `recv` must be disjoint, or exactly in the in-place position that each
+ * call states. A buffer of no elements, or one that this rank does not use, may be NULL. Each rank
+ * chooses alone whether to work in place and whether to block. Every rank gets the same bits, and
+ * so does a rerun.
  */
 #ifndef SWITCHYARD_COLLECTIVES_H
 #define SWITCHYARD_COLLECTIVES_H
@@ -22,6 +23,19 @@ enum {
     SW_CALL_GROUPED = 1,
     /* Check the arguments and return. Nothing starts, and no request is made. */
     SW_CALL_CHECK_ONLY = 2,
+    /* A stream call: the buffers are memory that the communicator's GPU can reach, and the call
+     * runs in the order of sw_call_options.stream. It returns, and its request ends, once it is on
+     * the stream; what goes wrong later shows in sw_comm_error. A communicator's stream calls run
+     * in the order in which they were made, whatever their streams.
+     *
+     * All ranks of a collective, and both ends of a message, must agree on this flag. They must
+     * also agree on capturing a collective in a graph, and replay their graphs in the same order.
+     *
+     * With SW_CALL_GROUPED and a request, nothing is on the stream before sw_wait_all, which starts
+     * the group so that its messages, communicators and ranks do not wait for each other. */
+    SW_CALL_STREAM = 4,
+    /* In a stream call, `scalar` is device memory, which is read when the call runs. */
+    SW_CALL_DEVICE_SCALAR = 8,
 };
 
 typedef struct {
@@ -32,6 +46,7 @@ typedef struct {
     sw_request **request;
     const void *scalar; /* for SW_PREMUL_SUM: one element of the call's type */
     uint64_t flags;     /* SW_CALL_* */
+    void *stream;       /* for SW_CALL_STREAM: a CUstream or cudaStream_t; NULL is the default one */
 } sw_call_options;
 
 /* recv = the reduction of every rank's send. In place: send == recv. */
@@ -94,7 +109,11 @@ SW_API sw_status sw_barrier(sw_comm *comm, const sw_call_options *options);
  * in the order in which they were started; others, and collectives, pass them freely. A tag is 0
  * or more. Up to 16 KiB, a send usually ends before its receive starts; a larger one waits for it.
  * Ranks that block in sends to each other go on after 0.1 s, by keeping up to 256 MiB of each
- * other's messages; with requests they lose no time. */
+ * other's messages; with requests they lose no time.
+ *
+ * On streams, messages between two ranks are matched in order alone, so their tags must be equal,
+ * and SW_ANY_SOURCE is refused. A send may hold up its stream until its receive runs: put calls
+ * that depend on each other, such as a send to this rank and its receive, in one group. */
 SW_API sw_status sw_send(sw_comm *comm, const void *send, size_t size, int peer, int tag,
                          const sw_call_options *options);
 

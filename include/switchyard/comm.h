@@ -27,6 +27,7 @@ typedef struct {
      * thread, and ends with SW_ERR_ABORTED once the answer is not 0. */
     int (*cancelled)(void *context);
     void *context;
+    uint64_t max_sms; /* replaces SW_MAX_SMS */
 } sw_comm_options;
 
 /* Make an id for one sw_comm_init. One process calls this and hands the id to all ranks. It need
