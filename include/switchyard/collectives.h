@@ -46,7 +46,7 @@ typedef struct {
     sw_request **request;
     const void *scalar; /* for SW_PREMUL_SUM: one element of the call's type */
     uint64_t flags;     /* SW_CALL_* */
-    void *stream;       /* for SW_CALL_STREAM: a CUstream or cudaStream_t; NULL is the default one */
+    void *stream; /* for SW_CALL_STREAM: a CUstream or cudaStream_t; NULL is the default one */
 } sw_call_options;
 
 /* recv = the reduction of every rank's send. In place: send == recv. */

@@ -332,6 +332,11 @@ static const value_kind as_rate = { parse_rate, format_size,
                                     .most = UINT64_C(16) << 40 };
 static const value_kind as_peers = { parse_count, format_count, "a whole number from 1 to 65536",
                                      .least = 1, .most = 65536 };
+static const value_kind as_sms = { parse_index_or_auto, format_index, "auto, or 1 to 1024",
+                                   .least = 1, .most = 1024 };
+static const value_kind as_gpu_staging = { parse_slot_size, format_size,
+                                           "auto, or a power of two from 64K to 16G",
+                                           .least = 64 * KIB, .most = UINT64_C(16) << 30 };
 static const value_kind as_slot_size = { parse_slot_size, format_size,
                                          "auto, or a power of two from 4K to 16M", .least = 4 * KIB,
                                          .most = 16 * KIB * KIB };
@@ -394,6 +399,14 @@ static const setting table[] = {
       "Size of a staging slot: a power of two from 4K to 16M. auto goes by the rank count." },
     { "SW_MAX_PEERS", FIELD(max_peers), &as_peers, "64",
       "Selection avoids plans in which a rank has more peers than this, where it can." },
+    { "SW_MAX_SMS", FIELD(max_sms), &as_sms, "auto",
+      "The most SMs that a stream call takes. The least value of all ranks counts.",
+      .alias = "NCCL_MAX_CTAS", .alias_is_wider = true },
+    { "SW_GPU_STAGING", FIELD(gpu_staging_size), &as_gpu_staging, "auto",
+      "GPU memory for a communicator's staging. auto is 128M on one node and 512M on several." },
+    { "SW_GRAPH_MIXING", FIELD(graph_mixing), &as_switch, "1",
+      "Order a graph's stream calls with those outside it. With 0 the caller does that.",
+      .alias = "NCCL_GRAPH_MIXING_SUPPORT" },
     { "SW_SHM_COPY", FIELD(shm_copy), &as_copy, "auto",
       "How payloads cross shared memory: cached, streamed, string or read. auto measures them." },
     { "SW_SHM_LATENCY", FIELD(shm_latency_ns), &as_latency, "250ns",

@@ -46,6 +46,9 @@ typedef struct {
     sw_simd simd;       /* the highest level to use */
     uint64_t slot_size; /* 0 chooses by rank count; otherwise a power of two, 4 KiB to 16 MiB */
     uint64_t max_peers;
+    int max_sms;               /* -1 for no cap */
+    uint64_t gpu_staging_size; /* 0 chooses by node count; otherwise a power of two */
+    bool graph_mixing;
     sw_copy_method shm_copy;
     uint64_t shm_latency_ns, net_latency_ns;
     uint64_t shm_rate, net_rate; /* bytes a second */

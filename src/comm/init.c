@@ -17,6 +17,8 @@ sw_status sw_joining_apply(sw_joining *joining, const sw_comm_options *options)
 
     if (!status && ours->timeout_ms)
         settings->timeout_ns = sw_min(ours->timeout_ms, LONGEST_TIMEOUT_MS) * SW_MS;
+    if (!status && ours->max_sms)
+        settings->max_sms = (int)sw_min(ours->max_sms, INT16_MAX);
     if (!status && ours->algorithm)
         status = sw_settings_set(settings, "SW_ALGO", ours->algorithm);
     return status ? status : sw_select_check(settings->algo, settings->reproducible);
