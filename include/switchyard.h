@@ -15,6 +15,7 @@
 #include "switchyard/collectives.h"
 #include "switchyard/comm.h"
 #include "switchyard/core.h"
+#include "switchyard/fusion.h"
 #include "switchyard/health.h"
 #include "switchyard/window.h"
 

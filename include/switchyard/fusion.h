@@ -1,0 +1,139 @@
+/* All-reduce fused with a residual add and RMSNorm, and communication that overlaps with compute.
+ * Include <switchyard.h>, not this file. docs/fusion.md has examples and the exact arithmetic. */
+#ifndef SWITCHYARD_FUSION_H
+#define SWITCHYARD_FUSION_H
+
+#include "collectives.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- All-reduce + residual + RMSNorm ---- */
+
+enum {
+    /* Each rank keeps the residual of its own rows only, those of sw_rmsnorm_shard: `residual` and
+     * `residual_out` hold just these. It normalises them once, and `out` is gathered. Without this
+     * flag, every rank has the same, whole residual. */
+    SW_RMSNORM_SHARDED = 1,
+    /* Multiply by 1 + weight, formed in fp32, as Gemma does. */
+    SW_RMSNORM_ONE_PLUS_WEIGHT = 2,
+    /* Sharded: there is a residual, though this rank owns no row and may have passed NULL. */
+    SW_RMSNORM_HAS_RESIDUAL = 4,
+};
+
+/* For each of `tokens` rows of `hidden` elements, where round() gives `type` and the rest is fp32:
+ *
+ *     residual_out = r = round(round(sum of x over ranks) + residual)
+ *     out = round(r * (1 / sqrt(mean(r * r) + eps)) * weight)
+ *
+ * A stride is the elements from one row to the next, and 0 means `hidden`. Buffers are disjoint,
+ * except in place, with equal strides: `out` over `x`, and `residual_out` over `residual` or over
+ * the same rows of `x`. Ranks agree on tokens, hidden, type, flags, eps, the weight's values, and
+ * whether there is a residual. Each chooses the rest alone. */
+typedef struct {
+    size_t size;
+    size_t tokens, hidden; /* tokens may be 0; both are below 2^31 */
+    sw_type type;          /* SW_F32, SW_BF16 or SW_F16 */
+    float eps;             /* 0 or more; it has no default */
+    uint64_t flags;        /* SW_RMSNORM_* */
+    const void *x;
+    const void *residual; /* NULL for none */
+    const void *weight;   /* `hidden` elements */
+    void *out;            /* may be NULL if there is an fp8_out */
+    void *residual_out;   /* may be NULL */
+    size_t x_stride, residual_stride, out_stride, residual_out_stride;
+
+    /* If set, `out` is also given as SW_F8E4M3, with exactly one of the two scales. They lie in the
+     * same kind of memory as the other buffers, and are used when the call runs. */
+    void *fp8_out;
+    size_t fp8_stride;
+    const float *fp8_scale; /* one for all rows: fp8_out = out * (1 / scale) */
+    float
+        *fp8_row_scales; /* written: max(the row's largest |out|, 2^-9) / 448; fp8_out = out / it */
+} sw_rmsnorm_args;
+
+/* Collective. It sends no more than sw_all_reduce of x. `args` is copied. */
+SW_API sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
+                                       const sw_call_options *options);
+
+/* The same arithmetic on host memory with no communication, as on a communicator of one rank. */
+SW_API sw_status sw_rmsnorm(const sw_rmsnorm_args *args);
+
+/* The rows that `rank` owns among `ranks`: in rank order, and the first tokens % ranks ranks have
+ * one more than the others. */
+SW_API sw_status sw_rmsnorm_shard(size_t tokens, int rank, int ranks, size_t *first, size_t *count);
+
+/* ---- Two batches, of which one communicates while the other computes ---- */
+
+typedef struct {
+    size_t size;
+    /* A GEMM on t tokens has ceil(t / tile_tokens) * column_tiles[i] tiles, and a wave is as many
+     * of them as run at once. List each GEMM of the layer. With none, waves are left aside. */
+    size_t tile_tokens; /* the default is 1 */
+    const size_t *column_tiles;
+    size_t gemm_count;
+    size_t wave_tiles; /* such as the SMs that compute; the default is 1 */
+    /* If set, cut only between requests, which have these token counts. Otherwise the cut may fall
+     * inside a sequence, whose second part then attends to the keys and values of its first. */
+    const size_t *request_tokens;
+    size_t request_count;
+} sw_split_options;
+
+/* Set *first to the tokens of the first batch: the cut nearest the middle that adds no tile and no
+ * wave to any GEMM; between requests, no wave. Where there is no such cut, it is `tokens`. */
+SW_API sw_status sw_split_tokens(size_t tokens, const sw_split_options *options, size_t *first);
+
+/* ---- Tiles: a buffer that moves while it is being made, or is used while it arrives ----
+ *
+ * A sw_tiles cuts a buffer into tiles, and has a counter for each. Give it to sw_all_reduce,
+ * sw_reduce_scatter, sw_all_gather or sw_all_reduce_rmsnorm, with a request, in sw_call_options:
+ *
+ *   send_tiles  The call starts before its send buffer is written. It reads a tile once that has
+ *               been marked. It clears the marks when it ends.
+ *   recv_tiles  The call clears the marks when it starts, and marks each tile of its recv buffer
+ *               that is final. The caller may then read that tile.
+ *
+ * All ranks pass tiles of the same size. One sw_tiles serves one call at a time, on one side. */
+typedef struct sw_tiles sw_tiles;
+
+typedef struct {
+    size_t size;
+    /* The marks that make a tile of a send buffer ready, such as one from each thread or block that
+     * writes a part of it. The default is 1. */
+    uint64_t marks;
+} sw_tiles_options;
+
+/* Tile i is the bytes from i * tile_size on, of the whole buffer as if its rows were packed. The
+ * last may be short. A call may use fewer than `count`. Not collective. */
+SW_API sw_status sw_tiles_create(sw_comm *comm, size_t count, size_t tile_size, sw_tiles **tiles,
+                                 const sw_tiles_options *options);
+
+/* No unfinished call may be using it. It may outlive its communicator. NULL succeeds. */
+SW_API sw_status sw_tiles_destroy(sw_tiles *tiles);
+
+#define SW_NO_TILE SIZE_MAX
+
+/* The tile to work on next, or SW_NO_TILE once each tile of the latest call has been given out. Of
+ * a send buffer, it is the one that the call needs soonest. Of a recv buffer, it is one that has
+ * arrived, and this waits until there is one. Threads may share the work in this way. */
+SW_API sw_status sw_tiles_next(sw_tiles *tiles, size_t *tile);
+
+/* Add a mark to a tile of a send buffer, from any thread, before or after its call starts. What
+ * this thread wrote there before is what the call reads. Tiles may be marked in any order, but
+ * they move in that of sw_tiles_next. */
+SW_API sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile);
+
+/* Wait until this tile of a recv buffer has arrived. */
+SW_API sw_status sw_tiles_wait(sw_tiles *tiles, size_t tile);
+
+/* The counters, for a producer that cannot call the library, such as a GPU kernel. It marks tile i
+ * by adding 1 to counters[i], atomically and with release order at system scope. A call notices
+ * such marks by polling. */
+SW_API uint64_t *sw_tiles_counters(sw_tiles *tiles);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
