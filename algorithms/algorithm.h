@@ -5,12 +5,12 @@
 #include "plan/plan.h"
 
 enum {
-    SW_MAX_FORMS = 10,     /* of one collective */
+    SW_MAX_FORMS = 16,     /* of one collective */
     SW_MAX_SLICE_SPAN = 16 /* blocks in one slice, so that a slot has room for each */
 };
 
 enum {
-    /* One step reduces all inputs, in rank order. */
+    /* It gives the canonical sum. */
     SW_FORM_CANONICAL = 1,
     /* Each lane's data flows one way, so a chunk starts before the one ahead of it has arrived. */
     SW_FORM_PIPELINED = 2,
@@ -36,6 +36,7 @@ typedef struct {
     /* Not 0 in a hierarchical form: its hops within nodes. `hops` then takes the node count. */
     int local_hops;
     const char *variant; /* for an algorithm's second form of one collective; otherwise NULL */
+    sw_wire_type wire;   /* besides the element type; only a payload that has it takes the form */
 } sw_form;
 
 /* Each algorithm's forms, up to one with no `build`. */

@@ -13,6 +13,8 @@ enum {
     /* Reading one source of a copy or reduction. With the cost of a hop, it sets the size at which
      * two-shot overtakes one-shot, measured between 16 and 64 KiB for two ranks. */
     LOCAL_MIB_NS = 26000,
+    /* The same where wire types are converted, out of SW_WIRE_UNIT. */
+    MIXED_READ_WEIGHT = 4 * SW_WIRE_UNIT,
     /* What each lane after the first adds to a chunk, for being polled and taking turns. */
     LANE_NS = 400,
     /* What each rank that shares a core adds to a hop. */
@@ -26,7 +28,7 @@ enum {
 
 typedef enum { SHM, NET, LINK_KINDS } link_kind;
 
-/* What some steps do in one chunk. */
+/* What some steps do in one chunk. Here and below, a block of elements counts SW_WIRE_UNIT. */
 typedef struct {
     uint64_t puts[LINK_KINDS], waits[LINK_KINDS];
     uint64_t blocks_out[LINK_KINDS], blocks_in[LINK_KINDS], blocks_read;
@@ -34,6 +36,7 @@ typedef struct {
 
 /* What the priced ranks have shown. */
 typedef struct {
+    sw_payload payload;
     sw_work busiest_rank, busiest_lane;
     sw_work root, others; /* `others` is a sum */
     int other_count, peers, span, block_count;
@@ -84,15 +87,17 @@ static sw_work scale_work(sw_work work, uint64_t times, uint64_t over)
     return (sw_work){ multiply(work.chunk_ns, times) / over, multiply(work.mib_ns, times) / over };
 }
 
-static tally count_steps(const sw_plan *plan, sw_lane steps, const sw_topology *topology)
+static tally count_steps(const sw_plan *plan, sw_lane steps, sw_payload payload,
+                         const sw_topology *topology)
 {
     tally t = { 0 };
 
     for (int i = 0; i < steps.step_count; i++) {
         const sw_step *step = &plan->steps[steps.first_step + i];
-        uint64_t blocks = (uint64_t)step->slice.span;
+        uint64_t blocks = (uint64_t)step->slice.span * sw_payload_weight(payload, step->slice.wire);
 
-        t.blocks_read += blocks * (uint64_t)step->source_count;
+        t.blocks_read += (uint64_t)step->slice.span * (uint64_t)step->source_count *
+                         (step->flags & SW_STEP_MIXED ? MIXED_READ_WEIGHT : SW_WIRE_UNIT);
         if (step->kind != SW_STEP_PUT && step->kind != SW_STEP_WAIT)
             continue;
         link_kind link = topology->node[step->peer] == topology->node[plan->rank] ? SHM : NET;
@@ -104,7 +109,7 @@ static tally count_steps(const sw_plan *plan, sw_lane steps, const sw_topology *
 
 static uint64_t link_mib_ns(uint64_t blocks, sw_link_model link)
 {
-    return multiply(blocks, (UINT64_C(1000000000) << 20) / max(link.rate, 1));
+    return multiply(blocks, (UINT64_C(1000000000) << 20) / max(link.rate, 1)) / SW_WIRE_UNIT;
 }
 
 /* A rank's own time, apart from that of its node's link. */
@@ -118,14 +123,15 @@ static sw_work price(tally t, const sw_topology *topology)
     return (sw_work){
         .chunk_ns = (t.puts[SHM] + t.waits[SHM]) * SHM_MESSAGE_NS +
                     multiply(net_percent, topology->net.latency_ns) / 100,
-        .mib_ns = add(add(shm_ns, net_ns), t.blocks_read * LOCAL_MIB_NS),
+        .mib_ns = add(add(shm_ns, net_ns), t.blocks_read * LOCAL_MIB_NS / SW_WIRE_UNIT),
     };
 }
 
 /* A lane alone, on a link that carries both directions at once. */
-static sw_work price_lane(const sw_plan *plan, int lane, const sw_topology *topology)
+static sw_work price_lane(const sw_plan *plan, int lane, sw_payload payload,
+                          const sw_topology *topology)
 {
-    tally t = count_steps(plan, plan->lanes[lane], topology);
+    tally t = count_steps(plan, plan->lanes[lane], payload, topology);
     sw_work work = price(t, topology);
 
     work.mib_ns =
@@ -166,14 +172,14 @@ static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_
     if (status != SW_OK)
         return status;
 
-    tally t = count_steps(&plan, (sw_lane){ 0, plan.step_count }, topology);
+    tally t = count_steps(&plan, (sw_lane){ 0, plan.step_count }, s->payload, topology);
     sw_work work = price(t, topology);
     s->node_out += t.blocks_out[NET];
     s->node_in += t.blocks_in[NET];
     work.chunk_ns += (uint64_t)(plan.lane_count - 1) * LANE_NS;
     s->busiest_rank = max_work(s->busiest_rank, work);
     for (int lane = 0; lane < plan.lane_count; lane++)
-        s->busiest_lane = max_work(s->busiest_lane, price_lane(&plan, lane, topology));
+        s->busiest_lane = max_work(s->busiest_lane, price_lane(&plan, lane, s->payload, topology));
     if (rank == 0) {
         s->root = work;
     } else {
@@ -242,9 +248,11 @@ static uint64_t chain_ns(const sw_form *form, const sw_topology *topology, const
     return add(add(net_ns, shm_ns), hops * core_wait_ns(sharers));
 }
 
-static uint64_t chunk_size(const sw_form *form, const sw_topology *topology, int span)
+static uint64_t chunk_size(const sw_form *form, sw_payload payload, const sw_topology *topology,
+                           int span)
 {
-    uint64_t size = topology->slot_size / (uint64_t)span / 64 * 64;
+    uint64_t growth = divide_up(sw_payload_weight(payload, form->wire), SW_WIRE_UNIT);
+    uint64_t size = topology->slot_size / growth / (uint64_t)span / 64 * 64;
 
     if (sw_collective_reduces(form->collective) && topology->node_count == 1 &&
         topology->crowding <= 1)
@@ -252,18 +260,18 @@ static uint64_t chunk_size(const sw_form *form, const sw_topology *topology, int
     return size;
 }
 
-sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology,
-                            const sw_layout *layout)
+sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, sw_payload payload,
+                            const sw_topology *topology, const sw_layout *layout)
 {
     int n = topology->size;
     uint64_t sharers = topology->crowding > 1 ? (uint64_t)topology->crowding - 1 : 0;
-    survey s = { .span = 1, .block_count = 1 };
+    survey s = { .payload = payload, .span = 1, .block_count = 1 };
 
     sw_status status = survey_nodes(&s, form, topology, layout);
     if (status != SW_OK)
         return status;
     *cost = (sw_cost){
-        .chunk_size = chunk_size(form, topology, s.span),
+        .chunk_size = chunk_size(form, payload, topology, s.span),
         .block_count = sw_collective_cuts_chunks(form->collective) ? (uint64_t)s.block_count : 1,
         .too_wide = s.peers > topology->max_peers,
         .work = add_work(s.busiest_rank, scale_work(mean_work(&s, n), sharers, 1)),

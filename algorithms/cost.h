@@ -21,8 +21,8 @@ typedef struct {
     uint64_t start_ns; /* latency that a call pays once */
 } sw_cost;
 
-sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, const sw_topology *topology,
-                            const sw_layout *layout);
+sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, sw_payload payload,
+                            const sw_topology *topology, const sw_layout *layout);
 
 /* `size` is as for sw_select. */
 uint64_t sw_cost_predict_ns(const sw_cost *cost, uint64_t size);

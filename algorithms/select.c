@@ -25,7 +25,7 @@ struct sw_selector {
     sw_algo forced;
     bool reproducible;
     sw_layout layout;
-    menu menus[SW_NUM_COLLECTIVES];
+    menu menus[SW_NUM_PAYLOADS * SW_NUM_COLLECTIVES];
 };
 
 sw_status sw_select_check(sw_algo forced, bool reproducible)
@@ -83,9 +83,9 @@ void sw_selector_free(sw_selector *selector)
 {
     if (!selector)
         return;
-    for (int collective = 0; collective < SW_NUM_COLLECTIVES; collective++)
-        for (int i = 0; i < selector->menus[collective].count; i++)
-            free_plans(selector, &selector->menus[collective].options[i]);
+    for (int m = 0; m < SW_NUM_PAYLOADS * SW_NUM_COLLECTIVES; m++)
+        for (int i = 0; i < selector->menus[m].count; i++)
+            free_plans(selector, &selector->menus[m].options[i]);
     sw_layout_free(&selector->layout);
     free(selector);
 }
@@ -108,8 +108,8 @@ static bool is_forced(const sw_selector *selector, const option *o)
 /* With one level a hierarchical form is a flat one with more lanes. */
 static bool has_its_levels(const sw_selector *selector, const option *o)
 {
-    return !o->form->local_hops ||
-           (selector->layout.node_count > 1 && selector->layout.largest > 1);
+    return !o->form->local_hops || (selector->layout.node_count > 1 &&
+                                    (selector->layout.largest > 1 || o->form->wire == SW_WIRE_FP8));
 }
 
 static bool has_few_peers(const sw_selector *selector, const option *o)
@@ -131,15 +131,19 @@ static void prefer(const sw_selector *selector, menu *m,
             m->options[i].excluded = reason;
 }
 
-static sw_status fill_menu(const sw_selector *selector, sw_collective collective, menu *m)
+static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
+                           sw_collective collective, menu *m)
 {
     const sw_form *forms[SW_MAX_FORMS];
-    int count = sw_list_forms(collective, forms);
+    int listed = sw_list_forms(collective, forms), count = 0;
 
-    for (int i = 0; i < count; i++) {
-        m->options[i].form = forms[i];
+    for (int i = 0; i < listed; i++) {
+        if (forms[i]->wire != SW_WIRE_NATIVE && forms[i]->wire != sw_payload_wire(payload))
+            continue;
+        option *o = &m->options[count++];
+        o->form = forms[i];
         sw_status status =
-            sw_cost_summarize(&m->options[i].cost, forms[i], selector->topology, &selector->layout);
+            sw_cost_summarize(&o->cost, o->form, payload, selector->topology, &selector->layout);
         if (status != SW_OK)
             return status;
     }
@@ -151,10 +155,11 @@ static sw_status fill_menu(const sw_selector *selector, sw_collective collective
     return SW_OK;
 }
 
-static sw_status open_menu(sw_selector *selector, sw_collective collective, menu **m)
+static sw_status open_menu(sw_selector *selector, sw_payload payload, sw_collective collective,
+                           menu **m)
 {
-    *m = &selector->menus[collective];
-    return SW_LIKELY((*m)->count > 0) ? SW_OK : fill_menu(selector, collective, *m);
+    *m = &selector->menus[payload * SW_NUM_COLLECTIVES + collective];
+    return SW_LIKELY((*m)->count > 0) ? SW_OK : fill_menu(selector, payload, collective, *m);
 }
 
 static uint64_t predict_ns(const option *o, uint64_t size)
@@ -201,8 +206,8 @@ static sw_status make_plan(const sw_selector *selector, option *o, int root)
     return status;
 }
 
-sw_status sw_select(sw_selector *selector, sw_collective collective, int root, uint64_t size,
-                    sw_choice *choice)
+sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective collective,
+                        int root, uint64_t size, sw_choice *choice)
 {
     int n = selector->topology->size;
     uint64_t ns;
@@ -212,7 +217,7 @@ sw_status sw_select(sw_selector *selector, sw_collective collective, int root, u
         root = 0;
     if (root < 0 || root >= n)
         return sw_fail(SW_ERR_ARGUMENT, "root %d is not one of %d ranks", root, n);
-    sw_status status = open_menu(selector, collective, &m);
+    sw_status status = open_menu(selector, payload, collective, &m);
     if (status != SW_OK)
         return status;
 
@@ -225,19 +230,19 @@ sw_status sw_select(sw_selector *selector, sw_collective collective, int root, u
     *choice = (sw_choice){
         .plan = o->plans[root],
         .chunk_size = o->cost.chunk_size,
-        .single_step = n <= 2 || is_canonical(o->form),
+        .single_step = n <= 2 || is_canonical(o->form) || o->form->wire != SW_WIRE_NATIVE,
         .predicted_ns = ns,
     };
     return SW_OK;
 }
 
-sw_status sw_select_explain(sw_selector *selector, sw_collective collective, uint64_t size,
-                            sw_candidate candidates[SW_MAX_FORMS], int *count)
+sw_status sw_select_explain(sw_selector *selector, sw_payload payload, sw_collective collective,
+                            uint64_t size, sw_candidate candidates[SW_MAX_FORMS], int *count)
 {
     uint64_t ns;
     menu *m;
 
-    sw_status status = open_menu(selector, collective, &m);
+    sw_status status = open_menu(selector, payload, collective, &m);
     if (status != SW_OK)
         return status;
 

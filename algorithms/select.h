@@ -26,7 +26,7 @@ typedef struct {
     /* Bytes of each block in one chunk: a multiple of 64, such that every slice of every rank's
      * plan fits a slot. Like block_count, it is the same on all ranks. */
     uint64_t chunk_size;
-    /* Every element is reduced by one step, so partial results are never rounded or sent. */
+    /* No partial result is rounded to the element type. */
     bool single_step;
     uint64_t predicted_ns;
 } sw_choice;
@@ -34,8 +34,15 @@ typedef struct {
 /* `size` is the bytes of the whole message for all-reduce, broadcast and reduce, and of the largest
  * block otherwise. It is SW_SIZE_UNKNOWN for an uneven all-to-all, whose ranks know only their own
  * blocks. */
-sw_status sw_select(sw_selector *selector, sw_collective collective, int root, uint64_t size,
-                    sw_choice *choice);
+sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective collective,
+                        int root, uint64_t size, sw_choice *choice);
+
+/* The same among the plans that move nothing but the element type. */
+static inline sw_status sw_select(sw_selector *selector, sw_collective collective, int root,
+                                  uint64_t size, sw_choice *choice)
+{
+    return sw_select_for(selector, SW_PAYLOAD_NATIVE, collective, root, size, choice);
+}
 
 typedef struct {
     const sw_form *form; /* its `algo` and `variant` name it */
@@ -45,7 +52,7 @@ typedef struct {
 } sw_candidate;
 
 /* List all that sw_select weighs for a call, with any root. */
-sw_status sw_select_explain(sw_selector *selector, sw_collective collective, uint64_t size,
-                            sw_candidate candidates[SW_MAX_FORMS], int *count);
+sw_status sw_select_explain(sw_selector *selector, sw_payload payload, sw_collective collective,
+                            uint64_t size, sw_candidate candidates[SW_MAX_FORMS], int *count);
 
 #endif

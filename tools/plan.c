@@ -160,7 +160,8 @@ static sw_status explain(sw_selector *selector, const query *q, const sw_topolog
 
     sw_status status = sw_select(selector, q->collective, q->root, selection_size(q), &choice);
     if (status == SW_OK)
-        status = sw_select_explain(selector, q->collective, selection_size(q), candidates, &count);
+        status = sw_select_explain(selector, SW_PAYLOAD_NATIVE, q->collective, selection_size(q),
+                                   candidates, &count);
     if (status != SW_OK)
         return status;
     printf("%s of %" PRIu64 " bytes: ranks %d, nodes %d, ranks for each core %d, slots of %s\n\n",

@@ -23,6 +23,7 @@ typedef struct {
     uint64_t strides[2];         /* from block to block; 0 in a buffer that holds one */
     const sw_extent *extents[2]; /* for uneven blocks, each rank's; otherwise NULL */
     uint64_t output_size;
+    uint64_t granule; /* 0, or bytes that no cut may split, such as a row */
     bool in_place;
     sw_factor factor; /* for SW_PREMUL_SUM */
 } sw_call;

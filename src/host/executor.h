@@ -10,6 +10,7 @@
 typedef struct {
     const sw_plan *plan; /* NULL in an unused entry */
     uint64_t size;       /* as given to selection */
+    uint64_t granule;    /* the call's */
     uint64_t chunk_size, chunk_count;
     uint64_t last_block_size; /* where chunks are cut into blocks, in the last chunk */
     bool single_step;

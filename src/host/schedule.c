@@ -2,6 +2,7 @@
 #include "host/executor.h"
 
 #include "base/numbers.h"
+#include "plan/chunks.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -74,24 +75,21 @@ static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint6
                                sw_schedule *schedule)
 {
     sw_choice choice;
+    sw_chunks chunks;
     sw_status status = sw_select(executor->selector, call->collective, call->root, size, &choice);
 
+    if (!status)
+        status = sw_plan_chunks(choice.plan, size, choice.chunk_size, call->granule, &chunks);
     if (!status)
         status = provide(executor, choice.plan);
     if (status)
         return status;
-    uint64_t blocks =
-        sw_collective_cuts_chunks(call->collective) ? (uint64_t)choice.plan->block_count : 1;
-    uint64_t chunk_count = sw_max(1, sw_divide_up(size, choice.chunk_size * blocks));
-    uint64_t last_size = size - (chunk_count - 1) * choice.chunk_size * blocks;
-    *schedule = (sw_schedule){ choice.plan,
-                               size,
-                               choice.chunk_size,
-                               chunk_count,
-                               sw_round_up(sw_divide_up(last_size, blocks), 64),
+    *schedule = (sw_schedule){ choice.plan,        size,
+                               call->granule,      chunks.chunk_size,
+                               chunks.chunk_count, chunks.last_block_size,
                                choice.single_step };
     schedule->direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
-                       chunk_count == 1 && size && executor->topology->node_count == 1 &&
+                       chunks.chunk_count == 1 && size && executor->topology->node_count == 1 &&
                        !executor->staging->fabric->trace;
     return SW_OK;
 }
@@ -103,7 +101,8 @@ static sw_status find_schedule(sw_executor *executor, const sw_call *call)
     sw_schedule *entry = sw_schedule_entry(executor, call, size);
 
     if (SW_UNLIKELY(!entry->plan || entry->size != size || entry->plan->root != call->root ||
-                    entry->plan->collective != call->collective)) {
+                    entry->plan->collective != call->collective ||
+                    entry->granule != call->granule)) {
         sw_status status = make_schedule(executor, call, size, entry);
 
         if (status)

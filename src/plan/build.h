@@ -36,6 +36,12 @@ static inline sw_slice sw_scratch(int block)
     return (sw_slice){ SW_SCRATCH, block, 1 };
 }
 
+static inline sw_slice sw_as(sw_wire_type wire, sw_slice slice)
+{
+    slice.wire = (uint8_t)wire;
+    return slice;
+}
+
 /* The message that the newest lane holds from `peer`. */
 static inline sw_slice sw_slot(const sw_plan *plan, int peer)
 {

@@ -16,12 +16,18 @@
  *
  * Blocks may be empty or run out early. Every step runs for chunk 0, even on nothing. For later
  * chunks a step is skipped when its slice is empty, which both ends of a message see alike.
+ * plan/chunks.h says where the cuts fall.
+ *
+ * Wire types. The input and the output hold the call's element type. Scratch and messages may hold
+ * another: a slice names it, and a wait names that of its message. A reduction reads and writes
+ * any; a copy keeps the type or turns it back into the element type; a put never converts.
  */
 #ifndef SW_PLAN_PLAN_H
 #define SW_PLAN_PLAN_H
 
 #include "base/status.h"
 #include "base/types.h"
+#include "plan/wire_type.h"
 #include "topology/layout.h"
 #include "topology/topology.h"
 
@@ -44,6 +50,11 @@ typedef struct {
     sw_buffer buffer;
     int block; /* the first block; for SW_SLOT, the peer */
     int span;  /* blocks; for SW_SLOT, the channel */
+    /* An sw_wire_type. For SW_SLOT, sealing copies it from the wait. */
+    uint8_t wire;
+    /* Of a reduction's source: it takes the place of 2^height sources in the pairwise order, being
+     * their sum. The places before it are a multiple of that. */
+    uint8_t height;
 } sw_slice;
 
 typedef enum {
@@ -74,6 +85,8 @@ enum {
     SW_STEP_COMPLETE = 2,
     /* COPY and REDUCE, from sealing: no step of the plan reads these output blocks. */
     SW_STEP_UNREAD = 4,
+    /* From sealing: the slice or a source is not SW_WIRE_NATIVE, or a source has a height. */
+    SW_STEP_MIXED = 8,
 };
 
 typedef struct {
@@ -93,6 +106,7 @@ typedef struct {
     sw_algo algo;
     int rank, size, root; /* root is 0 where the collective has none */
     int block_count;
+    uint32_t granule; /* 0, or bytes of elements that no cut may split: a power of two */
     int lane_count;
     sw_lane lanes[SW_PLAN_MAX_LANES];
     sw_step *steps;
@@ -118,7 +132,7 @@ static inline bool sw_collective_cuts_chunks(sw_collective collective)
 
 static inline bool sw_slice_equal(sw_slice a, sw_slice b)
 {
-    return a.buffer == b.buffer && a.block == b.block && a.span == b.span;
+    return a.buffer == b.buffer && a.block == b.block && a.span == b.span && a.wire == b.wire;
 }
 
 /* Whether the plan's rank has this block in its SW_INPUT or SW_OUTPUT. */

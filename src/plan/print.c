@@ -20,6 +20,10 @@ static void print_slice(sw_slice slice, FILE *out)
     else
         fprintf(out, "%d", slice.block);
     fputc(']', out);
+    if (slice.wire != SW_WIRE_NATIVE)
+        fputs(slice.wire == SW_WIRE_WIDE ? " wide" : " fp8", out);
+    if (slice.height)
+        fprintf(out, " (for %d)", 1 << slice.height);
 }
 
 static void print_step(const sw_plan *plan, const sw_step *step, FILE *out)

@@ -3,6 +3,10 @@
 #include "plan/build.h"
 
 #include <stdlib.h>
+#include <switchyard/comm.h>
+
+enum { MAX_HEIGHT = 16 };
+_Static_assert(SW_MAX_RANKS <= 1 << MAX_HEIGHT, "a sum of all ranks is higher");
 
 /* This rank's two ends of a channel with one peer. */
 typedef struct {
@@ -34,6 +38,18 @@ static bool slice_exists(const sw_plan *plan, sw_slice slice)
     if (slice.span > 1 && !sw_collective_cuts_chunks(plan->collective))
         return false;
     return slice.buffer == SW_SCRATCH || sw_plan_has_block(plan, slice.buffer, slice.block);
+}
+
+/* The slice of a wait or a release only gives a shape, so it may be of any wire type. */
+static const char *check_wire(const sw_plan *plan, sw_slice slice, bool is_shape)
+{
+    if (slice.wire == SW_WIRE_NATIVE)
+        return NULL;
+    if (!sw_collective_reduces(plan->collective) || !(is_shape || slice.buffer == SW_SCRATCH))
+        return "only a reduction's scratch and messages have another wire type";
+    if (slice.wire == SW_WIRE_FP8 && plan->granule < SW_WIRE_UNIT)
+        return "the plan's granule lets a cut split an FP8 group";
+    return NULL;
 }
 
 static const char *note_read(sealer *s, sw_slice slice)
@@ -71,16 +87,17 @@ static const char *check_message(sealer *s, const sw_step *step)
     return NULL;
 }
 
-static const char *check_source(sealer *s, sw_slice source, sw_slice to)
+static const char *check_source(sealer *s, sw_slice *named, sw_slice to)
 {
-    sw_slice shape = source;
+    sw_slice source = *named, shape = source;
 
     if (source.buffer == SW_SLOT) {
         const channel_ends *ends = ends_of(s, source.block, source.span);
         if (!ends || !ends->held)
             return "a source is a slot that the lane does not hold";
         shape = ends->held->slice;
-    } else if (!slice_exists(s->plan, source)) {
+        named->wire = shape.wire;
+    } else if (!slice_exists(s->plan, source) || check_wire(s->plan, source, false)) {
         return "this rank has no such source";
     }
     if (shape.block != to.block || shape.span != to.span)
@@ -88,7 +105,27 @@ static const char *check_source(sealer *s, sw_slice source, sw_slice to)
     return note_read(s, source);
 }
 
-static const char *check_local(sealer *s, const sw_step *step)
+static const char *check_mixture(const sw_plan *plan, sw_step *step)
+{
+    const sw_slice *sources = plan->sources + step->first_source;
+    uint64_t places = 0;
+
+    for (int i = 0; i < step->source_count; i++) {
+        if (sources[i].height > MAX_HEIGHT || places % (UINT64_C(1) << sources[i].height))
+            return "a source does not start a subtree of its height";
+        places += UINT64_C(1) << sources[i].height;
+        if (sources[i].wire != SW_WIRE_NATIVE || sources[i].height)
+            step->flags |= SW_STEP_MIXED;
+    }
+    if (places > UINT64_C(1) << MAX_HEIGHT)
+        return "the tree of sources is too high";
+    if (step->kind == SW_STEP_COPY && step->slice.wire != SW_WIRE_NATIVE &&
+        step->slice.wire != sources->wire)
+        return "a copy converts only to the element type";
+    return NULL;
+}
+
+static const char *check_local(sealer *s, sw_step *step)
 {
     sw_plan *plan = s->plan;
 
@@ -99,7 +136,7 @@ static const char *check_local(sealer *s, const sw_step *step)
     if (step->source_count < 1 || (step->kind == SW_STEP_COPY && step->source_count > 1))
         return "wrong number of sources";
     for (int i = 0; i < step->source_count; i++) {
-        const char *fault = check_source(s, plan->sources[step->first_source + i], step->slice);
+        const char *fault = check_source(s, &plan->sources[step->first_source + i], step->slice);
         if (fault)
             return fault;
     }
@@ -109,7 +146,7 @@ static const char *check_local(sealer *s, const sw_step *step)
         s->scratch = step->slice;
         plan->uses_scratch = true;
     }
-    return NULL;
+    return check_mixture(plan, step);
 }
 
 static const char *check_after(const sealer *s, const sw_step *step)
@@ -125,7 +162,7 @@ static bool is_local(const sw_step *step)
     return step->kind == SW_STEP_COPY || step->kind == SW_STEP_REDUCE;
 }
 
-static const char *check_step(sealer *s, const sw_step *step)
+static const char *check_step(sealer *s, sw_step *step)
 {
     if (!is_local(step) && step->source_count > 0)
         return "only a copy or a reduction has sources";
@@ -133,6 +170,12 @@ static const char *check_step(sealer *s, const sw_step *step)
         return check_after(s, step);
     if (!slice_exists(s->plan, step->slice))
         return "this rank has no such slice";
+    const char *fault = check_wire(s->plan, step->slice,
+                                   step->kind == SW_STEP_WAIT || step->kind == SW_STEP_RELEASE);
+    if (fault)
+        return fault;
+    if (step->slice.wire != SW_WIRE_NATIVE)
+        step->flags |= SW_STEP_MIXED;
     return is_local(step) ? check_local(s, step) : check_message(s, step);
 }
 

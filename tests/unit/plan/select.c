@@ -359,7 +359,8 @@ static void the_explanation_matches_the_choice(void)
     sw_candidate candidates[SW_MAX_FORMS];
     int count, chosen = 0;
 
-    CHECK_OK(sw_select_explain(selector, SW_ALL_REDUCE, KIB, candidates, &count));
+    CHECK_OK(
+        sw_select_explain(selector, SW_PAYLOAD_NATIVE, SW_ALL_REDUCE, KIB, candidates, &count));
     CHECK_EQ(count, 9);
     for (const sw_candidate *c = candidates; c < candidates + count; c++) {
         CHECK_EQ(c->excluded == NULL, sw_algo_is_canonical(c->form->algo));
