@@ -17,6 +17,7 @@
 #include "switchyard/core.h"
 #include "switchyard/fusion.h"
 #include "switchyard/health.h"
+#include "switchyard/moe.h"
 #include "switchyard/window.h"
 
 #endif
