@@ -70,11 +70,29 @@ int sw_form_network_hops(const sw_form *form, const sw_layout *layout)
     return hops;
 }
 
+/* An agent's lane crosses to another domain for each set of rails, one after the other. */
+static int domain_hops(const sw_form *form, const sw_layout *layout)
+{
+    int sets = layout->node_count;
+
+    if (!(form->flags & SW_FORM_BY_DOMAIN) || !layout->domains)
+        return 0;
+    if (form->collective == SW_BROADCAST)
+        return 1;
+    if (form->collective != SW_ALL_REDUCE)
+        sets *= (layout->largest + layout->smallest - 1) / layout->smallest;
+    /* Where all domains are alike, no chain has the hops on the network besides. */
+    bool even = layout->smallest == layout->largest &&
+                layout->domains->smallest == layout->domains->largest;
+    return sets * form->local_hops - (even ? sw_form_network_hops(form, layout) : 0);
+}
+
 int sw_form_hops(const sw_form *form, const sw_layout *layout)
 {
     if (!form->local_hops)
         return form->hops(layout->size);
-    return sw_form_network_hops(form, layout) + (layout->largest > 1 ? form->local_hops : 0);
+    return sw_form_network_hops(form, layout) + domain_hops(form, layout) +
+           (layout->largest > 1 ? form->local_hops : 0);
 }
 
 bool sw_algo_is_canonical(sw_algo algo)

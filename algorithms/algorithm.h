@@ -21,6 +21,8 @@ enum {
     SW_FORM_BY_NODE = 8,
     /* An all-to-all that relays blocks, whose sizes a rank knows only if they are all the same. */
     SW_FORM_EVEN = 16,
+    /* A hierarchical form with a third level, for nodes that have several domains. */
+    SW_FORM_BY_DOMAIN = 1024,
 };
 
 /* One way in which an algorithm carries out one collective. */

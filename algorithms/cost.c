@@ -32,6 +32,7 @@ typedef enum { SHM, NET, LINK_KINDS } link_kind;
 typedef struct {
     uint64_t puts[LINK_KINDS], waits[LINK_KINDS];
     uint64_t blocks_out[LINK_KINDS], blocks_in[LINK_KINDS], blocks_read;
+    uint64_t domain_out, domain_in; /* of the blocks in shared memory, those of other domains */
 } tally;
 
 /* What the priced ranks have shown. */
@@ -42,6 +43,7 @@ typedef struct {
     int other_count, peers, span, block_count;
     uint64_t node_out, node_in; /* blocks on the link of the node being priced */
     uint64_t link_blocks;       /* the most on any node's link, in one direction */
+    uint64_t domain_out, domain_in, domain_blocks; /* the same for the links between domains */
 } survey;
 
 /* Arithmetic saturates, so that absurd sizes and link models cannot wrap around to look cheap. */
@@ -103,6 +105,9 @@ static tally count_steps(const sw_plan *plan, sw_lane steps, sw_payload payload,
         link_kind link = topology->node[step->peer] == topology->node[plan->rank] ? SHM : NET;
         (step->kind == SW_STEP_PUT ? t.puts : t.waits)[link]++;
         (step->kind == SW_STEP_PUT ? t.blocks_out : t.blocks_in)[link] += blocks;
+        if (link == SHM && topology->domain &&
+            topology->domain[step->peer] != topology->domain[plan->rank])
+            *(step->kind == SW_STEP_PUT ? &t.domain_out : &t.domain_in) += blocks;
     }
     return t;
 }
@@ -176,6 +181,8 @@ static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_
     sw_work work = price(t, topology);
     s->node_out += t.blocks_out[NET];
     s->node_in += t.blocks_in[NET];
+    s->domain_out += t.domain_out;
+    s->domain_in += t.domain_in;
     work.chunk_ns += (uint64_t)(plan.lane_count - 1) * LANE_NS;
     s->busiest_rank = max_work(s->busiest_rank, work);
     for (int lane = 0; lane < plan.lane_count; lane++)
@@ -198,22 +205,39 @@ static bool is_sampled(int rank, int n)
     return n <= MAX_PRICED_RANKS || rank < 4 || rank == n / 2 || rank == n - 1;
 }
 
+static sw_status survey_domain(survey *s, const sw_form *form, const sw_topology *topology,
+                               const sw_layout *layout, int domain, bool whole)
+{
+    const sw_layout *domains = layout->domains ? layout->domains : layout;
+    sw_status status = SW_OK;
+
+    s->domain_out = s->domain_in = 0;
+    for (int i = 0; i < sw_node_size(domains, domain) && status == SW_OK; i++) {
+        int rank = sw_node_member(domains, domain, i);
+
+        if (whole || is_sampled(rank, layout->size))
+            status = survey_rank(s, form, rank, topology, layout);
+    }
+    s->domain_blocks = max(s->domain_blocks, max(s->domain_out, s->domain_in));
+    return status;
+}
+
 /* A link's load is that of all the node's ranks, so the root's node and one more are priced whole.
  */
 static sw_status survey_nodes(survey *s, const sw_form *form, const sw_topology *topology,
                               const sw_layout *layout)
 {
-    int n = layout->size, nodes = layout->node_count;
+    const sw_layout *domains = layout->domains ? layout->domains : layout;
+    int nodes = layout->node_count;
 
     for (int node = 0; node < nodes; node++) {
-        bool whole =
-            nodes > 1 && (node == layout->node[0] || node == (layout->node[0] + nodes / 2) % nodes);
+        sw_domain_range here = sw_domains_of(layout, domains, node);
+        bool whole = domains->node_count > 1 &&
+                     (node == layout->node[0] || node == (layout->node[0] + nodes / 2) % nodes);
 
         s->node_out = s->node_in = 0;
-        for (int i = 0; i < sw_node_size(layout, node); i++) {
-            int rank = sw_node_member(layout, node, i);
-            sw_status status =
-                whole || is_sampled(rank, n) ? survey_rank(s, form, rank, topology, layout) : SW_OK;
+        for (int i = 0; i < here.count; i++) {
+            sw_status status = survey_domain(s, form, topology, layout, here.first + i, whole);
             if (status != SW_OK)
                 return status;
         }
@@ -277,7 +301,9 @@ sw_status sw_cost_summarize(sw_cost *cost, const sw_form *form, sw_payload paylo
         .work = add_work(s.busiest_rank, scale_work(mean_work(&s, n), sharers, 1)),
     };
     uint64_t latency_ns = chain_ns(form, topology, layout, sharers);
-    uint64_t link_ns = link_mib_ns(s.link_blocks, topology->net);
+    sw_link_model between_domains = { .rate = topology->domain_rate };
+    uint64_t link_ns = max(link_mib_ns(s.link_blocks, topology->net),
+                           link_mib_ns(s.domain_blocks, between_domains));
     if (form->flags & (SW_FORM_PIPELINED | SW_FORM_OVERLAPPED)) {
         /* A rank also gives up its core each time that it has filled or drained its channels. */
         cost->work.chunk_ns = add(cost->work.chunk_ns, core_wait_ns(sharers) / SW_PLAN_DEPTH);

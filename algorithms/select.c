@@ -56,7 +56,10 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
         return sw_fail_memory("a selector");
     *made = (sw_selector){ topology, rank, forced, reproducible };
     status = sw_layout_init(&made->layout, topology->size, topology->node_count, topology->node);
+    if (status == SW_OK)
+        status = sw_layout_divide(&made->layout, topology->domain);
     if (status != SW_OK) {
+        sw_layout_free(&made->layout);
         free(made);
         return status;
     }
@@ -108,8 +111,9 @@ static bool is_forced(const sw_selector *selector, const option *o)
 /* With one level a hierarchical form is a flat one with more lanes. */
 static bool has_its_levels(const sw_selector *selector, const option *o)
 {
-    return !o->form->local_hops || (selector->layout.node_count > 1 &&
-                                    (selector->layout.largest > 1 || o->form->wire == SW_WIRE_FP8));
+    return !o->form->local_hops || o->form->flags & SW_FORM_BY_DOMAIN ||
+           (selector->layout.node_count > 1 &&
+            (selector->layout.largest > 1 || o->form->wire == SW_WIRE_FP8));
 }
 
 static bool has_few_peers(const sw_selector *selector, const option *o)
@@ -135,10 +139,14 @@ static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
                            sw_collective collective, menu *m)
 {
     const sw_form *forms[SW_MAX_FORMS];
+    const sw_layout *domains = selector->layout.domains;
     int listed = sw_list_forms(collective, forms), count = 0;
 
     for (int i = 0; i < listed; i++) {
         if (forms[i]->wire != SW_WIRE_NATIVE && forms[i]->wire != sw_payload_wire(payload))
+            continue;
+        /* Without domains of several ranks, such a form is its twin of two levels. */
+        if (forms[i]->flags & SW_FORM_BY_DOMAIN && !(domains && domains->largest > 1))
             continue;
         option *o = &m->options[count++];
         o->form = forms[i];

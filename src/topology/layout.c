@@ -1,4 +1,4 @@
-/* Sorting ranks by node. */
+/* Sorting ranks by node and by domain. */
 #include "topology/layout.h"
 
 #include <stdlib.h>
@@ -31,8 +31,45 @@ sw_status sw_layout_init(sw_layout *layout, int size, int node_count, const int 
     return SW_OK;
 }
 
+/* Returns their count. */
+static int number_domains(const sw_layout *layout, const int *domain, int *numbers)
+{
+    int count = 0;
+
+    for (int at = 0; at < layout->size; at++) {
+        int rank = layout->order[at], like = layout->first[layout->node[rank]];
+
+        while (domain[layout->order[like]] != domain[rank])
+            like++;
+        numbers[rank] = like == at ? count++ : numbers[layout->order[like]];
+    }
+    return count;
+}
+
+sw_status sw_layout_divide(sw_layout *layout, const int *domain)
+{
+    if (!domain)
+        return SW_OK;
+    int *numbers = calloc((size_t)layout->size, sizeof *numbers);
+    if (!numbers)
+        return sw_fail_memory("the layout of ranks");
+
+    int count = number_domains(layout, domain, numbers);
+    sw_status status = SW_OK;
+    if (count > layout->node_count) {
+        layout->domains = calloc(1, sizeof *layout->domains);
+        status = layout->domains ? sw_layout_init(layout->domains, layout->size, count, numbers)
+                                 : sw_fail_memory("the layout of ranks");
+    }
+    free(numbers);
+    return status;
+}
+
 void sw_layout_free(sw_layout *layout)
 {
+    if (layout->domains)
+        free(layout->domains->node);
+    free(layout->domains);
     free(layout->node);
     *layout = (sw_layout){ 0 };
 }

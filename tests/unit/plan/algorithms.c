@@ -15,6 +15,7 @@ static void check_hops(const sw_form *form, const job *j)
     /* A formula may miss the shortcuts of a rank count that is not a power of two, and those
      * of nodes that differ in size. */
     bool uneven = form->local_hops && j->layout.smallest != j->layout.largest;
+    uneven |= j->layout.domains && j->layout.domains->smallest != j->layout.domains->largest;
     if (hops > stated || (hops < stated - 2 && !uneven))
         FAIL("%s %s on %d ranks takes %d hops, not %d", sw_algo_names[form->algo],
              sw_collective_names[form->collective], j->size, hops, stated);
@@ -109,9 +110,57 @@ static void forms_that_follow_nodes_are_correct_on_large_layouts(void)
     check_random_layouts(8, 9, 3);
 }
 
+static void check_domains(const char *hosts, const char *domains)
+{
+    for (const sw_form *form = sw_hierarchical_forms; form->build; form++)
+        if (form->flags & SW_FORM_BY_DOMAIN)
+            check_form(form, job_in(form, hosts, domains, draw((int)strlen(hosts))));
+}
+
+static void three_levels_are_correct_on_any_layout(void)
+{
+    check_domains("aaaa", "0011");
+    check_domains("aaaabbbb", "00110101");
+    check_domains("abcdabcdabcdabcd", "0000000011111111");
+    check_domains("aaaaaabbbbbbcccccc", "001122012012000111");
+    check_domains("aaaaaaaaab", "0111111110");
+    for (int i = 0; i < 60; i++) {
+        char hosts[MOST_RANKS + 1] = "", domains[MOST_RANKS + 1] = "";
+        int size = 3 + draw(14), nodes = 1 + draw(4), most = 2 + draw(3);
+
+        for (int rank = 0; rank < size; rank++) {
+            hosts[rank] = (char)('a' + (i % 2 ? draw(nodes) : rank % nodes));
+            domains[rank] = (char)('0' + draw(most));
+        }
+        check_domains(hosts, domains);
+    }
+}
+
+/* Of 8 blocks, a domain of 2 ranks keeps 4. It sends its sums of the other 4 and its results. */
+static void a_block_enters_and_leaves_a_domain_once(void)
+{
+    static const char domains[] = "00110101";
+
+    for (const sw_form *form = sw_hierarchical_forms; form->build; form++) {
+        if (form->collective != SW_ALL_REDUCE || !(form->flags & SW_FORM_BY_DOMAIN))
+            continue;
+        job *j = job_in(form, "aaaabbbb", domains, 0);
+        int sent[2][2] = { { 0 } };
+
+        for (const sw_plan *plan = j->plans; plan < j->plans + j->size; plan++)
+            for (const sw_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+                if (step->kind == SW_STEP_PUT && step->peer / 4 == plan->rank / 4)
+                    sent[plan->rank / 4][domains[plan->rank] - '0'] +=
+                        domains[step->peer] != domains[plan->rank];
+        for (int i = 0; i < 4; i++)
+            CHECK_EQ(sent[i / 2][i % 2], 8);
+        job_free(j);
+    }
+}
+
 static job *random_job(const sw_form *form, const char *hosts)
 {
-    job *j = job_on(form, hosts, draw((int)strlen(hosts)));
+    job *j = job_in(form, hosts, "001100101101001110010110100110010", draw((int)strlen(hosts)));
 
     job_shuffle(j, 1 + (int)random_below(&seed, CHUNKS), &seed);
     return j;
@@ -283,6 +332,8 @@ int main(int argc, char **argv)
     RUN(the_catalogue_lists_every_form);
     RUN(every_form_is_correct_on_few_ranks);
     RUN(forms_that_follow_nodes_are_correct_on_any_layout);
+    RUN(three_levels_are_correct_on_any_layout);
+    RUN(a_block_enters_and_leaves_a_domain_once);
     RUN(any_two_forms_run_back_to_back);
     RUN(every_put_that_can_be_lent_is_marked);
     RUN(the_two_trees_share_the_load);

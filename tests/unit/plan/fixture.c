@@ -19,7 +19,21 @@ const sw_form *find_form(sw_collective collective, sw_algo algo)
     return NULL;
 }
 
+static void divide(sw_layout *layout, const char *domains)
+{
+    int domain[MOST_RANKS];
+
+    for (int rank = 0; rank < layout->size; rank++)
+        domain[rank] = domains ? domains[rank] : 0;
+    CHECK_OK(sw_layout_divide(layout, domain));
+}
+
 job *job_on(const sw_form *form, const char *hosts, int root)
+{
+    return job_in(form, hosts, NULL, root);
+}
+
+job *job_in(const sw_form *form, const char *hosts, const char *domains, int root)
 {
     job *j = calloc(1, sizeof *j);
     int size = (int)strlen(hosts), node[MOST_RANKS] = { 0 }, node_count = 0;
@@ -34,6 +48,7 @@ job *job_on(const sw_form *form, const char *hosts, int root)
     for (int rank = 0; rank < size; rank++)
         node[rank] = node_count - 1 - node[rank];
     CHECK_OK(sw_layout_init(&j->layout, size, node_count, node));
+    divide(&j->layout, domains);
     j->size = size;
     j->call = (sw_check_call){
         .plans = j->plans,

@@ -27,6 +27,8 @@ const sw_form *find_form(sw_collective collective, sw_algo algo);
 job *job_new(const sw_form *form, int size, int root);
 /* The same with one character for each rank, which names its node. */
 job *job_on(const sw_form *form, const char *hosts, int root);
+/* And with one more for each rank, which names its domain in that node. NULL divides no node. */
+job *job_in(const sw_form *form, const char *hosts, const char *domains, int root);
 void job_free(job *j);
 
 /* One rank's plan of a job on one node. */
