@@ -1,5 +1,5 @@
-/* What one SIMD level offers. Each level's file sets VECTOR_SIZE, supplies the operations that
- * vector.h asks for, and includes kernels.h, so every kernel is written once. */
+/* What one SIMD level offers. Each level's header sets VECTOR_SIZE and supplies the operations that
+ * vector.h asks for. Its source file adds kernels.h, so every kernel is written once. */
 #ifndef SW_REDUCE_LEVEL_H
 #define SW_REDUCE_LEVEL_H
 

@@ -53,7 +53,8 @@ INLINE vu16 subtract_saturating(vu16 a, vu16 b);
 /* The low 16 bits of each lane of `low`, under the high 16 bits of `high`. */
 INLINE vector join_halves(vector low, vector high);
 
-/* Narrowing rounds to nearest even, and takes no NaN but the canonical one. */
+/* Narrowing rounds to nearest even, and takes no NaN but the canonical one. With F16_IN_HALVES, `a`
+ * has the first half of the elements; otherwise, as for bf16, the even ones. */
 INLINE wide widen_f16(vector v);
 INLINE vector narrow_f16(wide w);
 
