@@ -47,8 +47,10 @@ function(sw_part name)
   set_property(GLOBAL APPEND PROPERTY SW_PARTS sw_${name})
 endfunction()
 
-foreach(dir src/base src/topology src/reduce src/bootstrap src/plan algorithms transports src/window
-            src/host src/health src/comm)
+include(cmake/Cuda.cmake)
+
+foreach(dir src/base src/cuda src/topology src/reduce src/bootstrap src/plan algorithms transports
+            src/window src/host src/health src/comm)
   add_subdirectory(${dir})
 endforeach()
 

@@ -5,7 +5,8 @@ include(CMakePackageConfigHelpers)
 add_library(Switchyard::switchyard ALIAS switchyard)
 install(TARGETS switchyard EXPORT switchyard-targets LIBRARY DESTINATION lib
         INCLUDES DESTINATION include)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include FILES_MATCHING PATTERN "*.h")
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include FILES_MATCHING PATTERN "*.h"
+        PATTERN "*.cuh")
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/switchyard)
 
 # With a lower-case file name, find_package finds the package as Switchyard and as switchyard.

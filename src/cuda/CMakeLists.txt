@@ -1,0 +1,1 @@
+sw_part(driver SOURCES driver.c module.c USES base)
