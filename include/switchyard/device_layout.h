@@ -1,0 +1,129 @@
+/* The memory that the library and device.cuh share. Programs do not use it by name. A change here
+ * needs a new SW_DEVICE_VERSION.
+ *
+ * Atomics across PCIe are not promised, so each word in host memory has one writer at a time.
+ */
+#ifndef SWITCHYARD_DEVICE_LAYOUT_H
+#define SWITCHYARD_DEVICE_LAYOUT_H
+
+#include "gpu.h"
+
+enum {
+    SW_DEVICE_POSTS = 256,
+    SW_DEVICE_BOUNCE_SIZE = 32 << 10,
+    SW_DEVICE_NOTES = 64,
+    SW_DEVICE_STALLS = 32,
+};
+
+/* What a kernel waits for, or how it has failed. The values from SW_DEVICE_OTHER are described by
+ * the part of the library that uses them. */
+enum {
+    SW_DEVICE_SIGNAL = 1, /* waits; the detail is the window << 32 | the index */
+    SW_DEVICE_PROXY,
+    SW_DEVICE_BAD_RANK, /* faults */
+    SW_DEVICE_BAD_INDEX,
+    SW_DEVICE_BAD_RANGE,
+    SW_DEVICE_OTHER = 16,
+};
+
+/* A wait that has lasted long. */
+typedef struct {
+    uint64_t turn; /* odd while it lasts; written last */
+    uint64_t beat; /* grows each time that it has looked in vain */
+    uint64_t detail;
+    uint32_t kind;
+    int32_t peer;
+} sw_device_stall;
+
+typedef struct {
+    uint32_t kind; /* 0 for none; written last */
+    int32_t peer;
+    uint64_t details[6];
+} sw_device_fault;
+
+/* In host memory. The host writes the first line, and kernels the rest. */
+typedef struct {
+    uint64_t failed;
+    uint64_t unused[7];
+    sw_device_fault fault;
+    sw_device_stall stalls[SW_DEVICE_STALLS];
+} sw_device_board;
+
+/* A put, then a signal, for the progress thread to make. */
+typedef struct {
+    uint64_t ready;  /* its ticket plus one; written last */
+    uint64_t source; /* in the window's own part, or 0 for this post's bounce buffer */
+    uint64_t offset, size;
+    uint32_t window, index;
+    int32_t peer;
+    uint32_t unused[5];
+} sw_device_post;
+
+/* In host memory. Ticket t has post and bounce buffer t % SW_DEVICE_POSTS. */
+typedef struct {
+    uint64_t finished; /* the posts below this are free, and so are their sources */
+    uint64_t unused[15];
+    sw_device_post posts[SW_DEVICE_POSTS];
+    char bounces[SW_DEVICE_POSTS][SW_DEVICE_BOUNCE_SIZE];
+} sw_device_queue;
+
+/* A range that has landed in a window's mirror, and the signal that follows it, if any. */
+typedef struct {
+    uint64_t offset, size;
+    uint32_t index, unused;
+} sw_device_note;
+
+/* In host memory, for one source of one window. */
+typedef struct {
+    uint64_t given; /* by the host */
+    uint64_t unused[7];
+    uint64_t taken; /* by kernels */
+    uint64_t unused_too[7];
+    sw_device_note notes[SW_DEVICE_NOTES];
+} sw_device_inbox;
+
+/* The rest is in device memory. */
+
+typedef struct {
+    sw_device_board *board;
+    sw_device_queue *queue; /* NULL until some window needs it */
+    int32_t rank, size;
+    uint64_t tickets, finished; /* the latter trails the queue's, and saves reading that */
+    uint32_t failed, faulting;  /* the former trails the board's */
+    uint32_t stall_locks[SW_DEVICE_STALLS];
+} sw_device_comm;
+
+enum {
+    SW_DEVICE_ATOMICS = 1,   /* the peer's memory takes this GPU's atomics */
+    SW_DEVICE_NIC_READS = 2, /* a source in the window needs no bounce buffer */
+};
+
+typedef struct {
+    char *data; /* NULL where it is empty or not mapped */
+    uint64_t size;
+    uint64_t *signals;      /* this rank's block there; NULL where puts go by the proxy */
+    uint64_t *arrived;      /* the peer's block here */
+    sw_device_inbox *inbox; /* NULL unless the peer's puts land in the mirror */
+    uint64_t notes_taken;
+    uint32_t inbox_lock, flags;
+} sw_device_peer;
+
+/* This rank's own counts for one peer and index. */
+typedef struct {
+    uint64_t begun, raised; /* signals to the peer, where there are no atomics */
+    uint64_t taken;         /* signals from it, by sw_signal_take_on_stream */
+} sw_device_tally;
+
+struct sw_device_window {
+    sw_device_comm *comm;
+    sw_device_peer *peers;
+    sw_device_tally *tallies; /* [peer][index] */
+    char *data, *multicast;
+    const char *mirror;
+    uint64_t data_size;
+    int32_t rank, size;
+    uint32_t id, signal_count;
+    uint32_t flags; /* SW_DEVICE_NIC_READS, if any peer has it */
+};
+
+#endif

@@ -1,0 +1,88 @@
+/* GPUs: a communicator's GPU, its memory and its windows. Include <switchyard.h>, not this file.
+ *
+ * It needs no CUDA header. A `stream` is a CUstream or cudaStream_t, and a `context` a CUcontext.
+ * Kernels use windows through <switchyard/device.cuh>.
+ */
+#ifndef SWITCHYARD_GPU_H
+#define SWITCHYARD_GPU_H
+
+#include "window.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    size_t size;
+    void *context; /* the default is the calling thread's current one */
+} sw_gpu_options;
+
+/* Collective. Give each rank its GPU, which stream calls and GPU windows need. Ranks may share one.
+ * If any rank cannot, all get an error, and the communicator stays usable for host calls. Where the
+ * rank has this context already, it does nothing.
+ *
+ * A child of the communicator keeps each rank's GPU. Ranks that have none and join it, in
+ * sw_comm_grow or sw_comm_merge, bring their current context.
+ *
+ * Attaching, making and destroying windows, and ending such a communicator may wait for all work
+ * in the context, as cudaMalloc and cudaFree may. So do none of them while a stream is captured. */
+SW_API sw_status sw_comm_attach_gpu(sw_comm *comm, const sw_gpu_options *options);
+
+/* The CUDA ordinal of this rank's GPU, or -1. */
+SW_API int sw_comm_gpu(const sw_comm *comm);
+
+/* How this rank's kernels reach `peer`: "self", "nvlink" (loads and stores, which PCIe may also
+ * carry), "gpudirect" (a NIC reads and writes GPU memory) or "staged" (through pinned host memory).
+ * NULL for a bad rank, or without a GPU. */
+SW_API const char *sw_comm_gpu_path(const sw_comm *comm, int peer);
+
+/* Allocate zeroed memory on the current context's GPU, of the kind that peers, NICs and NVSwitch
+ * can all use once it is registered as a window. Size 0 gives NULL. */
+SW_API sw_status sw_gpu_mem_alloc(void **pointer, size_t size);
+
+/* Free it, once no kernel or window uses it. It needs no current context. NULL succeeds. */
+SW_API sw_status sw_gpu_mem_free(void *pointer);
+
+/* The address through which `multimem` instructions reach the parts of all ranks that share an
+ * NVSwitch with this one, over the size of the smallest. NULL unless SW_WINDOW_MULTICAST was given
+ * and all of them can. */
+SW_API void *sw_window_multicast_pointer(const sw_window *window);
+
+typedef struct sw_device_window sw_device_window;
+
+/* The layout that device.cuh is compiled for. */
+#define SW_DEVICE_VERSION 1
+
+SW_API sw_status sw_window_device_handle_for(sw_window *window, int version,
+                                             sw_device_window **handle);
+
+/* What a kernel needs to use a GPU window: a pointer to device memory, valid as long as the window.
+ * A library that cannot serve the program's device.cuh gives SW_ERR_UNSUPPORTED. */
+static inline sw_status sw_window_device_handle(sw_window *window, sw_device_window **handle)
+{
+    return sw_window_device_handle_for(window, SW_DEVICE_VERSION, handle);
+}
+
+/* sw_put, sw_signal, sw_put_signal and sw_signal_wait for a GPU window, in stream order. They
+ * return at once, and may be captured in a graph. `source` is memory that the GPU can read; later
+ * work on the stream may reuse it. If the communicator fails, the work ends early, and
+ * sw_comm_error says why. */
+SW_API sw_status sw_put_on_stream(sw_window *window, int peer, size_t offset, const void *source,
+                                  size_t size, uint32_t index, void *stream);
+SW_API sw_status sw_signal_on_stream(sw_window *window, int peer, uint32_t index, void *stream);
+SW_API sw_status sw_put_signal_on_stream(sw_window *window, int peer, size_t offset,
+                                         const void *source, size_t size, uint32_t index,
+                                         void *stream);
+SW_API sw_status sw_signal_wait_on_stream(sw_window *window, int source, uint32_t index,
+                                          uint64_t value, void *stream);
+
+/* Wait for `count` signals beyond those that earlier calls of this function have waited for. The
+ * total is kept on the GPU, so each replay of a graph waits for new ones. */
+SW_API sw_status sw_signal_take_on_stream(sw_window *window, int source, uint32_t index,
+                                          uint64_t count, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
