@@ -16,6 +16,7 @@
 #include "switchyard/comm.h"
 #include "switchyard/core.h"
 #include "switchyard/fusion.h"
+#include "switchyard/gpu.h"
 #include "switchyard/health.h"
 #include "switchyard/moe.h"
 #include "switchyard/window.h"

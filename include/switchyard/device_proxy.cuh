@@ -24,7 +24,8 @@ SW_DEVICE bool sw_proxy_await(sw_device_comm *comm, uint64_t count)
     while ((finished = sw_load_acquire(&comm->queue->finished)) < count)
         if (!spin.again(-1, SW_DEVICE_PROXY))
             return false;
-    sw_store_release<SW_SCOPE_GPU>(&comm->finished, finished); /* a lower value may win, which is harmless */
+    sw_store_release<SW_SCOPE_GPU>(&comm->finished,
+                                   finished); /* a lower value may win, which is harmless */
     return true;
 }
 
@@ -95,8 +96,8 @@ SW_DEVICE bool sw_device_pending(sw_device_window *window, int source)
 {
     sw_device_peer *from = &window->peers[source];
 
-    return from->inbox &&
-           sw_load_relaxed(&from->inbox->given) != sw_load_acquire<SW_SCOPE_GPU>(&from->notes_taken);
+    return from->inbox && sw_load_relaxed(&from->inbox->given) !=
+                              sw_load_acquire<SW_SCOPE_GPU>(&from->notes_taken);
 }
 
 /* Copy those into the window and raise their signals, unless other threads are at it. Returns

@@ -59,9 +59,12 @@ SW_DEVICE void sw_device_unlock(uint32_t *lock)
  *         if (!spin.again(peer, kind, detail))
  *             return;
  */
-class sw_device_spin {
+class sw_device_spin
+{
   public:
-    __device__ explicit sw_device_spin(sw_device_comm *of) : comm(of) {}
+    __device__ explicit sw_device_spin(sw_device_comm *of) : comm(of)
+    {
+    }
 
     __device__ ~sw_device_spin()
     {

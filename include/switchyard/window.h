@@ -20,12 +20,21 @@ extern "C" {
 
 typedef struct sw_window sw_window;
 
+enum {
+    /* The window is memory of the communicator's GPU, for kernels and for the stream calls of
+     * gpu.h; the puts, signals and waits of this file refuse it. Registered memory that peers
+     * cannot map, such as a memory pool's, is reached through the host. */
+    SW_WINDOW_GPU = 1,
+    SW_WINDOW_MULTICAST = 2, /* also try for a sw_window_multicast_pointer */
+};
+
 typedef struct {
     size_t size;
     /* Register this memory, which must outlive the window, in place of allocating zeroed memory.
      * Peers on the node can map it only if it lies in an allocation of sw_mem_alloc. */
     void *memory;
     uint64_t signal_count; /* indices for each source, the same on all ranks; the default is 16 */
+    uint64_t flags;        /* the same on all ranks */
 } sw_window_options;
 
 /* Collective. Give the window `size` bytes on this rank; sizes may differ, and may be 0. If any

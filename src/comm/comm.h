@@ -31,7 +31,8 @@ struct sw_comm {
     sw_staging staging;
     sw_executor executor;
     sw_mail mail;
-    sw_health *health; /* NULL early in init; freed with the last reference */
+    struct sw_gpu *gpu; /* NULL until attached; see cuda/gpu.h */
+    sw_health *health;  /* NULL early in init; freed with the last reference */
     atomic_bool revoked;
     atomic_bool ended; /* some thread has taken on freeing it */
     int owner_pid;

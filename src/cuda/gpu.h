@@ -19,7 +19,7 @@ typedef enum { SW_PATH_SELF, SW_PATH_NVLINK, SW_PATH_GPUDIRECT, SW_PATH_STAGED }
 /* What every rank knows of each rank's GPU. */
 typedef struct {
     char uuid[16], bus_id[16];
-    uint64_t process; /* equal for ranks in one process */
+    uint64_t process;               /* equal for ranks in one process */
     int32_t sm_count, architecture; /* the latter is 90 for sm_90 */
     int32_t domain;                 /* the lowest rank of those that all map each other's memory */
     int32_t sharers;                /* ranks of the communicator on this GPU; at least 1 */

@@ -27,6 +27,7 @@ struct sw_window {
     } pieces;
     bool unmapped;   /* peers on the node cannot map the data */
     int shared_with; /* ranks below this were given the segment, if they are on the node */
+    struct sw_gpu_window *gpu; /* if this stands for a GPU window, whose mirror it is */
     sw_part parts[];
 };
 
