@@ -56,6 +56,9 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
         return sw_fail_memory("a selector");
     *made = (sw_selector){ topology, rank, forced, reproducible };
     status = sw_layout_init(&made->layout, topology->size, topology->node_count, topology->node);
+    /* Partial canonical sums are of ranks with consecutive numbers, which must stay together. */
+    if (status == SW_OK && !reproducible)
+        sw_layout_sort(&made->layout, topology->rail);
     if (status == SW_OK)
         status = sw_layout_divide(&made->layout, topology->domain);
     if (status != SW_OK) {

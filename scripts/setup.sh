@@ -53,7 +53,7 @@ need() {
 
 need_build_tools() {
     need gcc=cc libc6-dev cmake=cmake ninja-build=ninja openmpi-bin=mpirun libopenmpi-dev \
-        libibverbs-dev libfabric-dev libucx-dev "$@"
+        libibverbs-dev libfabric-dev libucx-dev libhwloc-dev "$@"
 }
 
 need_test_tools() {

@@ -6,6 +6,7 @@
 
 sw_status show_system(const sw_settings *settings, int argc, char **argv);
 sw_status show_settings(const sw_settings *settings, int argc, char **argv);
+sw_status show_topology(const sw_settings *settings, int argc, char **argv);
 sw_status show_plan(const sw_settings *settings, int argc, char **argv);
 sw_status show_job(const sw_settings *settings, int argc, char **argv);
 

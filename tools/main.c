@@ -17,10 +17,17 @@ static const struct {
     { "system", "", "Version, transports, CPU features and the value of each setting. The default.",
       show_system },
     { "settings", "", "Each setting with its value, default, alias and meaning.", show_settings },
-    { "plan", " COLLECTIVE [--size 1M] [--ranks 2] [--nodes 1] [--cores N] [--rank 0] [--root 0]",
+    { "topology", "",
+      "Sockets, GPUs and NICs, their distances, and the NICs that each GPU takes: of this "
+      "machine,\n"
+      "    or of the one in SW_TOPO_FILE.",
+      show_topology },
+    { "plan",
+      " COLLECTIVE [--size 1M] [--ranks 2] [--nodes 1] [--domains 1] [--cores N]\n"
+      "        [--rank 0] [--root 0]",
       "The algorithms weighed for a call, their predicted times, and one rank's plan.\n"
-      "    --size is the larger buffer, as in sw-perf. --cores is for each node; the default is\n"
-      "    one for each rank.",
+      "    --size is the larger buffer, as in sw-perf. --domains (sockets or NVLink domains) and\n"
+      "    --cores are for each node; by default each rank has a core.",
       show_plan },
     { "job", " [PID]",
       "Each rank of the jobs that run on this host, or of those that this process is in: whom it\n"

@@ -16,7 +16,7 @@
 typedef struct {
     sw_collective collective;
     uint64_t size;
-    int ranks, nodes, cores, rank, root;
+    int ranks, nodes, domains, cores, rank, root;
 } query;
 
 static sw_status parse_collective(const char *text, sw_collective *collective)
@@ -62,6 +62,8 @@ static sw_status parse_flag(query *q, int code, const char *word)
         return parse_number("ranks", optarg, 1, &q->ranks);
     case 'N':
         return parse_number("nodes", optarg, 1, &q->nodes);
+    case 'd':
+        return parse_number("domains", optarg, 1, &q->domains);
     case 'c':
         return parse_number("cores", optarg, 1, &q->cores);
     case 'r':
@@ -80,16 +82,13 @@ static sw_status parse_flag(query *q, int code, const char *word)
 static sw_status parse_query(query *q, int argc, char **argv)
 {
     static const struct option flags[] = {
-        { "size", required_argument, NULL, 's' },
-        { "ranks", required_argument, NULL, 'n' },
-        { "nodes", required_argument, NULL, 'N' },
-        { "cores", required_argument, NULL, 'c' },
-        { "rank", required_argument, NULL, 'r' },
-        { "root", required_argument, NULL, 'R' },
-        { NULL },
+        { "size", required_argument, NULL, 's' },  { "ranks", required_argument, NULL, 'n' },
+        { "nodes", required_argument, NULL, 'N' }, { "domains", required_argument, NULL, 'd' },
+        { "cores", required_argument, NULL, 'c' }, { "rank", required_argument, NULL, 'r' },
+        { "root", required_argument, NULL, 'R' },  { NULL },
     };
 
-    *q = (query){ .size = 1 << 20, .ranks = 2, .nodes = 1, .cores = SW_MAX_RANKS };
+    *q = (query){ .size = 1 << 20, .ranks = 2, .nodes = 1, .domains = 1, .cores = SW_MAX_RANKS };
     for (int code; (code = getopt_long(argc, argv, ":", flags, NULL)) != -1;) {
         sw_status status = parse_flag(q, code, argv[optind - 1]);
         if (status != SW_OK)
@@ -100,6 +99,9 @@ static sw_status parse_query(query *q, int argc, char **argv)
     if (q->nodes > q->ranks)
         return sw_fail(SW_ERR_ARGUMENT, "--nodes is %d, more than the %d ranks", q->nodes,
                        q->ranks);
+    if (q->domains > q->ranks / q->nodes)
+        return sw_fail(SW_ERR_ARGUMENT, "--domains is %d, more than the %d ranks of a node",
+                       q->domains, q->ranks / q->nodes);
     return parse_collective(optind < argc ? argv[optind] : "", &q->collective);
 }
 
@@ -108,17 +110,23 @@ static int divide_up(int a, int b)
     return (a + b - 1) / b;
 }
 
-/* Ranks fill the nodes in order. Without shared memory, each rank is a node of its own. */
-static sw_topology describe_machine(const sw_settings *settings, const query *q, int *node)
+/* Ranks fill the nodes and domains in order. Without shared memory, each rank is a node of its own.
+ */
+static sw_topology describe_machine(const sw_settings *settings, const query *q)
 {
+    static int node[SW_MAX_RANKS], domain[SW_MAX_RANKS];
     int node_count = settings->transports >> SW_TRANSPORT_SHM & 1 ? q->nodes : q->ranks;
 
-    for (int rank = 0; rank < q->ranks; rank++)
+    for (int rank = 0; rank < q->ranks; rank++) {
         node[rank] = (int)((int64_t)rank * node_count / q->ranks);
+        domain[rank] = (int)((int64_t)rank * q->nodes * q->domains / q->ranks);
+    }
     return (sw_topology){
         .size = q->ranks,
         .node_count = node_count,
         .node = node,
+        .domain = domain,
+        .domain_rate = settings->domain_rate,
         .crowding = divide_up(divide_up(q->ranks, q->nodes), q->cores),
         .shm = { settings->shm_latency_ns, settings->shm_rate },
         .net = { settings->net_latency_ns, settings->net_rate },
@@ -139,14 +147,14 @@ static uint64_t selection_size(const query *q)
 
 static void print_candidates(const sw_candidate *candidates, int count)
 {
-    printf("  %-22s %16s %10s\n", "algorithm", "predicted (us)", "chunk");
+    printf("  %-28s %16s %10s\n", "algorithm", "predicted (us)", "chunk");
     for (const sw_candidate *c = candidates; c < candidates + count; c++) {
         const char *note = c->chosen ? "chosen" : c->excluded;
         char name[64];
 
         snprintf(name, sizeof name, "%s %s", sw_algo_names[c->form->algo],
                  c->form->variant ? c->form->variant : "");
-        printf("  %-22s %16.2f %10s%s%s\n", name, (double)c->predicted_ns / 1e3,
+        printf("  %-28s %16.2f %10s%s%s\n", name, (double)c->predicted_ns / 1e3,
                sw_format_size(c->chunk_size).text, note ? "  " : "", note ? note : "");
     }
     puts("\nTimes are predicted by the cost model, not measured.\n");
@@ -174,7 +182,6 @@ static sw_status explain(sw_selector *selector, const query *q, const sw_topolog
 
 sw_status show_plan(const sw_settings *settings, int argc, char **argv)
 {
-    static int node[SW_MAX_RANKS];
     sw_selector *selector;
     query q;
 
@@ -187,7 +194,7 @@ sw_status show_plan(const sw_settings *settings, int argc, char **argv)
         return sw_fail(SW_ERR_ARGUMENT, "SW_TRANSPORTS allows nothing that joins %d nodes",
                        q.nodes);
 
-    sw_topology machine = describe_machine(settings, &q, node);
+    sw_topology machine = describe_machine(settings, &q);
     status =
         sw_selector_create(&selector, &machine, q.rank, settings->algo, settings->reproducible);
     if (status == SW_OK)

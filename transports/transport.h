@@ -8,6 +8,7 @@
 #define SW_TRANSPORTS_TRANSPORT_H
 
 #include "bootstrap/handshake.h"
+#include "topology/locality.h"
 
 typedef struct {
     uint32_t window;
@@ -44,6 +45,7 @@ typedef struct {
     const sw_settings *settings;
     const sw_secret *secret;
     sw_sink sink;
+    const sw_locality *locality; /* for a transport that chooses among NICs */
 } sw_port_config;
 
 /* How to reach a port. */

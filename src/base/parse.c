@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define SPACES " \t\r\n"
@@ -195,4 +196,29 @@ sw_value_text sw_format_size(uint64_t size)
 sw_value_text sw_format_duration(uint64_t ns)
 {
     return format_scaled(ns, time_units);
+}
+
+/* A hexadecimal number that `end` follows. The cursor moves past both. */
+static bool take_hex(const char **cursor, char end, uint64_t most, unsigned *number)
+{
+    size_t length = strspn(*cursor, DIGITS "abcdefABCDEF");
+
+    if (!length || length > 8 || (*cursor)[length] != end)
+        return false;
+    *number = (unsigned)strtoul(*cursor, NULL, 16);
+    *cursor += length + (end != 0);
+    return *number <= most;
+}
+
+bool sw_parse_bus_id(const char *text, uint64_t *address)
+{
+    bool has_domain = strchr(text, ':') != strrchr(text, ':');
+    unsigned domain = 0, bus, device, function;
+
+    if ((has_domain && !take_hex(&text, ':', UINT32_MAX, &domain)) ||
+        !take_hex(&text, ':', 255, &bus) || !take_hex(&text, '.', 31, &device) ||
+        !take_hex(&text, '\0', 7, &function))
+        return false;
+    *address = sw_bus_address(domain, bus, device, function);
+    return true;
 }

@@ -35,6 +35,15 @@ typedef struct {
 /* host:port or [IPv6 address]:port, with a port from 1 to 65535. */
 bool sw_parse_endpoint(const char *text, sw_endpoint *endpoint);
 
+static inline uint64_t sw_bus_address(uint64_t domain, unsigned bus, unsigned device,
+                                      unsigned function)
+{
+    return domain << 16 | bus << 8 | device << 3 | function;
+}
+
+/* A PCI bus id, such as 0000:3b:00.0, 00000000:3B:00.0 or 3b:00.0. */
+bool sw_parse_bus_id(const char *text, uint64_t *address);
+
 /* Copy `length` characters without their surrounding spaces. False if they do not fit. */
 bool sw_copy_trimmed(char *out, size_t size, const char *text, size_t length);
 

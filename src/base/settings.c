@@ -88,6 +88,13 @@ static bool parse_endpoint(const value_kind *kind, const char *text, void *field
     return (!*text || sw_parse_endpoint(text, &endpoint)) && parse_text(kind, text, field);
 }
 
+static bool parse_bus_id(const value_kind *kind, const char *text, void *field)
+{
+    uint64_t address;
+
+    return (!*text || sw_parse_bus_id(text, &address)) && parse_text(kind, text, field);
+}
+
 /* Enumerations. */
 
 static bool store_int(void *field, int value)
@@ -298,6 +305,8 @@ static const value_kind as_interfaces = {
 };
 static const value_kind as_endpoint = { parse_endpoint, format_text,
                                         "host:port or [IPv6 address]:port" };
+static const value_kind as_bus_id = { parse_bus_id, format_text,
+                                      "a PCI bus id, such as 0000:3b:00.0" };
 static const value_kind as_family = { parse_family, format_family, WORDS(family_words) };
 static const value_kind as_algo = { parse_word, format_word, WORDS(sw_algo_names) };
 static const value_kind as_copy = { parse_word, format_word, WORDS(copy_words) };
@@ -367,6 +376,13 @@ static const setting table[] = {
       "What ranks prove to each other when they meet through SW_COMM_ID or a launcher." },
     { "SW_HOST_ID", FIELD(host_id), &as_text, "",
       "Ranks with different values count as different nodes.", .alias = "NCCL_HOSTID" },
+    { "SW_DOMAIN_ID", FIELD(domain_id), &as_text, "",
+      "Ranks of a node with different values count as on different sockets or NVLink domains." },
+    { "SW_TOPO_FILE", FIELD(topo_file), &as_text, "",
+      "An hwloc XML file that describes the machine, in place of what hwloc finds." },
+    { "SW_NEAR_GPU", FIELD(near_gpu), &as_bus_id, "",
+      "PCI bus id of the GPU that decides the rank's NICs and domain, if not the current one at "
+      "init." },
     { "SW_TRANSPORTS", FIELD(transports), &as_transports, "auto",
       "Allowed transports, of shm, tcp, verbs, ofi and ucx; ^ first excludes. NCCL_SHM_DISABLE=1 "
       "removes shm.",
@@ -413,6 +429,8 @@ static const setting table[] = {
       "The cost model's latency within a node." },
     { "SW_SHM_RATE", FIELD(shm_rate), &as_rate, "10G",
       "The cost model's bytes a second within a node." },
+    { "SW_DOMAIN_RATE", FIELD(domain_rate), &as_rate, "20G",
+      "The cost model's bytes a second out of a socket or NVLink domain, which its ranks share." },
     { "SW_NET_LATENCY", FIELD(net_latency_ns), &as_latency, "10us",
       "The cost model's latency between nodes." },
     { "SW_NET_RATE", FIELD(net_rate), &as_rate, "3G",

@@ -35,6 +35,10 @@ typedef struct {
     char comm_id[SW_SETTING_TEXT_SIZE];
     char secret[SW_SETTING_TEXT_SIZE];
     char host_id[SW_SETTING_TEXT_SIZE];
+    char domain_id[SW_SETTING_TEXT_SIZE];
+    char topo_file[SW_SETTING_TEXT_SIZE];
+    char
+        near_gpu[SW_SETTING_TEXT_SIZE]; /* a PCI bus id; where unset, init puts the current GPU's */
     uint32_t transports;
     char ib_hca[SW_SETTING_TEXT_SIZE];
     int ib_gid_index; /* -1 chooses */
@@ -51,7 +55,7 @@ typedef struct {
     bool graph_mixing;
     sw_copy_method shm_copy;
     uint64_t shm_latency_ns, net_latency_ns;
-    uint64_t shm_rate, net_rate; /* bytes a second */
+    uint64_t shm_rate, domain_rate, net_rate; /* bytes a second */
     sw_log_level debug;
     char debug_file[SW_SETTING_TEXT_SIZE];
     char trace_file[SW_SETTING_TEXT_SIZE];

@@ -42,7 +42,8 @@ struct sw_comm {
     sw_stall stall;
     sw_settings settings;
     sw_topology topology;
-    int *nodes;
+    int *nodes; /* and after them the topology's domains and rails */
+    sw_locality locality;
     /* The handle, each request and each waiting call. What a failed communicator still needs, its
      * lock and its error, lasts until the last has gone. */
     atomic_int references;

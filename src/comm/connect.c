@@ -117,11 +117,11 @@ static sw_status exchange_placements(setup *s)
     sw_identity identity = { .pid = getpid() };
     sw_placement placement;
     sw_card card = { 0 };
-    sw_status status = SW_OK;
 
     gethostname(identity.host, sizeof identity.host - 1);
     sw_placement_find(&placement, s->comm->settings.host_id);
-    if (allows(s, SW_TRANSPORT_SHM) && s->fabric->size > 1)
+    sw_status status = sw_locality_find(&s->comm->locality, &s->comm->settings, &placement);
+    if (!status && allows(s, SW_TRANSPORT_SHM) && s->fabric->size > 1)
         status = sw_fabric_open_port(s->fabric, SW_TRANSPORT_SHM, &s->comm->settings,
                                      sw_meeting_secret(s->meeting), &card);
     if (!status)
@@ -184,6 +184,14 @@ static sw_status describe_topology(setup *s)
 
     topology->size = s->fabric->size;
     topology->node = s->comm->nodes;
+    int *domain = s->comm->nodes + topology->size, *rail = domain + topology->size;
+    for (int rank = 0; rank < topology->size; rank++) {
+        domain[rank] = s->placements[rank].domain;
+        rail[rank] = s->placements[rank].rail;
+    }
+    topology->domain = domain;
+    topology->rail = rail;
+    topology->domain_rate = settings->domain_rate;
     topology->crowding = sw_crowding(s->placements, topology->size, s->fabric->rank, &own_crowding);
     topology->shm = (sw_link_model){ settings->shm_latency_ns, settings->shm_rate };
     topology->net = (sw_link_model){ settings->net_latency_ns, settings->net_rate };
@@ -193,7 +201,10 @@ static sw_status describe_topology(setup *s)
                               : sw_default_slot_size(topology->size, topology->node_count);
     if (own_crowding > 1)
         sw_engine_set_crowded();
-    return topology->crowding ? SW_OK : sw_fail_memory("the topology");
+    s->fabric->locality = &s->comm->locality;
+    return topology->crowding ? sw_locality_share(&s->comm->locality, s->placements, topology->size,
+                                                  s->fabric->rank)
+                              : sw_fail_memory("the topology");
 }
 
 static bool is_neighbour(const setup *s, int peer)
@@ -311,7 +322,8 @@ static void write_terms(const sw_settings *settings, char *terms, size_t size)
 {
     static const char *const names[] = { "SW_TRANSPORTS",  "SW_ALGO",        "SW_REPRODUCIBLE",
                                          "SW_SLOT_SIZE",   "SW_SHM_LATENCY", "SW_SHM_RATE",
-                                         "SW_NET_LATENCY", "SW_NET_RATE",    "SW_MAX_PEERS" };
+                                         "SW_NET_LATENCY", "SW_NET_RATE",    "SW_MAX_PEERS",
+                                         "SW_DOMAIN_RATE" };
     sw_setting_info info;
     size_t used = 0;
 
@@ -344,7 +356,7 @@ sw_status sw_comm_connect(sw_comm *comm, const sw_unique_id *id, sw_joining *joi
 
     write_terms(&comm->settings, terms + used, sizeof terms - used);
     comm->owner_pid = getpid();
-    comm->nodes = calloc(n, sizeof *comm->nodes);
+    comm->nodes = calloc(3 * n, sizeof *comm->nodes);
     sw_status status = sw_meeting_join(&s.meeting, &request);
     if (!status && !(s.placements && s.cards && s.control_cards && s.offers && comm->nodes))
         status = sw_fail_memory("a communicator");

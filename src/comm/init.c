@@ -38,6 +38,8 @@ static sw_status begin(const char *name, sw_comm **comm, sw_joining *joining,
         return sw_fail(SW_ERR_ARGUMENT, "%s: comm is NULL", name);
     *comm = NULL;
     sw_status status = sw_settings_load(&joining->settings);
+    if (!status && !joining->settings.near_gpu[0])
+        sw_find_current_gpu(joining->settings.near_gpu, sizeof joining->settings.near_gpu);
     return status ? status : sw_joining_apply(joining, options);
 }
 

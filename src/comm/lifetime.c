@@ -22,6 +22,7 @@ static void dismantle(sw_comm *comm)
     sw_staging_free(&comm->staging);
     sw_fabric_free(&comm->fabric);
     free(comm->nodes);
+    sw_locality_free(&comm->locality);
     sw_site_unlock(&comm->fabric.site);
 }
 

@@ -31,6 +31,21 @@ sw_status sw_layout_init(sw_layout *layout, int size, int node_count, const int 
     return SW_OK;
 }
 
+void sw_layout_sort(sw_layout *layout, const int *rail)
+{
+    for (int end = 0; rail && end < layout->size; end++) {
+        int rank = layout->order[end], at = end;
+
+        for (; at > layout->first[layout->node[rank]] && rail[layout->order[at - 1]] > rail[rank];
+             at--) {
+            layout->order[at] = layout->order[at - 1];
+            layout->position[layout->order[at]] = at;
+        }
+        layout->order[at] = rank;
+        layout->position[rank] = at;
+    }
+}
+
 /* Returns their count. */
 static int number_domains(const sw_layout *layout, const int *domain, int *numbers)
 {

@@ -8,7 +8,7 @@ typedef struct sw_layout {
     int size, node_count;
     int smallest, largest; /* ranks on a node */
     int *node;             /* for each rank */
-    int *order;            /* the ranks, by node and then by number */
+    int *order;            /* the ranks, by node, then by rail if sorted, then by number */
     int *position;         /* for each rank, in `order` */
     int *first;            /* for each node and one more, the position of its first rank */
     /* The same ranks with each domain counted as a node, or NULL if no node has two. A node's
@@ -19,6 +19,9 @@ typedef struct sw_layout {
 /* `node` is as in sw_topology, and is copied. After an error there is nothing to free. */
 sw_status sw_layout_init(sw_layout *layout, int size, int node_count, const int *node);
 void sw_layout_free(sw_layout *layout);
+
+/* Sort each node's ranks by `rail`, which is as in sw_topology. This comes before dividing. */
+void sw_layout_sort(sw_layout *layout, const int *rail);
 
 /* Divide the nodes. `domain` is as in sw_topology. The layout must be freed even after an error. */
 sw_status sw_layout_divide(sw_layout *layout, const int *domain);

@@ -3,14 +3,14 @@
 
 #include "base/numbers.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-/* FNV-1a, with the text's end, so that moving a boundary changes the result. */
-static uint64_t hash_text(uint64_t hash, const char *text)
+uint64_t sw_hash_text(uint64_t hash, const char *text)
 {
     do
         hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
@@ -27,7 +27,7 @@ static uint64_t identify_kernel(void)
         gethostname(text, sizeof text - 1);
     if (fd >= 0)
         close(fd);
-    return hash_text(UINT64_C(0xcbf29ce484222325), text);
+    return sw_hash_text(UINT64_C(0xcbf29ce484222325), text);
 }
 
 static void find_cpus(uint64_t cpus[SW_CPU_WORDS])
@@ -47,8 +47,22 @@ void sw_placement_find(sw_placement *placement, const char *host_id)
     if (readlink("/proc/thread-self/ns/net", network, sizeof network - 1) < 0)
         network[0] = '\0';
     *placement = (sw_placement){ identify_kernel() };
-    placement->node = hash_text(hash_text(placement->kernel, network), host_id);
+    placement->node = sw_hash_text(sw_hash_text(placement->kernel, network), host_id);
     find_cpus(placement->cpus);
+}
+
+void sw_find_current_gpu(char *bus_id, int size)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    int (*get_device)(int *device), (*get_bus_id)(char *text, int size, int device), device;
+
+    if (!driver)
+        return;
+    *(void **)&get_device = dlsym(driver, "cuCtxGetDevice");
+    *(void **)&get_bus_id = dlsym(driver, "cuDeviceGetPCIBusId");
+    if (get_device && get_bus_id && !get_device(&device) && get_bus_id(bus_id, size, device))
+        bus_id[0] = '\0';
+    dlclose(driver);
 }
 
 static int by_kernel_then_cpus(const void *a, const void *b)

@@ -2,9 +2,9 @@
 #ifndef SW_TOPOLOGY_MACHINE_H
 #define SW_TOPOLOGY_MACHINE_H
 
-#include <stdint.h>
+#include "topology/hardware.h"
 
-enum { SW_CPU_WORDS = 16 };
+enum { SW_CPU_WORDS = SW_MAX_CPUS / 64 };
 
 typedef struct {
     uint64_t kernel; /* equal for ranks that compete for the same cores */
@@ -12,7 +12,17 @@ typedef struct {
      * equal. Only a connection proves it. */
     uint64_t node;
     uint64_t cpus[SW_CPU_WORDS]; /* on which it may run, by number modulo the set's size */
+    /* From sw_locality_find. The last two are as in sw_topology, and 0 where nothing is known. */
+    sw_spot spot;
+    int32_t domain, rail;
 } sw_placement;
+
+/* FNV-1a, with the text's end, so that moving a boundary changes the result. */
+uint64_t sw_hash_text(uint64_t hash, const char *text);
+
+/* Write the PCI bus id of the calling thread's current GPU, if it has one. It neither loads nor
+ * starts the CUDA driver. */
+void sw_find_current_gpu(char *bus_id, int size);
 
 void sw_placement_find(sw_placement *placement, const char *host_id);
 

@@ -24,6 +24,9 @@ typedef struct {
      * NVLink joins. NULL if nodes are not divided. */
     const int *domain;
     uint64_t domain_rate; /* bytes a second that a whole domain can send to the rest of its node */
+    /* For each rank, a number that grows with its GPU's or socket's place in the machine, and so
+     * with its NICs'. NULL, like equal numbers, leaves a node's ranks in order of number. */
+    const int *rail;
 } sw_topology;
 
 /* The slot size that keeps a rank's staging within its budget. */

@@ -108,8 +108,12 @@ static void closed(void *context, int peer, const char *why)
 sw_status sw_fabric_open_port(sw_fabric *fabric, sw_transport_id id, const sw_settings *settings,
                               const sw_secret *secret, sw_card *card)
 {
-    sw_port_config config = { fabric->rank, fabric->size, settings, secret,
-                              .sink = { fabric, locate, arrived, closed, find_range, find_home } };
+    sw_port_config config = { fabric->rank,
+                              fabric->size,
+                              settings,
+                              secret,
+                              .sink = { fabric, locate, arrived, closed, find_range, find_home },
+                              .locality = fabric->locality };
     sw_status status = sw_transports[id]->open(&config, &fabric->ports[id], card);
 
     if (!status)

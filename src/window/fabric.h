@@ -83,6 +83,7 @@ struct sw_fabric {
     atomic_int status;
     int rank, size;
     sw_link *links;
+    const sw_locality *locality; /* set before the network's port is opened */
     sw_port *ports[SW_NUM_TRANSPORTS];
     sw_beacon *beacon;
     int unmapped_windows; /* for which peers on the node write through their sockets */

@@ -2,10 +2,10 @@
  * regions and keys. */
 #include "transports/ofi/ofi.h"
 
+#include "base/loader.h"
 #include "base/numbers.h"
 #include "bootstrap/descriptor.h"
 #include "bootstrap/socket.h"
-#include "transports/loader.h"
 
 #include <sys/epoll.h>
 #include <sys/mman.h>

@@ -1,10 +1,10 @@
 /* Loading libfabric, and choosing a provider and its devices. */
 #include "transports/ofi/provider.h"
 
+#include "base/loader.h"
 #include "base/numbers.h"
 #include "base/parse.h"
 #include "bootstrap/socket.h"
-#include "transports/loader.h"
 
 #include <glob.h>
 #include <stdio.h>
@@ -152,7 +152,7 @@ static bool is_alike(const struct fi_info *a, const struct fi_info *b)
            a->domain_attr->cq_data_size == b->domain_attr->cq_data_size;
 }
 
-/* Keep the first few by name, since rail i of one host talks to rail i of another. */
+/* Keep them in order of name, since rail i of one host talks to rail i of another. */
 static void add_device(sw_provider *provider, struct fi_info *info)
 {
     int at = 0, order = 1;
@@ -161,12 +161,27 @@ static void add_device(sw_provider *provider, struct fi_info *info)
            (order = strverscmp(info->domain_attr->name, provider->devices[at]->domain_attr->name)) >
                0)
         at++;
-    if (!order || at == SW_MAX_RAILS)
+    if (!order || at == SW_MAX_NICS)
         return;
-    provider->device_count += provider->device_count < SW_MAX_RAILS;
+    provider->device_count += provider->device_count < SW_MAX_NICS;
     for (int i = provider->device_count - 1; i > at; i--)
         provider->devices[i] = provider->devices[i - 1];
     provider->devices[at] = info;
+}
+
+static void keep_nearest(const sw_nic_config *config, sw_provider *provider)
+{
+    sw_nic_option options[SW_MAX_NICS];
+    int count = provider->device_count;
+
+    for (int i = 0; i < count; i++)
+        snprintf(options[i].name, sizeof options[i].name, "%s",
+                 provider->devices[i]->domain_attr->name);
+    sw_choose_nics(config->locality, options, count, config->settings->ib_hca[0]);
+    provider->device_count = 0;
+    for (int i = 0; i < count; i++)
+        if (options[i].chosen)
+            provider->devices[provider->device_count++] = provider->devices[i];
 }
 
 /* The library lists the best first. */
@@ -238,6 +253,7 @@ sw_status sw_provider_choose(const sw_nic_config *config, sw_provider *provider)
     sw_status status = choose_devices(config->settings, provider);
     if (status)
         return status;
+    keep_nearest(config, provider);
 
     const struct fi_info *first = provider->devices[0];
     size_t data_size = first->domain_attr->cq_data_size;

@@ -30,8 +30,8 @@ typedef enum {
 } sw_sender_place;
 
 typedef struct {
-    struct fi_info *list;                  /* owns the devices */
-    struct fi_info *devices[SW_MAX_RAILS]; /* in order of name */
+    struct fi_info *list;                 /* owns the devices */
+    struct fi_info *devices[SW_MAX_NICS]; /* in order of name; once chosen, one for each rail */
     int device_count;
     int mr_mode;
     sw_sender_place sender;

@@ -10,7 +10,7 @@
 
 #include "transports/transport.h"
 
-enum { SW_MAX_RAILS = 4, SW_NIC_WRITES = 1024 /* unfinished at once, to all peers */ };
+enum { SW_NIC_WRITES = 1024 /* unfinished at once, to all peers */ };
 
 /* An address or a key. One from a peer has a `size` that fits, but its bytes may be anything. */
 typedef struct {
@@ -34,6 +34,7 @@ typedef struct {
     const sw_settings *settings;
     bool named; /* by the user; otherwise only hardware that beats TCP counts */
     sw_nic_sink sink;
+    const sw_locality *locality;
 } sw_nic_config;
 
 /* Each library's own struct starts so. */

@@ -387,7 +387,8 @@ static sw_status start(sw_rdma_port *self, const sw_port_config *config, sw_card
                           config->size,
                           config->settings,
                           !(config->settings->transports & SW_TRANSPORTS_UNNAMED),
-                          { self, note_arrival, note_finished, note_failure } };
+                          { self, note_arrival, note_finished, note_failure },
+                          config->locality };
     sw_status status;
 
     if ((status = self->ops->open(&nic, &self->nic)) ||

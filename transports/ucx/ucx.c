@@ -551,9 +551,8 @@ static sw_status ucx_open(const sw_nic_config *config, sw_nic **nic)
         self->free_operation = &self->operations[i];
     }
     self->peers = calloc((size_t)config->size, sizeof(connection *));
-    sw_status status = self->peers
-                           ? sw_ucx_worker_open(&self->worker, config->settings, on_message, self)
-                           : sw_fail_memory("a transport");
+    sw_status status = self->peers ? sw_ucx_worker_open(&self->worker, config, on_message, self)
+                                   : sw_fail_memory("a transport");
     if (status) {
         ucx_close(&self->nic);
         return status;

@@ -1,8 +1,8 @@
 /* Loading UCX, choosing its devices, and starting a worker. */
 #include "transports/ucx/worker.h"
 
+#include "base/loader.h"
 #include "bootstrap/socket.h"
-#include "transports/loader.h"
 
 #include <errno.h>
 #include <glob.h>
@@ -70,27 +70,37 @@ static bool is_active(const char *state_path)
     return active;
 }
 
-/* Append ",DEVICE:PORT" for each active RDMA port. Returns whether there is one. */
-static bool add_rdma_ports(char devices[static DEVICES_SIZE])
+static int by_name(const void *a, const void *b)
 {
+    return strverscmp(((const sw_nic_option *)a)->name, ((const sw_nic_option *)b)->name);
+}
+
+/* Append ",DEVICE:PORT" for this rank's share of the active RDMA ports. Returns whether there is
+ * one. */
+static bool add_rdma_ports(const sw_locality *locality, char devices[static DEVICES_SIZE])
+{
+    sw_nic_option options[SW_MAX_NICS];
     char name[64], port[8];
-    bool any = false;
+    int count = 0;
     glob_t found;
 
     if (glob("/sys/class/infiniband/*/ports/*/state", 0, NULL, &found))
         return false;
-    for (size_t i = 0; i < found.gl_pathc; i++) {
+    for (size_t i = 0; i < found.gl_pathc && count < SW_MAX_NICS; i++)
+        if (is_active(found.gl_pathv[i]) &&
+            sscanf(found.gl_pathv[i], "/sys/class/infiniband/%63[^/]/ports/%7[^/]", name, port) ==
+                2)
+            snprintf(options[count++].name, sizeof options->name, "%s:%s", name, port);
+    globfree(&found);
+    qsort(options, (size_t)count, sizeof *options, by_name);
+    sw_choose_nics(locality, options, count, false);
+    for (int i = 0; i < count; i++) {
         size_t used = strlen(devices);
 
-        if (used + sizeof name + sizeof port >= DEVICES_SIZE || !is_active(found.gl_pathv[i]) ||
-            sscanf(found.gl_pathv[i], "/sys/class/infiniband/%63[^/]/ports/%7[^/]", name, port) !=
-                2)
-            continue;
-        snprintf(devices + used, DEVICES_SIZE - used, ",%s:%s", name, port);
-        any = true;
+        if (options[i].chosen)
+            snprintf(devices + used, DEVICES_SIZE - used, ",%.71s", options[i].name);
     }
-    globfree(&found);
-    return any;
+    return count > 0;
 }
 
 static sw_status fail_to_start(const char *what, ucs_status_t cause, const char *devices)
@@ -177,7 +187,7 @@ static sw_status make_worker(sw_ucx_worker *worker, const char *devices)
                           granted.address_length);
 }
 
-sw_status sw_ucx_worker_open(sw_ucx_worker *worker, const sw_settings *settings,
+sw_status sw_ucx_worker_open(sw_ucx_worker *worker, const sw_nic_config *config,
                              ucp_am_recv_callback_t receive, void *argument)
 {
     ucp_am_handler_param_t handler = {
@@ -191,9 +201,9 @@ sw_status sw_ucx_worker_open(sw_ucx_worker *worker, const sw_settings *settings,
     char devices[DEVICES_SIZE] = "";
     sw_status status;
 
-    if ((status = load()) || (status = name_interface(settings, devices)))
+    if ((status = load()) || (status = name_interface(config->settings, devices)))
         return status;
-    worker->has_rdma = add_rdma_ports(devices);
+    worker->has_rdma = add_rdma_ports(config->locality, devices);
     sw_signals_guard();
     if (!(status = make_context(worker, devices)) && !(status = probe_locked_memory(worker)))
         status = make_worker(worker, devices);

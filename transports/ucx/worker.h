@@ -56,7 +56,7 @@ typedef struct {
 enum { SW_UCX_MESSAGE_ID = 0 };
 
 /* `receive` gets every active message. A zeroed worker is to be closed even if this fails. */
-sw_status sw_ucx_worker_open(sw_ucx_worker *worker, const sw_settings *settings,
+sw_status sw_ucx_worker_open(sw_ucx_worker *worker, const sw_nic_config *config,
                              ucp_am_recv_callback_t receive, void *argument);
 
 /* Whether a NIC carries this endpoint's puts. Elsewhere UCX emulates them, and 1.13 then aborts the

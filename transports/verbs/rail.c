@@ -1,9 +1,9 @@
 /* Loading libibverbs, and choosing and opening devices. */
 #include "transports/verbs/rail.h"
 
+#include "base/loader.h"
 #include "base/numbers.h"
 #include "base/parse.h"
-#include "transports/loader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -144,39 +144,54 @@ void sw_rail_close(sw_rail *rail)
     *rail = (sw_rail){ 0 };
 }
 
-/* Each rail has a context of its own, so that it gets its own port's events. `problem` is set where
- * a port is allowed but cannot be used. */
-static sw_status try_device(struct ibv_device *device, const sw_settings *settings, sw_rail *rails,
-                            int *count, char problem[static 128])
+/* The ports that could be rails. */
+typedef struct {
+    sw_nic_option options[SW_MAX_NICS];
+    struct ibv_device *devices[SW_MAX_NICS];
+    uint8_t ports[SW_MAX_NICS];
+    int count;
+    char problem[128]; /* with a port that is allowed but cannot be used */
+} port_list;
+
+static void list_ports(struct ibv_device *device, const sw_settings *settings, port_list *list)
 {
     sw_name_filter filter = sw_name_filter_of(settings->ib_hca);
     struct ibv_device_attr attributes = { .phys_port_cnt = UINT8_MAX };
+    struct ibv_context *context = NULL;
+    struct ibv_port_attr state;
 
-    for (int port = 1; port <= attributes.phys_port_cnt && *count < SW_MAX_RAILS; port++) {
-        sw_rail *rail = &rails[*count];
+    for (int port = 1; port <= attributes.phys_port_cnt && list->count < SW_MAX_NICS; port++) {
+        sw_nic_option *option = &list->options[list->count];
 
         if (settings->ib_hca[0] && is_listed(filter, device->name, port) == filter.exclude)
             continue;
-        *rail = (sw_rail){ .context = sw_ibv.open_device(device), .port = (uint8_t)port };
-        snprintf(rail->name, sizeof rail->name, "%.63s:%u", device->name, rail->port);
-        if (!rail->context || sw_ibv.query_device(rail->context, &attributes)) {
-            snprintf(problem, 128, "%.63s cannot be opened", device->name);
-            attributes.phys_port_cnt = 0;
-        } else if (attributes.vendor_id == AMAZON || port > attributes.phys_port_cnt) {
-            attributes.phys_port_cnt = 0;
-        } else if (sw_ibv.query_port(rail->context, rail->port, &rail->attributes) ||
-                   rail->attributes.state != IBV_PORT_ACTIVE) {
-            snprintf(problem, 128, "%s is not active", rail->name);
-        } else {
-            ++*count;
-            sw_status status = equip(rail, settings);
-            if (status)
-                return status;
+        if (!context && (!(context = sw_ibv.open_device(device)) ||
+                         sw_ibv.query_device(context, &attributes))) {
+            snprintf(list->problem, sizeof list->problem, "%.63s cannot be opened", device->name);
+            break;
+        }
+        if (attributes.vendor_id == AMAZON || port > attributes.phys_port_cnt)
+            break;
+        snprintf(option->name, sizeof option->name, "%.63s:%u", device->name, (uint8_t)port);
+        if (sw_ibv.query_port(context, (uint8_t)port, &state) || state.state != IBV_PORT_ACTIVE) {
+            snprintf(list->problem, sizeof list->problem, "%.71s is not active", option->name);
             continue;
         }
-        sw_rail_close(rail);
+        list->devices[list->count] = device;
+        list->ports[list->count++] = (uint8_t)port;
     }
-    return SW_OK;
+    if (context)
+        sw_ibv.close_device(context);
+}
+
+/* Each rail has a context of its own, so that it gets its own port's events. */
+static sw_status open_rail(sw_rail *rail, const port_list *list, int i, const sw_settings *settings)
+{
+    *rail = (sw_rail){ .context = sw_ibv.open_device(list->devices[i]), .port = list->ports[i] };
+    snprintf(rail->name, sizeof rail->name, "%s", list->options[i].name);
+    if (!rail->context || sw_ibv.query_port(rail->context, rail->port, &rail->attributes))
+        return sw_fail(SW_ERR_SYSTEM, "%s cannot be opened", rail->name);
+    return equip(rail, settings);
 }
 
 static int by_name(const void *a, const void *b)
@@ -185,10 +200,11 @@ static int by_name(const void *a, const void *b)
                       (*(struct ibv_device *const *)b)->name);
 }
 
-sw_status sw_rails_open(const sw_settings *settings, sw_rail rails[SW_MAX_RAILS], int *count)
+sw_status sw_rails_open(const sw_nic_config *config, sw_rail rails[SW_MAX_RAILS], int *count)
 {
     sw_status status = sw_library_load(&library);
-    char problem[128] = "";
+    const sw_settings *settings = config->settings;
+    port_list list = { 0 };
     int device_count = 0;
 
     if (status)
@@ -200,13 +216,17 @@ sw_status sw_rails_open(const sw_settings *settings, sw_rail rails[SW_MAX_RAILS]
         return sw_fail(SW_ERR_UNSUPPORTED, "there is no RDMA device");
     /* Rail i of one host talks to rail i of another. */
     qsort(devices, (size_t)device_count, sizeof(struct ibv_device *), by_name);
-    for (int i = 0; i < device_count && !status; i++)
-        status = try_device(devices[i], settings, rails, count, problem);
+    for (int i = 0; i < device_count; i++)
+        list_ports(devices[i], settings, &list);
+    sw_choose_nics(config->locality, list.options, list.count, settings->ib_hca[0]);
+    for (int i = 0; i < list.count && !status; i++)
+        if (list.options[i].chosen)
+            status = open_rail(&rails[(*count)++], &list, i, settings);
     sw_ibv.free_device_list(devices);
     if (status || *count)
         return status;
-    if (problem[0])
-        return sw_fail(SW_ERR_SYSTEM, "%s", problem);
+    if (list.problem[0])
+        return sw_fail(SW_ERR_SYSTEM, "%s", list.problem);
     return sw_fail(SW_ERR_UNSUPPORTED, "there is no InfiniBand or RoCE device%s%s",
                    settings->ib_hca[0] ? " that matches SW_IB_HCA=" : "", settings->ib_hca);
 }

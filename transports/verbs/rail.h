@@ -40,8 +40,9 @@ typedef struct {
     int unposted; /* receives */
 } sw_rail;
 
-/* Open the active ports that SW_IB_HCA allows. The caller closes *count rails, also on failure. */
-sw_status sw_rails_open(const sw_settings *settings, sw_rail rails[SW_MAX_RAILS], int *count);
+/* Open this rank's share of the active ports that SW_IB_HCA allows. The caller closes *count rails,
+ * also on failure. */
+sw_status sw_rails_open(const sw_nic_config *config, sw_rail rails[SW_MAX_RAILS], int *count);
 void sw_rail_close(sw_rail *rail);
 
 sw_status sw_rail_post_receives(sw_rail *rail);

@@ -491,7 +491,7 @@ static void verbs_close(sw_nic *nic)
 static sw_status start(verbs_nic *self)
 {
     size_t n = (size_t)self->config.size;
-    sw_status status = sw_rails_open(self->config.settings, self->rails, &self->rail_count);
+    sw_status status = sw_rails_open(&self->config, self->rails, &self->rail_count);
 
     if (status)
         return status;

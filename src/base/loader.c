@@ -1,5 +1,5 @@
 /* Loading libraries, and keeping them off the caller's signals. */
-#include "transports/loader.h"
+#include "base/loader.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
-/* Loads a transport's library when it is first used, so that ours needs only libc. */
-#ifndef SW_TRANSPORTS_LOADER_H
-#define SW_TRANSPORTS_LOADER_H
+/* Loads a library when it is first used, so that ours needs only libc. */
+#ifndef SW_BASE_LOADER_H
+#define SW_BASE_LOADER_H
 
 #include "base/status.h"
 
