@@ -1,4 +1,5 @@
 sw_part(algorithms
-        SOURCES algorithm.c cost.c halving.c hierarchical.c oneshot.c patterns.c ring.c select.c
+        SOURCES algorithm.c cost.c halving.c hierarchical.c oneshot.c partials.c patterns.c payload.c
+                ring.c select.c
                 star.c tree.c twoshot.c
         USES plan)

@@ -3,22 +3,18 @@
 
 #include "plan/build.h"
 
-static const sw_form *const catalogue[SW_NUM_ALGOS] = {
-    [SW_ALGO_ONESHOT] = sw_oneshot_forms,
-    [SW_ALGO_TWOSHOT] = sw_twoshot_forms,
-    [SW_ALGO_RING] = sw_ring_forms,
-    [SW_ALGO_HALVING] = sw_halving_forms,
-    [SW_ALGO_TREE] = sw_tree_forms,
-    [SW_ALGO_STAR] = sw_star_forms,
-    [SW_ALGO_HIERARCHICAL] = sw_hierarchical_forms,
+static const sw_form *const catalogue[] = {
+    sw_oneshot_forms,      sw_twoshot_forms,  sw_ring_forms,
+    sw_halving_forms,      sw_tree_forms,     sw_star_forms,
+    sw_hierarchical_forms, sw_partials_forms, NULL,
 };
 
 int sw_list_forms(sw_collective collective, const sw_form *forms[SW_MAX_FORMS])
 {
     int count = 0;
 
-    for (int algo = SW_ALGO_ONESHOT; algo < SW_NUM_ALGOS; algo++)
-        for (const sw_form *form = catalogue[algo]; form->build; form++)
+    for (const sw_form *const *table = catalogue; *table; table++)
+        for (const sw_form *form = *table; form->build; form++)
             if (form->collective == collective && count < SW_MAX_FORMS)
                 forms[count++] = form;
     return count;
@@ -97,8 +93,11 @@ int sw_form_hops(const sw_form *form, const sw_layout *layout)
 
 bool sw_algo_is_canonical(sw_algo algo)
 {
-    for (const sw_form *form = catalogue[algo]; form->build; form++)
-        if (sw_collective_reduces(form->collective) && !(form->flags & SW_FORM_CANONICAL))
-            return false;
-    return true;
+    const sw_form *forms[SW_MAX_FORMS];
+    int count = sw_list_forms(SW_ALL_REDUCE, forms);
+
+    for (int i = 0; i < count; i++)
+        if (forms[i]->algo == algo && forms[i]->flags & SW_FORM_CANONICAL)
+            return true;
+    return false;
 }

@@ -43,7 +43,7 @@ typedef struct {
 
 /* Each algorithm's forms, up to one with no `build`. */
 extern const sw_form sw_oneshot_forms[], sw_twoshot_forms[], sw_ring_forms[], sw_halving_forms[],
-    sw_tree_forms[], sw_star_forms[], sw_hierarchical_forms[];
+    sw_tree_forms[], sw_star_forms[], sw_hierarchical_forms[], sw_partials_forms[];
 
 /* List a collective's forms, the direct one first, and return their count. */
 int sw_list_forms(sw_collective collective, const sw_form *forms[SW_MAX_FORMS]);
@@ -58,7 +58,7 @@ int sw_form_hops(const sw_form *form, const sw_layout *layout);
 /* How many of those cross the network, at most. */
 int sw_form_network_hops(const sw_form *form, const sw_layout *layout);
 
-/* Whether every reduction of the algorithm gives the canonical sum. */
+/* Whether the algorithm has forms that give the canonical sum. */
 bool sw_algo_is_canonical(sw_algo algo);
 
 #endif

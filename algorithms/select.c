@@ -33,7 +33,7 @@ sw_status sw_select_check(sw_algo forced, bool reproducible)
     if (reproducible && forced != SW_ALGO_AUTO && !sw_algo_is_canonical(forced))
         return sw_fail(SW_ERR_ARGUMENT,
                        "SW_ALGO=%s does not give the canonical sum that SW_REPRODUCIBLE asks for; "
-                       "use auto, oneshot, twoshot or star",
+                       "use auto, oneshot, twoshot, star or hierarchical",
                        sw_algo_names[forced]);
     return SW_OK;
 }
@@ -169,6 +169,8 @@ static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
 static sw_status open_menu(sw_selector *selector, sw_payload payload, sw_collective collective,
                            menu **m)
 {
+    if (!sw_collective_reduces(collective))
+        payload = SW_PAYLOAD_NATIVE;
     *m = &selector->menus[payload * SW_NUM_COLLECTIVES + collective];
     return SW_LIKELY((*m)->count > 0) ? SW_OK : fill_menu(selector, payload, collective, *m);
 }

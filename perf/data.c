@@ -3,6 +3,7 @@
 #include "data.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { PERIOD = 4099, MAX_ELEMENT_SIZE = 8 };
@@ -46,11 +47,21 @@ static uint64_t mix(uint64_t state, uint64_t value)
     return state ^ state >> 32;
 }
 
-/* The type holds every whole number up to this one. */
+/* Whether sums may cross the network with FP8's four significant bits. */
+static bool may_lose_bits(const type_info *type)
+{
+    const char *wire = getenv("SW_WIRE");
+
+    return type->exponent_bits && type->size > 1 && wire && strpbrk(wire, "48");
+}
+
+/* The type, and the wire, hold every whole number up to this one. */
 static int64_t exact_limit(const type_info *type)
 {
     int bits = type->exponent_bits ? fraction_bits(type) + 1 : (int)type->size * 8 - 1;
 
+    if (may_lose_bits(type))
+        bits = 4;
     return (INT64_C(1) << (bits < 24 ? bits : 24)) - 1;
 }
 
@@ -65,6 +76,9 @@ static int64_t contribution(const workload *work, uint64_t key, int rank)
 
     if (work->op == OP_PROD)
         return sign * (turn < 2 ? turn + 2 : 1);
+    /* The average crosses too, so all ranks give the same power of two. */
+    if (work->op == OP_AVG && may_lose_bits(type))
+        return INT64_C(1) << key % 4;
     if (work->op == OP_MULSUM)
         limit /= mulsum_scalar(0);
     if (work->op != OP_MAX && work->op != OP_MIN) {

@@ -24,7 +24,7 @@ static const struct {
       show_topology },
     { "plan",
       " COLLECTIVE [--size 1M] [--ranks 2] [--nodes 1] [--domains 1] [--cores N]\n"
-      "        [--rank 0] [--root 0]",
+      "        [--type fp32] [--rank 0] [--root 0]",
       "The algorithms weighed for a call, their predicted times, and one rank's plan.\n"
       "    --size is the larger buffer, as in sw-perf. --domains (sockets or NVLink domains) and\n"
       "    --cores are for each node; by default each rank has a core.",

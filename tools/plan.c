@@ -2,6 +2,7 @@
 #include "commands.h"
 
 #include "algorithms/algorithm.h"
+#include "algorithms/payload.h"
 #include "algorithms/select.h"
 #include "base/parse.h"
 #include "plan/print.h"
@@ -15,6 +16,7 @@
 
 typedef struct {
     sw_collective collective;
+    sw_type type;
     uint64_t size;
     int ranks, nodes, domains, cores, rank, root;
 } query;
@@ -39,6 +41,17 @@ static sw_status parse_collective(const char *text, sw_collective *collective)
     return SW_OK;
 }
 
+static sw_status parse_type(const char *text, sw_type *type)
+{
+    int index = sw_parse_word(text, sw_type_names, SW_NUM_TYPES);
+
+    if (index < 0)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "--type is \"%s\"; expected a type, such as fp32, bf16 or int32", text);
+    *type = (sw_type)index;
+    return SW_OK;
+}
+
 static sw_status parse_number(const char *name, const char *text, int least, int *number)
 {
     uint64_t value;
@@ -58,6 +71,8 @@ static sw_status parse_flag(query *q, int code, const char *word)
             return SW_OK;
         return sw_fail(SW_ERR_ARGUMENT, "--size is \"%s\"; expected up to 64T, such as 8 or 1MiB",
                        optarg);
+    case 't':
+        return parse_type(optarg, &q->type);
     case 'n':
         return parse_number("ranks", optarg, 1, &q->ranks);
     case 'N':
@@ -82,13 +97,20 @@ static sw_status parse_flag(query *q, int code, const char *word)
 static sw_status parse_query(query *q, int argc, char **argv)
 {
     static const struct option flags[] = {
-        { "size", required_argument, NULL, 's' },  { "ranks", required_argument, NULL, 'n' },
-        { "nodes", required_argument, NULL, 'N' }, { "domains", required_argument, NULL, 'd' },
-        { "cores", required_argument, NULL, 'c' }, { "rank", required_argument, NULL, 'r' },
-        { "root", required_argument, NULL, 'R' },  { NULL },
+        { "size", required_argument, NULL, 's' },
+        { "ranks", required_argument, NULL, 'n' },
+        { "nodes", required_argument, NULL, 'N' },
+        { "domains", required_argument, NULL, 'd' },
+        { "type", required_argument, NULL, 't' },
+        { "cores", required_argument, NULL, 'c' },
+        { "rank", required_argument, NULL, 'r' },
+        { "root", required_argument, NULL, 'R' },
+        { NULL },
     };
 
-    *q = (query){ .size = 1 << 20, .ranks = 2, .nodes = 1, .domains = 1, .cores = SW_MAX_RANKS };
+    *q = (query){
+        .type = SW_F32, .size = 1 << 20, .ranks = 2, .nodes = 1, .domains = 1, .cores = SW_MAX_RANKS
+    };
     for (int code; (code = getopt_long(argc, argv, ":", flags, NULL)) != -1;) {
         sw_status status = parse_flag(q, code, argv[optind - 1]);
         if (status != SW_OK)
@@ -160,16 +182,18 @@ static void print_candidates(const sw_candidate *candidates, int count)
     puts("\nTimes are predicted by the cost model, not measured.\n");
 }
 
-static sw_status explain(sw_selector *selector, const query *q, const sw_topology *machine)
+static sw_status explain(sw_selector *selector, sw_payload payload, const query *q,
+                         const sw_topology *machine)
 {
     sw_candidate candidates[SW_MAX_FORMS];
     sw_choice choice;
     int count;
 
-    sw_status status = sw_select(selector, q->collective, q->root, selection_size(q), &choice);
+    sw_status status =
+        sw_select_for(selector, payload, q->collective, q->root, selection_size(q), &choice);
     if (status == SW_OK)
-        status = sw_select_explain(selector, SW_PAYLOAD_NATIVE, q->collective, selection_size(q),
-                                   candidates, &count);
+        status = sw_select_explain(selector, payload, q->collective, selection_size(q), candidates,
+                                   &count);
     if (status != SW_OK)
         return status;
     printf("%s of %" PRIu64 " bytes: ranks %d, nodes %d, ranks for each core %d, slots of %s\n\n",
@@ -186,6 +210,8 @@ sw_status show_plan(const sw_settings *settings, int argc, char **argv)
     query q;
 
     sw_status status = parse_query(&q, argc, argv);
+    if (status == SW_OK)
+        status = sw_payload_check(settings);
     if (status != SW_OK)
         return status;
     if (q.collective == SW_BARRIER)
@@ -198,7 +224,8 @@ sw_status show_plan(const sw_settings *settings, int argc, char **argv)
     status =
         sw_selector_create(&selector, &machine, q.rank, settings->algo, settings->reproducible);
     if (status == SW_OK)
-        status = explain(selector, &q, &machine);
+        status = explain(selector, sw_payload_of(settings, machine.node_count, q.type, SW_SUM), &q,
+                         &machine);
     sw_selector_free(selector);
     return status;
 }

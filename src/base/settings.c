@@ -293,6 +293,7 @@ static const char *const family_words[] = { "auto|any|afunspec", "ipv4|afinet|in
 static const char *const transport_words[SW_NUM_TRANSPORTS] = { "shm", "tcp",
                                                                 "verbs|ib|ibverbs|roce",
                                                                 "ofi|libfabric|efa", "ucx" };
+static const char *const wire_words[] = { "native|none|off|0", "fp8|f8|e4m3|fp8e4m3|f8e4m3" };
 static const char *const copy_words[] = { "cached", "streamed", "string", "read", "auto" };
 /* With NCCL's levels, each at the nearest of ours. */
 static const char *const level_words[] = { "none|off|0", "warn|warning|error|version",
@@ -309,6 +310,7 @@ static const value_kind as_bus_id = { parse_bus_id, format_text,
                                       "a PCI bus id, such as 0000:3b:00.0" };
 static const value_kind as_family = { parse_family, format_family, WORDS(family_words) };
 static const value_kind as_algo = { parse_word, format_word, WORDS(sw_algo_names) };
+static const value_kind as_wire = { parse_word, format_word, WORDS(wire_words) };
 static const value_kind as_copy = { parse_word, format_word, WORDS(copy_words) };
 static const value_kind as_level = { parse_word, format_word, WORDS(level_words) };
 static const value_kind as_simd = { parse_simd, format_simd, "auto, portable, avx2 or avx512",
@@ -409,6 +411,8 @@ static const setting table[] = {
       .alias = "NCCL_ALGO", .alias_is_wider = true },
     { "SW_REPRODUCIBLE", FIELD(reproducible), &as_switch, "0",
       "1 makes every sum the canonical sum, whatever the size, algorithm or placement." },
+    { "SW_WIRE", FIELD(fp8_wire), &as_wire, "native",
+      "fp8 lets sums of fp32, fp16 and bf16 cross the network in 8 bits, which loses precision." },
     { "SW_SIMD", FIELD(simd), &as_simd, "auto",
       "Highest instruction set to use: portable, avx2 or avx512. auto takes the CPU's best." },
     { "SW_SLOT_SIZE", FIELD(slot_size), &as_slot_size, "auto",

@@ -3,7 +3,7 @@
 #define SW_BASE_SETTINGS_H
 
 #include "base/log.h"
-#include "base/types.h"
+#include "base/wire_type.h"
 
 /* Bit i of sw_settings.transports allows transport i. */
 typedef enum {
@@ -47,6 +47,7 @@ typedef struct {
     uint64_t timeout_ns;
     sw_algo algo;
     bool reproducible;
+    int fp8_wire;       /* 0 or 1 */
     sw_simd simd;       /* the highest level to use */
     uint64_t slot_size; /* 0 chooses by rank count; otherwise a power of two, 4 KiB to 16 MiB */
     uint64_t max_peers;

@@ -323,7 +323,7 @@ static void write_terms(const sw_settings *settings, char *terms, size_t size)
     static const char *const names[] = { "SW_TRANSPORTS",  "SW_ALGO",        "SW_REPRODUCIBLE",
                                          "SW_SLOT_SIZE",   "SW_SHM_LATENCY", "SW_SHM_RATE",
                                          "SW_NET_LATENCY", "SW_NET_RATE",    "SW_MAX_PEERS",
-                                         "SW_DOMAIN_RATE" };
+                                         "SW_DOMAIN_RATE", "SW_WIRE" };
     sw_setting_info info;
     size_t used = 0;
 

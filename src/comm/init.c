@@ -1,6 +1,8 @@
 /* The ways to make a communicator. */
 #include "comm/comm.h"
 
+#include "algorithms/payload.h"
+
 #include "base/numbers.h"
 #include "bootstrap/meeting.h"
 
@@ -21,6 +23,8 @@ sw_status sw_joining_apply(sw_joining *joining, const sw_comm_options *options)
         settings->max_sms = (int)sw_min(ours->max_sms, INT16_MAX);
     if (!status && ours->algorithm)
         status = sw_settings_set(settings, "SW_ALGO", ours->algorithm);
+    if (!status)
+        status = sw_payload_check(settings);
     return status ? status : sw_select_check(settings->algo, settings->reproducible);
 }
 

@@ -164,7 +164,8 @@ static inline sw_status find_sources(const place *at, const sw_step *step, bool 
         if (slices[i].buffer == SW_SLOT) {
             sw_channel *channel = sw_executor_channel(executor, slices[i].block, slices[i].span);
 
-            if (SW_UNLIKELY(!channel->held.data && step->kind == SW_STEP_REDUCE))
+            if (SW_UNLIKELY(!channel->held.data &&
+                            (step->kind == SW_STEP_REDUCE || step->flags & SW_STEP_MIXED)))
                 return sw_fail(SW_ERR_REMOTE, "rank %d sent an operand by address",
                                slices[i].block);
             executor->sources[i] = channel->held.data;
@@ -207,6 +208,23 @@ static inline void reduce(sw_executor *executor, const sw_step *step, char *out,
     sw_fp_leave(mode);
 }
 
+/* A copy that converts is a reduction of one source. */
+static __attribute__((noinline)) void reduce_mixed(sw_executor *executor, const sw_step *step,
+                                                   char *out, uint64_t size)
+{
+    const sw_call *call = executor->call;
+    const sw_slice *slices = executor->schedule.plan->sources + step->first_source;
+
+    for (int i = 0; i < step->source_count; i++)
+        executor->operands[i] =
+            (sw_operand){ executor->sources[i], slices[i].wire, slices[i].height };
+    sw_reduce_mixed(executor->simd,
+                    (sw_mixed_reduction){ call->type, call->op, out, step->slice.wire,
+                                          executor->operands, step->source_count,
+                                          count_of(call, size),
+                                          step->flags & SW_STEP_COMPLETE ? executor->divisor : 0 });
+}
+
 static inline sw_status copy(sw_executor *executor, const sw_step *step, char *out, uint64_t size,
                              bool stream)
 {
@@ -235,13 +253,24 @@ static inline sw_status compute(const place *at, const sw_step *step, sw_extent 
 
     if (SW_UNLIKELY(status))
         return status;
-    if (step->kind == SW_STEP_REDUCE)
+    if (SW_UNLIKELY(step->flags & SW_STEP_MIXED))
+        reduce_mixed(executor, step, out, extent.size);
+    else if (step->kind == SW_STEP_REDUCE)
         reduce(executor, step, out, extent.size, stream);
     else
         status = copy(executor, step, out, extent.size, stream);
     if (sampled)
         charge_sources(executor, step, sw_ticks() - ticks);
     return status;
+}
+
+/* The bytes that travel. Another wire type lies only in scratch, which has no use for the offset.
+ */
+static inline sw_extent message_of(const sw_call *call, const sw_step *step, sw_extent extent)
+{
+    if (SW_UNLIKELY(step->flags & SW_STEP_MIXED))
+        extent.size = sw_wire_size(step->slice.wire, call->type, count_of(call, extent.size));
+    return extent;
 }
 
 static inline sw_status take_step(const place *at, const sw_step *step)
@@ -260,9 +289,9 @@ static inline sw_status take_step(const place *at, const sw_step *step)
         return SW_OK;
     switch (step->kind) {
     case SW_STEP_PUT:
-        return put(at, step, extent);
+        return put(at, step, message_of(executor->call, step, extent));
     case SW_STEP_WAIT:
-        return wait(at, step, extent);
+        return wait(at, step, message_of(executor->call, step, extent));
     case SW_STEP_RELEASE:
         return sw_channel_release(sw_executor_channel(executor, step->peer, step->channel));
     default:

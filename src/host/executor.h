@@ -13,6 +13,7 @@ typedef struct {
     uint64_t granule;    /* the call's */
     uint64_t chunk_size, chunk_count;
     uint64_t last_block_size; /* where chunks are cut into blocks, in the last chunk */
+    uint8_t payload;
     bool single_step;
     bool direct; /* a one-shot all-reduce of one chunk within a node */
 } sw_schedule;
@@ -33,9 +34,11 @@ typedef struct {
     sw_selector *selector;
     sw_simd simd;
     sw_reduce_fn kernels[SW_NUM_TYPES][SW_NUM_OPS];
+    uint8_t payloads[SW_NUM_TYPES][SW_NUM_OPS];
     uint64_t streamed_output_size; /* from which outputs are written past the cache */
     sw_schedule schedules[SW_SCHEDULES];
     const void **sources;
+    sw_operand *operands; /* the same, with their wire types */
     int source_capacity;
     char *scratch[SW_PLAN_MAX_LANES], *scaled; /* each a slot's size, made on first use */
     sw_journal *journal;

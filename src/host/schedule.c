@@ -1,6 +1,7 @@
 /* The start of a call: its plan, its chunks and its arithmetic. */
 #include "host/executor.h"
 
+#include "algorithms/payload.h"
 #include "base/numbers.h"
 #include "plan/chunks.h"
 
@@ -24,9 +25,12 @@ sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_
     executor->streamed_output_size =
         cache_size > 0 ? sw_min((uint64_t)cache_size, 32 << 20) / 4 : 8 << 20;
     for (int type = 0; type < SW_NUM_TYPES; type++)
-        for (int op = 0; op < SW_NUM_OPS; op++)
+        for (int op = 0; op < SW_NUM_OPS; op++) {
             executor->kernels[type][op] =
                 sw_reduce_kernel(settings->simd, (sw_type)type, (sw_op)op);
+            executor->payloads[type][op] =
+                (uint8_t)sw_payload_of(settings, topology->node_count, (sw_type)type, (sw_op)op);
+        }
     return sw_selector_create(&executor->selector, topology, staging->fabric->rank, settings->algo,
                               settings->reproducible);
 }
@@ -35,6 +39,7 @@ void sw_executor_free(sw_executor *executor)
 {
     sw_selector_free(executor->selector);
     free(executor->sources);
+    free(executor->operands);
     free(executor->scaled);
     for (int lane = 0; lane < SW_PLAN_MAX_LANES; lane++)
         free(executor->scratch[lane]);
@@ -54,12 +59,14 @@ static sw_status provide(sw_executor *executor, const sw_plan *plan)
     sw_channel *channel;
 
     if (plan->max_sources > executor->source_capacity) {
-        const void **sources =
-            realloc(executor->sources, (size_t)plan->max_sources * sizeof *sources);
+        size_t count = (size_t)plan->max_sources;
+        const void **sources = realloc(executor->sources, count * sizeof *sources);
+        sw_operand *operands = realloc(executor->operands, count * sizeof *operands);
 
-        if (!sources)
+        executor->sources = sources ? sources : executor->sources;
+        executor->operands = operands ? operands : executor->operands;
+        if (!sources || !operands)
             return sw_fail_memory("a plan");
-        executor->sources = sources;
         executor->source_capacity = plan->max_sources;
     }
     for (int lane = 0; plan->uses_scratch && lane < plan->lane_count && !status; lane++)
@@ -76,7 +83,9 @@ static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint6
 {
     sw_choice choice;
     sw_chunks chunks;
-    sw_status status = sw_select(executor->selector, call->collective, call->root, size, &choice);
+    uint8_t payload = executor->payloads[call->type][call->op];
+    sw_status status =
+        sw_select_for(executor->selector, payload, call->collective, call->root, size, &choice);
 
     if (!status)
         status = sw_plan_chunks(choice.plan, size, choice.chunk_size, call->granule, &chunks);
@@ -84,9 +93,13 @@ static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint6
         status = provide(executor, choice.plan);
     if (status)
         return status;
-    *schedule = (sw_schedule){ choice.plan,        size,
-                               call->granule,      chunks.chunk_size,
-                               chunks.chunk_count, chunks.last_block_size,
+    *schedule = (sw_schedule){ choice.plan,
+                               size,
+                               call->granule,
+                               chunks.chunk_size,
+                               chunks.chunk_count,
+                               chunks.last_block_size,
+                               payload,
                                choice.single_step };
     schedule->direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
                        chunks.chunk_count == 1 && size && executor->topology->node_count == 1 &&
@@ -102,7 +115,8 @@ static sw_status find_schedule(sw_executor *executor, const sw_call *call)
 
     if (SW_UNLIKELY(!entry->plan || entry->size != size || entry->plan->root != call->root ||
                     entry->plan->collective != call->collective ||
-                    entry->granule != call->granule)) {
+                    entry->granule != call->granule ||
+                    entry->payload != executor->payloads[call->type][call->op])) {
         sw_status status = make_schedule(executor, call, size, entry);
 
         if (status)

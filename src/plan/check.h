@@ -17,7 +17,7 @@ typedef struct {
     /* For each rank, or NULL for none. A rank that lends does so wherever an executor may. */
     const bool *in_place, *lends;
     int chunk_count; /* 1 or more */
-    bool canonical;  /* require that one step reduces all inputs, in rank order */
+    bool canonical;  /* require the canonical tree, rounded only at its root */
     bool even;       /* all blocks of an all-to-all have one size, and so the same `lengths` */
 } sw_check_call;
 

@@ -20,14 +20,14 @@
  *
  * Wire types. The input and the output hold the call's element type. Scratch and messages may hold
  * another: a slice names it, and a wait names that of its message. A reduction reads and writes
- * any; a copy keeps the type or turns it back into the element type; a put never converts.
+ * any; a copy reads any and writes the element type; a put never converts.
  */
 #ifndef SW_PLAN_PLAN_H
 #define SW_PLAN_PLAN_H
 
 #include "base/status.h"
 #include "base/types.h"
-#include "plan/wire_type.h"
+#include "base/wire_type.h"
 #include "topology/layout.h"
 #include "topology/topology.h"
 

@@ -119,9 +119,8 @@ static const char *check_mixture(const sw_plan *plan, sw_step *step)
     }
     if (places > UINT64_C(1) << MAX_HEIGHT)
         return "the tree of sources is too high";
-    if (step->kind == SW_STEP_COPY && step->slice.wire != SW_WIRE_NATIVE &&
-        step->slice.wire != sources->wire)
-        return "a copy converts only to the element type";
+    if (step->kind == SW_STEP_COPY && step->slice.wire != SW_WIRE_NATIVE)
+        return "a copy writes only the element type";
     return NULL;
 }
 

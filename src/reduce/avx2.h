@@ -46,6 +46,41 @@ INLINE vector join_halves(vector low, vector high)
     return (vector)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
 }
 
+INLINE __m128i pack_halves(vector v)
+{
+    return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                            _mm256_extracti128_si256((__m256i)v, 1));
+}
+
+INLINE vector load_bytes(const char *in)
+{
+    return (vector)_mm256_cvtepu8_epi32(_mm_loadu_si64(in));
+}
+
+INLINE vector load_halves(const char *in)
+{
+    return (vector)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)in));
+}
+
+INLINE void store_bytes(char *out, vector v)
+{
+    _mm_storeu_si64(out, _mm_packus_epi16(pack_halves(v), pack_halves(v)));
+}
+
+INLINE void store_halves(char *out, vector v)
+{
+    _mm_storeu_si128((void *)out, pack_halves(v));
+}
+
+INLINE uint32_t largest_lane(vector v)
+{
+    __m128i four =
+        _mm_max_epu32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    __m128i two = _mm_max_epu32(four, _mm_srli_si128(four, 8));
+
+    return (uint32_t)_mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128(two, 4)));
+}
+
 INLINE wide widen_f16(vector v)
 {
     return (wide){ _mm256_cvtph_ps(_mm256_castsi256_si128((__m256i)v)),

@@ -53,6 +53,31 @@ INLINE vector join_halves(vector low, vector high)
     return (vector)_mm512_mask_blend_epi16(0xaaaaaaaau, (__m512i)low, (__m512i)high);
 }
 
+INLINE vector load_bytes(const char *in)
+{
+    return (vector)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)in));
+}
+
+INLINE vector load_halves(const char *in)
+{
+    return (vector)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)in));
+}
+
+INLINE void store_bytes(char *out, vector v)
+{
+    _mm_storeu_si128((void *)out, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
+INLINE void store_halves(char *out, vector v)
+{
+    _mm256_storeu_si256((void *)out, _mm512_cvtepi32_epi16((__m512i)v));
+}
+
+INLINE uint32_t largest_lane(vector v)
+{
+    return _mm512_reduce_max_epu32((__m512i)v);
+}
+
 INLINE wide widen_f16(vector v)
 {
     __m256i low = _mm512_castsi512_si256((__m512i)v);

@@ -3,6 +3,7 @@
 #define SW_REDUCE_KERNELS_H
 
 #include "reduce/level.h"
+#include "reduce/mixed.h"
 #include "reduce/sums.h"
 
 #define ORDER_AND_PRODUCT(X, type) X(type, SW_PROD) X(type, SW_MAX) X(type, SW_MIN)
@@ -32,6 +33,7 @@ const sw_simd_level LEVEL = {
                  [SW_F16][SW_SUM] = fast_sum_SW_F16,
                  [SW_BF16][SW_SUM] = fast_sum_SW_BF16,
                  EACH_GENERIC_KERNEL(GENERIC_ENTRY) },
+    .mixed = reduce_mixed,
     .scale = scale,
     .copiers = { copy_cached, copy_streamed, copy_string },
 };

@@ -7,6 +7,7 @@
 
 typedef struct {
     sw_reduce_fn kernels[SW_NUM_TYPES][SW_NUM_OPS]; /* averages and scaled sums are not listed */
+    void (*mixed)(const sw_mixed_reduction *reduction);
     void (*scale)(sw_type type, void *out, const void *in, size_t count, sw_factor factor);
     sw_copiers copiers;
 } sw_simd_level;

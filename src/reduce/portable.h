@@ -23,6 +23,36 @@ INLINE vector join_halves(vector low, vector high)
     return (low & 0xffffu) | (high & 0xffff0000u);
 }
 
+typedef uint8_t four_bytes __attribute__((vector_size(4), aligned(1), may_alias));
+typedef uint16_t four_halves __attribute__((vector_size(8), aligned(1), may_alias));
+
+INLINE vector load_bytes(const char *in)
+{
+    return __builtin_convertvector(*(const four_bytes *)in, vector);
+}
+
+INLINE vector load_halves(const char *in)
+{
+    return __builtin_convertvector(*(const four_halves *)in, vector);
+}
+
+INLINE void store_bytes(char *out, vector v)
+{
+    *(four_bytes *)out = __builtin_convertvector(v, four_bytes);
+}
+
+INLINE void store_halves(char *out, vector v)
+{
+    *(four_halves *)out = __builtin_convertvector(v, four_halves);
+}
+
+INLINE uint32_t largest_lane(vector v)
+{
+    uint32_t low = v[0] > v[1] ? v[0] : v[1], high = v[2] > v[3] ? v[2] : v[3];
+
+    return low > high ? low : high;
+}
+
 INLINE wide widen_f16(vector v)
 {
     return (wide){ decode(FORMAT_F16, v), decode(FORMAT_F16, v >> 16) };

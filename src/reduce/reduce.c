@@ -45,11 +45,25 @@ sw_simd sw_simd_best(void)
 
 #endif
 
+static sw_op combining_op(sw_op op)
+{
+    return op == SW_AVG || op == SW_PREMUL_SUM ? SW_SUM : op;
+}
+
 sw_reduce_fn sw_reduce_kernel(sw_simd simd, sw_type type, sw_op op)
 {
     if ((unsigned)type >= SW_NUM_TYPES || (unsigned)op >= SW_NUM_OPS)
         return NULL;
-    return levels[simd]->kernels[type][op == SW_AVG || op == SW_PREMUL_SUM ? SW_SUM : op];
+    return levels[simd]->kernels[type][combining_op(op)];
+}
+
+void sw_reduce_mixed(sw_simd simd, sw_mixed_reduction reduction)
+{
+    sw_fp_mode callers = sw_fp_enter();
+
+    reduction.op = combining_op(reduction.op);
+    levels[simd]->mixed(&reduction);
+    sw_fp_leave(callers);
 }
 
 /* Decodes a type narrower than fp64. Every step is exact and stays among normal doubles, so the FP

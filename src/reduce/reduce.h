@@ -3,7 +3,8 @@
 #ifndef SW_REDUCE_REDUCE_H
 #define SW_REDUCE_REDUCE_H
 
-#include "base/types.h"
+#include "base/wire_type.h"
+#include "reduce/fp8_group.h"
 #include "reduce/fp_mode.h"
 
 /* The highest level that this CPU and this build have. Call it once: under a hypervisor, asking the
@@ -29,6 +30,35 @@ typedef void (*sw_reduce_fn)(const sw_reduction *reduction);
 
 /* NULL if the type does not take the operator. SW_AVG and SW_PREMUL_SUM give the sum's kernel. */
 sw_reduce_fn sw_reduce_kernel(sw_simd simd, sw_type type, sw_op op);
+
+/* A reduction whose sources and result may each be of any wire type that the type and operator
+ * allow. A source of height h takes the place of 2^h sources, and starts at a multiple of that. */
+typedef struct {
+    const void *data;
+    uint8_t wire, height;
+} sw_operand;
+
+typedef struct {
+    sw_type type;
+    sw_op op;
+    void *out; /* may equal a source of its own wire type, but not otherwise overlap one */
+    sw_wire_type wire;
+    const sw_operand *sources;
+    int source_count;
+    size_t count;
+    float divisor; /* as above */
+} sw_mixed_reduction;
+
+/* It sets the FP mode itself. */
+void sw_reduce_mixed(sw_simd simd, sw_mixed_reduction reduction);
+
+/* The bytes of `count` elements in a wire type. */
+static inline uint64_t sw_wire_size(sw_wire_type wire, sw_type type, uint64_t count)
+{
+    if (wire == SW_WIRE_FP8)
+        return sw_fp8_size(count);
+    return count * sw_type_sizes[wire == SW_WIRE_WIDE ? sw_working_type(type) : type];
+}
 
 /* A factor, widened so that it can also hold values that its type cannot. */
 typedef union {

@@ -62,6 +62,14 @@ INLINE vector narrow_f16(wide w);
 INLINE wide load_f16(const char *in);
 INLINE void store_f16(char *out, wide w);
 
+/* One byte or two for each 32-bit lane, in order. The rest of a lane is 0, and must be to store. */
+INLINE vector load_bytes(const char *in);
+INLINE vector load_halves(const char *in);
+INLINE void store_bytes(char *out, vector v);
+INLINE void store_halves(char *out, vector v);
+
+INLINE uint32_t largest_lane(vector v);
+
 /* ---- The same at every level ---- */
 
 INLINE vector load(const char *in)

@@ -104,14 +104,6 @@ static void ring_forms_are_right(sw_comm *comm, int rank)
     results_are_right(comm, rank);
 }
 
-static void it_cannot_be_forced_in_reproducible_mode(sw_comm *comm, int rank)
-{
-    sw_unique_id id = ranks_new_id();
-
-    CHECK_FAILS(sw_comm_init(&comm, &id, rank, 1, NULL), SW_ERR_ARGUMENT,
-                "SW_ALGO=hierarchical does not give the canonical sum");
-}
-
 static void run_on(const char *name, rank_test test, const char *layout, const char *env)
 {
     hosts = layout;
@@ -135,7 +127,5 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
         RUN_ON(each_node_sends_the_least_that_it_can, layouts[i], HIERARCHICAL);
     RUN_ON(ring_forms_are_right, "aabcd", HIERARCHICAL " SW_SLOT_SIZE=4K SW_MAX_PEERS=3");
-    RUN_RANKS(it_cannot_be_forced_in_reproducible_mode, .ranks = 1, .no_comm = true,
-              .env = HIERARCHICAL " SW_REPRODUCIBLE=1");
     return job_result();
 }

@@ -24,6 +24,13 @@ bool layouts_are_usual(void)
     return !only_network && !threads;
 }
 
+void take_a_simd_level_by_rank(int rank)
+{
+    static const char *const levels[] = { "SW_SIMD=portable", "SW_SIMD=avx2", "SW_SIMD=avx512" };
+
+    job_setenv(levels[rank % 3]);
+}
+
 static void check_layout_then_test(sw_comm *comm, int rank)
 {
     for (int peer = 0; comm && peer < job_size(); peer++) {

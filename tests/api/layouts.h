@@ -15,6 +15,9 @@ bool layouts_are_usual(void);
 #define RUN_EVERYWHERE(test, ...) run_everywhere(#test, test, (rank_options){ __VA_ARGS__ })
 void run_everywhere(const char *name, rank_test test, rank_options options);
 
+/* For `prepare`: neighbouring ranks use different kernels. */
+void take_a_simd_level_by_rank(int rank);
+
 /* Run one of several tests that share a communicator. */
 #define CASE(test)                      \
     do {                                \

@@ -177,13 +177,6 @@ static void an_average_on_one_rank_is_its_input(sw_comm *comm, int rank)
         check_bits(comm, type, SW_AVG, bits_of(type, 3), bits_of(type, 3));
 }
 
-static void take_a_simd_level_by_rank(int rank)
-{
-    static const char *const levels[] = { "SW_SIMD=portable", "SW_SIMD=avx2", "SW_SIMD=avx512" };
-
-    job_setenv(levels[rank % 3]);
-}
-
 /* Every rank's buffer repeats one row, so each sum is seen at every offset in vectors and chunks.
  */
 static void floating_sums_match_the_canonical_reference(sw_comm *comm, int rank)
@@ -201,29 +194,54 @@ static void floating_sums_match_the_canonical_reference(sw_comm *comm, int rank)
             }
 }
 
-/* Every algorithm meets every layout, and each of them meets every SIMD level. */
-static void run_reproducible_matrix(void)
+/* With no `hosts`, on one node, over the network alone, and on two nodes. Level 3 is a mixture. */
+static void run_reproducible(const char *algorithm, const char *hosts, int level, bool small_slots)
 {
-    static const char *const algorithms[] = { "auto", "oneshot", "twoshot", "star" };
-    static const char *const levels[] = { "portable", "avx2", "avx512" };
-    static const struct {
-        const char *transports, *hosts;
-    } layouts[] = {
-        { "shm", "aaaaa" }, { "tcp", "aaaaa" }, { "shm,tcp", "aabbb" }, { "shm,tcp", "abcab" }
-    };
+    static const char *const levels[] = { "portable", "avx2", "avx512", "auto" };
     char env[128];
 
-    for (int algorithm = 0; algorithm < 4; algorithm++)
-        for (int layout = 0; layout < 4; layout++) {
-            snprintf(env, sizeof env, "SW_REPRODUCIBLE=1 SW_ALGO=%s SW_TRANSPORTS=%s SW_SIMD=%s",
-                     algorithms[algorithm], layouts[layout].transports,
-                     levels[(algorithm + layout) % 3]);
-            RUN_RANKS(floating_sums_match_the_canonical_reference, .ranks = 5,
-                      .hosts = layouts[layout].hosts, .env = env);
-        }
+    snprintf(env, sizeof env, "SW_REPRODUCIBLE=1 SW_ALGO=%s SW_SIMD=%s SW_SLOT_SIZE=%s", algorithm,
+             levels[level], small_slots ? "16K" : "auto");
+    RUN_EVERYWHERE(floating_sums_match_the_canonical_reference,
+                   .ranks = hosts ? (int)strlen(hosts) : 5, .hosts = hosts, .env = env,
+                   .deadline_s = 240, .prepare = level == 3 ? take_a_simd_level_by_rank : NULL);
 }
 
-int main(void)
+/* Every algorithm meets every layout, and each of them meets every SIMD level. The layouts have
+ * nodes that are whole subtrees, that cut subtrees, and that hold none. */
+static void run_reproducible_matrix(void)
+{
+    static const char *const algorithms[] = { "auto", "oneshot", "twoshot", "star",
+                                              "hierarchical" };
+    static const char *const layouts[] = { NULL, "aabb", "aabbb", "abcab", "aaabbbb", "aabbaac" };
+
+    for (int algorithm = 0; algorithm < 5; algorithm++)
+        for (int layout = 0; layout < 6; layout++)
+            run_reproducible(algorithms[algorithm], layouts[layout], (algorithm + layout) % 4,
+                             layout % 2);
+}
+
+/* On two nodes of two, a rank sends a quarter of the elements in fp32 and a quarter as they are. */
+static void a_canonical_sum_sends_partial_sums(sw_comm *comm, int rank)
+{
+    enum { COUNT = 1 << 20 };
+
+    (void)rank;
+    for (int i = 0; i < 2; i++) {
+        trial_spec spec = { ALL_REDUCE, i ? SW_BF16 : SW_F32, SW_SUM, COUNT, .inexact = true };
+        sw_comm_stats before = { .size = sizeof before }, after = before;
+        uint64_t expected = COUNT / 4 * (4 + sw_type_size(spec.type));
+
+        CHECK_OK(sw_comm_get_stats(comm, &before));
+        trial_check(trial_start_any_way(comm, spec));
+        CHECK_OK(sw_comm_get_stats(comm, &after));
+        uint64_t sent = after.network_bytes - before.network_bytes;
+        CHECK(sent >= expected && sent < expected + expected / 500);
+    }
+}
+
+/* With a transport's name, a few rows of the matrix run over that. */
+int main(int argc, char **argv)
 {
     static const char *const rounding[] = { "SW_ALGO=ring", "SW_ALGO=halving", "SW_ALGO=tree" };
     static const char *const canonical[] = {
@@ -232,6 +250,12 @@ int main(void)
         "SW_REPRODUCIBLE=1 SW_ALGO=star SW_SLOT_SIZE=4K",
     };
 
+    layouts_select(argc, argv);
+    if (!layouts_are_usual()) {
+        run_reproducible("twoshot", "abc", 3, true);
+        run_reproducible("hierarchical", "aaabb", 3, true);
+        return job_result();
+    }
     RUN_RANKS(an_average_on_one_rank_is_its_input, .ranks = 1);
     for (int n = 1; n <= 2; n++)
         RUN_RANKS(every_type_and_operator_matches_the_reference, .ranks = n);
@@ -249,6 +273,11 @@ int main(void)
     RUN_RANKS(sums_are_canonical, .ranks = 8, .env = "SW_REPRODUCIBLE=1");
     RUN_RANKS(sums_are_canonical, .ranks = 7, .hosts = "abaabca", .env = "SW_REPRODUCIBLE=1",
               .prepare = take_a_simd_level_by_rank);
+    RUN_RANKS(sums_are_canonical, .ranks = 8, .hosts = "aaaaabbb",
+              .env = "SW_REPRODUCIBLE=1 SW_ALGO=hierarchical SW_SLOT_SIZE=4K",
+              .prepare = take_a_simd_level_by_rank);
+    RUN_RANKS(a_canonical_sum_sends_partial_sums, .ranks = 4, .hosts = "aabb",
+              .env = "SW_REPRODUCIBLE=1");
     run_reproducible_matrix();
     return job_result();
 }

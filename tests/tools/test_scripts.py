@@ -87,8 +87,11 @@ class Scripts(Case):
         brief = ["--mbit", "100", "--size", "1M", "--rounds", "1"]
         output = self.succeeds([SCRIPTS / "bench-nodes", "--program", PERF, "-o", ".", *brief])
         times = re.findall(r"\| (?:in|out of) place +\| ([0-9.]+)", output)
-        self.assertEqual(len(times), 10)
+        self.assertEqual(len(times), 16)
+        fp8_times = [times.pop(15), times.pop(12)]
         self.assertGreater(min(map(float, times)), 73)
+        self.assertGreater(min(map(float, fp8_times)), 32)
+        self.assertRegex(output, r"SW_WIRE=fp8 .*\| [0-9.]+ \(1\.70, \w+\)")
         self.assertRegex(output, r"hierarchical .*% \(90\.0%, \w+\) +\| [0-9.]+ \(1\.30, \w+\)")
 
     def test_bad_arguments_are_refused_before_any_set_up(self) -> None:

@@ -12,6 +12,8 @@ typedef struct sw_symbol {
     bool complete;
     int operand_count; /* 0 for an input */
     const struct sw_symbol **operands;
+    sw_wire_type wire;       /* to which the step rounds */
+    const sw_slice *sources; /* of the step, for their heights */
 } sw_symbol;
 
 /* One step's read or write of a cell. */

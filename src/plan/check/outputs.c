@@ -60,6 +60,29 @@ static void count_inputs(const output *o, const sw_symbol *sum)
     o->counted[sum->rank] = true;
 }
 
+/* `sum` must be the canonical sum of `places` ranks from `first` on, or of those that there are.
+ * Sealing has shown that each source starts at a multiple of its own places. */
+static void check_subtree(const output *o, const sw_symbol *sum, int first, int places)
+{
+    int end = first + places < o->c->size ? first + places : o->c->size, next = first;
+
+    if (sum->operand_count == 0 && (sum->rank != first || end != first + 1))
+        reject(o, "it is not the canonical sum: rank %d is out of place", sum->rank);
+    if (sum->operand_count == 0)
+        return;
+    if (sum->wire == SW_WIRE_FP8 || (!sum->complete && sum->wire != SW_WIRE_WIDE))
+        reject(o, "it is not the canonical sum: the sum from rank %d on is rounded", first);
+    for (int i = 0; i < sum->operand_count; i++) {
+        int width = 1 << sum->sources[i].height;
+
+        check_subtree(o, sum->operands[i], next, width);
+        next += width;
+    }
+    if (next < end || (next > end && end < o->c->size))
+        reject(o, "it is not the canonical sum: the sum from rank %d on has the wrong height",
+               first);
+}
+
 static void check_sum(const output *o, const sw_symbol *sum)
 {
     int n = o->c->size;
@@ -71,9 +94,8 @@ static void check_sum(const output *o, const sw_symbol *sum)
             reject(o, "it lacks the input of rank %d", rank);
     if (!sum->complete)
         reject(o, "its last reduction is not marked complete");
-    for (int rank = 0; o->c->calls[o->call].canonical && rank < n; rank++)
-        if (sum->operand_count != n || !is_input(sum->operands[rank], rank, o->block, o->chunk))
-            reject(o, "it is not the canonical sum");
+    if (o->c->calls[o->call].canonical)
+        check_subtree(o, sum, 0, n);
 }
 
 /* The same steps on the same operands in the same order, and so the same bits. */
@@ -81,10 +103,12 @@ static bool identical(const sw_symbol *a, const sw_symbol *b)
 {
     if (a == b)
         return true;
-    if (a->operand_count == 0 || a->operand_count != b->operand_count || a->complete != b->complete)
+    if (a->operand_count == 0 || a->operand_count != b->operand_count ||
+        a->complete != b->complete || a->wire != b->wire)
         return false;
     for (int i = 0; i < a->operand_count; i++)
-        if (!identical(a->operands[i], b->operands[i]))
+        if (a->sources[i].height != b->sources[i].height ||
+            !identical(a->operands[i], b->operands[i]))
             return false;
     return true;
 }

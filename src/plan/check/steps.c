@@ -82,6 +82,8 @@ static bool wait_for_message(sw_checker *c, sw_thread *t, const sw_step *step)
     if (channel->sent == channel->released)
         return false;
     expect_shape(c, t, step->peer, oldest(channel), step->slice);
+    if (oldest(channel)->put->slice.wire != step->slice.wire)
+        sw_check_fail_at(c, t, "the message is of another wire type");
     sw_clock_join(c, t->clock, oldest(channel)->clock);
     channel->held = true;
     return true;
@@ -132,6 +134,8 @@ static bool reduce(sw_checker *c, sw_thread *t, const sw_step *step)
 
     for (int i = 0; i < span; i++) {
         sums[i].complete = step->flags & SW_STEP_COMPLETE;
+        sums[i].wire = step->slice.wire;
+        sums[i].sources = plan_of(c, t)->sources + step->first_source;
         sums[i].operand_count = count;
         sums[i].operands = sw_check_alloc(c, count, sizeof(sw_symbol *));
         results[i] = shape_at(c, t, t->rank, step->slice, i) ? &sums[i] : NULL;

@@ -241,6 +241,8 @@ static void the_catalogue_lists_every_form(void)
             CHECK_EQ(form->algo, algo);
         CHECK(find_form(SW_ALL_REDUCE, algo));
     }
+    for (const sw_form *form = sw_partials_forms; form->build; form++, written++)
+        CHECK_EQ(form->algo, SW_ALGO_HIERARCHICAL);
     while (all_forms()[listed])
         listed++;
     CHECK_EQ(listed, written);

@@ -123,6 +123,63 @@ static void another_order_is_caught(void)
     expect_fault(job_with_swapped_operands(0), "not the canonical sum");
 }
 
+/* Rank 0 sums its node's three inputs, rank 3's input, and one sum for ranks 4 and 5. */
+static job *job_with_partial_sums(sw_wire_type wire)
+{
+    const sw_form *form = sw_partials_forms;
+
+    while (form->collective != SW_ALL_REDUCE || form->wire != wire)
+        form++;
+    job *j = job_on(form, "aaabbb", 0);
+    CHECK_OK(job_check(j));
+    return j;
+}
+
+static sw_step *last_sum(sw_plan *plan)
+{
+    sw_step *step = plan->steps;
+
+    while (!(step->flags & SW_STEP_COMPLETE))
+        step++;
+    return step;
+}
+
+static void a_wrong_tree_of_partial_sums_is_caught(void)
+{
+    job *j = job_with_partial_sums(SW_WIRE_WIDE);
+    sw_slice *sum_of_two = &j->plans[0].sources[last_sum(j->plans)->first_source + 4];
+
+    CHECK_EQ(sum_of_two->wire, SW_WIRE_WIDE);
+    sum_of_two->height = 0;
+    expect_fault(j, "not the canonical sum");
+
+    j = job_with_partial_sums(SW_WIRE_WIDE);
+    j->plans[0].sources[last_sum(j->plans)->first_source + 2].height = 1;
+    expect_fault(j, "not the canonical sum");
+}
+
+static void a_rounded_partial_sum_is_caught(void)
+{
+    job *j = job_with_partial_sums(SW_WIRE_WIDE);
+
+    for (sw_plan *plan = j->plans; plan < j->plans + j->size; plan++)
+        for (sw_step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+            step->slice.wire = SW_WIRE_NATIVE;
+    expect_fault(j, "is rounded");
+
+    j = job_with_partial_sums(SW_WIRE_FP8);
+    j->call.canonical = true;
+    expect_fault(j, "is rounded");
+}
+
+static void a_message_of_another_wire_type_is_caught(void)
+{
+    job *j = job_with_partial_sums(SW_WIRE_FP8);
+
+    first_step(j->plans, SW_STEP_WAIT)->slice.wire = SW_WIRE_FP8;
+    expect_fault(j, "another wire type");
+}
+
 static void a_misplaced_division_is_caught(void)
 {
     job *j = correct_job(SW_REDUCE_SCATTER, SW_ALGO_RING, 3);
@@ -322,6 +379,9 @@ int main(void)
     RUN(a_doubled_input_is_caught);
     RUN(a_lost_input_is_caught);
     RUN(another_order_is_caught);
+    RUN(a_wrong_tree_of_partial_sums_is_caught);
+    RUN(a_rounded_partial_sum_is_caught);
+    RUN(a_message_of_another_wire_type_is_caught);
     RUN(a_misplaced_division_is_caught);
     RUN(a_wrong_block_is_caught);
     RUN(a_wrong_loan_is_caught);

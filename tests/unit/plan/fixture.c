@@ -14,7 +14,8 @@ const sw_form *const *all_forms(void)
 const sw_form *find_form(sw_collective collective, sw_algo algo)
 {
     for (const sw_form *const *form = all_forms(); *form; form++)
-        if ((*form)->collective == collective && (*form)->algo == algo)
+        if ((*form)->collective == collective && (*form)->algo == algo &&
+            (*form)->wire == SW_WIRE_NATIVE)
             return *form;
     return NULL;
 }

@@ -20,7 +20,7 @@ typedef struct {
 /* Every form of every collective, up to a NULL. */
 const sw_form *const *all_forms(void);
 
-/* The algorithm's first form of this collective. */
+/* The algorithm's first form of this collective, among those that any payload may take. */
 const sw_form *find_form(sw_collective collective, sw_algo algo);
 
 /* A job of one full chunk, out of place, with no loans, on one node. */

@@ -1,6 +1,7 @@
 /* Sealing refuses malformed plans and describes sound ones, and the printer shows them. */
 #include "algorithms/patterns.h"
 #include "fixture.h"
+#include "plan/chunks.h"
 #include "plan/print.h"
 
 static sw_plan draft;
@@ -157,6 +158,47 @@ static void the_printer_shows_every_step(void)
     expect_text(SW_REDUCE, SW_ALGO_RING, 2, "rank 0 of 2, root 0, 1 block\n");
 }
 
+static void wire_types_and_heights_must_make_sense(void)
+{
+    sw_plan_put(start(SW_ALL_REDUCE), 0, sw_as(SW_WIRE_WIDE, sw_input(0)));
+    expect_refusal("another wire type");
+
+    sw_plan_wait(start(SW_ALL_REDUCE), 0, sw_as(SW_WIRE_FP8, sw_input(0)));
+    expect_refusal("split an FP8 group");
+
+    sw_plan_copy(start(SW_ALL_REDUCE), sw_as(SW_WIRE_WIDE, sw_scratch(0)), sw_input(0));
+    expect_refusal("only the element type");
+
+    sw_plan_reduce(start(SW_ALL_REDUCE), sw_output(0), true);
+    sw_plan_operand(&draft, sw_input(0));
+    sw_plan_operand(&draft, (sw_slice){ SW_OUTPUT, 0, 1, .height = 1 });
+    expect_refusal("does not start a subtree");
+}
+
+static void expect_chunks(uint64_t size, uint64_t granule, sw_chunks expected)
+{
+    sw_chunks chunks;
+
+    CHECK_OK(sw_plan_chunks(&draft, size, 1024, granule, &chunks));
+    CHECK_EQ(chunks.chunk_size, expected.chunk_size);
+    CHECK_EQ(chunks.chunk_count, expected.chunk_count);
+    CHECK_EQ(chunks.last_block_size, expected.last_block_size);
+}
+
+static void no_cut_splits_a_granule(void)
+{
+    sw_chunks chunks;
+
+    sw_plan_cut(start(SW_ALL_REDUCE), 3);
+    expect_chunks(3100, 0, (sw_chunks){ 1024, 2, 64 });
+    expect_chunks(3900, 300, (sw_chunks){ 900, 2, 600 });
+    CHECK_FAILS(sw_plan_chunks(&draft, 2050, 1024, 1025, &chunks), SW_ERR_UNSUPPORTED,
+                "1025 bytes");
+    draft.granule = 128;
+    expect_chunks(3100, 0, (sw_chunks){ 1024, 2, 128 });
+    expect_chunks(2400, 96, (sw_chunks){ 768, 2, 384 });
+}
+
 int main(void)
 {
     RUN(peers_and_channels_must_exist);
@@ -164,6 +206,8 @@ int main(void)
     RUN(slots_are_held_between_wait_and_release);
     RUN(local_steps_must_make_sense);
     RUN(scratch_holds_one_slice_and_is_not_lent);
+    RUN(wire_types_and_heights_must_make_sense);
+    RUN(no_cut_splits_a_granule);
     RUN(lanes_keep_to_their_limits);
     RUN(sealing_describes_the_plan);
     RUN(the_printer_shows_every_step);

@@ -161,8 +161,7 @@ static void reproducible_mode_admits_only_the_canonical_sum(void)
         for (int algo = SW_ALGO_AUTO; algo < SW_NUM_ALGOS; algo++) {
             sw_selector *selector;
 
-            if (algo == SW_ALGO_RING || algo == SW_ALGO_HALVING || algo == SW_ALGO_TREE ||
-                algo == SW_ALGO_HIERARCHICAL)
+            if (algo == SW_ALGO_RING || algo == SW_ALGO_HALVING || algo == SW_ALGO_TREE)
                 CHECK_FAILS(sw_selector_create(&selector, &machine, 0, algo, true), SW_ERR_ARGUMENT,
                             sw_algo_names[algo]);
             else
@@ -363,7 +362,7 @@ static void the_explanation_matches_the_choice(void)
         sw_select_explain(selector, SW_PAYLOAD_NATIVE, SW_ALL_REDUCE, KIB, candidates, &count));
     CHECK_EQ(count, 9);
     for (const sw_candidate *c = candidates; c < candidates + count; c++) {
-        CHECK_EQ(c->excluded == NULL, sw_algo_is_canonical(c->form->algo));
+        CHECK_EQ(c->excluded == NULL, (c->form->flags & SW_FORM_CANONICAL) != 0);
         CHECK(c->excluded || c->predicted_ns >= choice.predicted_ns);
         CHECK_EQ(c->chosen, c->form->algo == choice.plan->algo);
         chosen += c->chosen && c->predicted_ns == choice.predicted_ns;
@@ -372,8 +371,31 @@ static void the_explanation_matches_the_choice(void)
     sw_selector_free(selector);
 }
 
+/* On two nodes of two, this many bytes cross a slow link for each 128 of the message. */
+static void the_model_knows_the_bytes_of_each_wire_type(void)
+{
+    static const uint64_t crossing[SW_NUM_PAYLOADS] = { 128, 128, 192, 256, 33, 66 };
+
+    describe(4, 2, 1);
+    machine.net.rate = 1000000;
+    for (sw_payload payload = 0; payload < SW_NUM_PAYLOADS; payload++) {
+        sw_selector *selector =
+            selector_for(0, SW_ALGO_AUTO, sw_payload_wire(payload) == SW_WIRE_WIDE);
+        uint64_t expected_ns = GIB / 128 * crossing[payload] * 1000;
+        sw_choice choice;
+
+        CHECK_OK(sw_select_for(selector, payload, SW_ALL_REDUCE, 0, GIB, &choice));
+        CHECK(choice.predicted_ns >= expected_ns && choice.predicted_ns < expected_ns / 100 * 101);
+        /* Partial sums of fp8 are four times their size, so there the inputs had better cross. */
+        CHECK_EQ(choice.plan->algo == SW_ALGO_HIERARCHICAL, payload != SW_PAYLOAD_WIDE_OF_8);
+        CHECK(payload != SW_PAYLOAD_WIDE_OF_16 || 2 * choice.chunk_size <= machine.slot_size);
+        sw_selector_free(selector);
+    }
+}
+
 int main(void)
 {
+    RUN(the_model_knows_the_bytes_of_each_wire_type);
     RUN(ranks_choose_alike_and_chunks_fit_slots);
     RUN(a_forced_algorithm_is_taken_where_it_exists);
     RUN(reproducible_mode_admits_only_the_canonical_sum);

@@ -44,5 +44,6 @@ int main(int argc, char **argv)
     test_random_inputs();
     test_conversions();
     test_copies();
+    test_mixed();
     return 0;
 }

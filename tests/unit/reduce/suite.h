@@ -34,5 +34,6 @@ void test_worked_values(void);
 void test_random_inputs(void);
 void test_conversions(void);
 void test_copies(void);
+void test_mixed(void);
 
 #endif

@@ -1,7 +1,9 @@
 /* Wire types: the forms in which elements travel, and rest in scratch. C and CUDA both read this.
  */
-#ifndef SW_PLAN_WIRE_TYPE_H
-#define SW_PLAN_WIRE_TYPE_H
+#ifndef SW_BASE_WIRE_TYPE_H
+#define SW_BASE_WIRE_TYPE_H
+
+#include "base/types.h"
 
 typedef enum {
     SW_WIRE_NATIVE, /* the call's element type */
@@ -27,6 +29,12 @@ typedef enum {
 
 /* Bytes of elements that make whole FP8 groups of any type. */
 enum { SW_WIRE_UNIT = 128 };
+
+/* The type of SW_WIRE_WIDE. */
+static inline sw_type sw_working_type(sw_type type)
+{
+    return sw_type_is_float(type) && type != SW_F64 ? SW_F32 : type;
+}
 
 static inline sw_wire_type sw_payload_wire(sw_payload payload)
 {
