@@ -188,7 +188,9 @@ static void floating_sums_match_the_canonical_reference(sw_comm *comm, int rank)
     for (int type = 0; type < 3; type++)
         for (call_kind kind = 0; call_reduces(kind); kind++)
             for (int i = 0; i < 4; i++) {
-                trial_spec spec = { kind, types[type], SW_SUM, counts[i], i, .inexact = true };
+                trial_spec spec = {
+                    kind, types[type], SW_SUM, counts[i], i % sw_comm_size(comm), .inexact = true
+                };
 
                 trial_check(trial_start(comm, spec, trial_random_choices(&state)));
             }
@@ -224,13 +226,13 @@ static void run_reproducible_matrix(void)
 /* On two nodes of two, a rank sends a quarter of the elements in fp32 and a quarter as they are. */
 static void a_canonical_sum_sends_partial_sums(sw_comm *comm, int rank)
 {
-    enum { COUNT = 1 << 20 };
+    enum { LARGE = 1 << 20 };
 
     (void)rank;
     for (int i = 0; i < 2; i++) {
-        trial_spec spec = { ALL_REDUCE, i ? SW_BF16 : SW_F32, SW_SUM, COUNT, .inexact = true };
+        trial_spec spec = { ALL_REDUCE, i ? SW_BF16 : SW_F32, SW_SUM, LARGE, .inexact = true };
         sw_comm_stats before = { .size = sizeof before }, after = before;
-        uint64_t expected = COUNT / 4 * (4 + sw_type_size(spec.type));
+        uint64_t expected = LARGE / 4 * (4 + sw_type_size(spec.type));
 
         CHECK_OK(sw_comm_get_stats(comm, &before));
         trial_check(trial_start_any_way(comm, spec));
