@@ -20,6 +20,17 @@ SW_API sw_status sw_comm_culprits(sw_comm *comm, int *ranks, int capacity, int *
  * need this rank get SW_ERR_REMOTE. */
 SW_API sw_status sw_comm_revoke(sw_comm *comm);
 
+/* Have each thread that sleeps in a call on the communicator ask `interrupted` at least every
+ * 50 ms, with no lock held. An answer other than 0 revokes the communicator. This is how a language
+ * runtime ends a blocked call on Ctrl-C. Set it before other threads use the communicator; NULL
+ * removes it. Children do not inherit it. */
+SW_API sw_status sw_comm_set_interrupt(sw_comm *comm, int (*interrupted)(void *context),
+                                       void *context);
+
+/* Change this rank's longest wait for a peer, also for host calls that are waiting already. 0 goes
+ * back to the timeout that the communicator was made with, which is what children inherit. */
+SW_API sw_status sw_comm_set_timeout(sw_comm *comm, uint64_t timeout_ms);
+
 /* Make a communicator of all ranks but those listed, in their old order. Exactly the ranks that
  * remain call it, with lists that hold the same ranks. The parent may have failed or been revoked,
  * and is left as it is. The child inherits as in sw_comm_split. */

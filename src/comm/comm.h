@@ -8,6 +8,8 @@
 
 #include <switchyard.h>
 
+#define SW_LONGEST_TIMEOUT_MS (UINT64_C(3650) * 86400 * 1000)
+
 /* A call in progress. A blocking call has one on its stack. */
 struct sw_request {
     sw_transfer transfer; /* first, so that the mail's pointer is the request's */
@@ -36,6 +38,8 @@ struct sw_comm {
     atomic_bool revoked;
     atomic_bool ended; /* some thread has taken on freeing it */
     int owner_pid;
+    int (*interrupted)(void *context);
+    void *interrupt_context;
     sw_requests collectives; /* in order; only the first runs */
     sw_requests transfers;
     bool started; /* the first of the collectives has been given to the executor */
@@ -83,6 +87,10 @@ static inline void sw_comm_retain(sw_comm *comm)
 }
 
 void sw_comm_release(sw_comm *comm);
+
+/* For a caller that is about to sleep, and holds a reference but no lock: revoke the communicator
+ * if the program says so. */
+void sw_comm_offer_interrupt(sw_comm *comm);
 
 static inline sw_comm *sw_comm_of(sw_fabric *fabric)
 {

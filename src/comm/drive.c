@@ -145,6 +145,8 @@ static sw_pass condition_pass(void *context, sw_pace pace)
     sw_fabric *fabric = &wait->comm->fabric;
     uint64_t progress = condition->progress;
 
+    if (pace == SW_PACE_LAST)
+        sw_comm_offer_interrupt(wait->comm);
     sw_site_lock(&fabric->site);
     bool moved = sw_comm_drive(&fabric->site, pace);
     sw_status status = sw_fabric_error(fabric);

@@ -9,8 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define LONGEST_TIMEOUT_MS (UINT64_C(3650) * 86400 * 1000)
-
 sw_status sw_joining_apply(sw_joining *joining, const sw_comm_options *options)
 {
     sw_settings *settings = &joining->settings;
@@ -18,7 +16,7 @@ sw_status sw_joining_apply(sw_joining *joining, const sw_comm_options *options)
     sw_status status = sw_read_options(ours, sizeof *ours, options, "sw_comm_options");
 
     if (!status && ours->timeout_ms)
-        settings->timeout_ns = sw_min(ours->timeout_ms, LONGEST_TIMEOUT_MS) * SW_MS;
+        settings->timeout_ns = sw_min(ours->timeout_ms, SW_LONGEST_TIMEOUT_MS) * SW_MS;
     if (!status && ours->max_sms)
         settings->max_sms = (int)sw_min(ours->max_sms, INT16_MAX);
     if (!status && ours->algorithm)

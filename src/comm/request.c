@@ -29,6 +29,8 @@ static bool is_done(sw_request *request)
 
 static bool drive_for_caller(sw_comm *comm, sw_pace pace)
 {
+    if (pace == SW_PACE_LAST)
+        sw_comm_offer_interrupt(comm);
     sw_site_lock(&comm->fabric.site);
     bool moved = sw_comm_drive(&comm->fabric.site, pace);
     sw_site_unlock(&comm->fabric.site);

@@ -89,7 +89,7 @@ struct sw_fabric {
     int unmapped_windows; /* for which peers on the node write through their sockets */
     bool nudged;          /* by any link */
     bool halted;
-    uint64_t timeout_ns;
+    _Atomic uint64_t timeout_ns; /* any thread may change it; it orders nothing */
     uint64_t network_bytes;
     sw_identity *identities;
     uint32_t highest_window;

@@ -27,6 +27,7 @@ function(api_test name)
 endfunction()
 
 api_test(abort THREADS)
+api_test(patience)
 api_test(bad_input)
 api_test(batches REORDER)
 api_test(blame)
