@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+enum { ALWAYS_FP8_SIZE = 64 << 10 };
+
 typedef struct {
     const sw_form *form;
     sw_cost cost;
@@ -180,6 +182,12 @@ static uint64_t predict_ns(const option *o, uint64_t size)
     return sw_cost_predict_ns(&o->cost, size == SW_SIZE_UNKNOWN ? o->cost.chunk_size : size);
 }
 
+/* Whoever asks for the FP8 wire knows that the link is slow, which the model may not. */
+static bool is_asked_for(const option *o, uint64_t size)
+{
+    return o->form->wire == SW_WIRE_FP8 && !o->excluded && size >= ALWAYS_FP8_SIZE;
+}
+
 /* A tie goes to the earlier, simpler form. */
 static option *cheapest(menu *m, uint64_t size, uint64_t *best_ns)
 {
@@ -195,7 +203,7 @@ static option *cheapest(menu *m, uint64_t size, uint64_t *best_ns)
     *best_ns = predict_ns(best, size);
     for (option *o = best + 1; o < m->options + m->count; o++) {
         uint64_t ns = o->excluded ? UINT64_MAX : predict_ns(o, size);
-        if (ns < *best_ns) {
+        if (is_asked_for(o, size) || (ns < *best_ns && !is_asked_for(best, size))) {
             best = o;
             *best_ns = ns;
         }

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { LANES = VECTOR_SIZE / 4, GROUP_VECTORS = SW_FP8_GROUP / LANES };
+enum { LANES = VECTOR_SIZE / 4 };
 
 /* ---- Whole groups, from and to fp32 ---- */
 
@@ -91,24 +91,46 @@ INLINE vi32 is_finite(vector x)
     return (vi32)(x & ~F32_SIGN) < (int32_t)F32_INFINITY;
 }
 
+INLINE uint8_t scale_of_group(const char *in)
+{
+    vector largest = { 0 };
+
+#pragma GCC unroll 8
+    for (size_t i = 0; i < SW_FP8_GROUP; i += LANES) {
+        vector x = load(in + 4 * i), magnitude = x & ~F32_SIGN & (vector)is_finite(x);
+
+        largest = i ? SELECT((vi32)magnitude > (vi32)largest, magnitude, largest) : magnitude;
+    }
+    return sw_fp8_scale(largest_lane(largest));
+}
+
+/* As encode, but shorter, since a scaled value needs no clamp. An infinity becomes NaN. */
+INLINE vector encode_scaled(vf32 x)
+{
+    enum { DROPPED = F32_FRACTION_BITS - 3 };
+    const uint32_t least = least_normal(FORMAT_E4M3),
+                   rounder = least + (DROPPED << F32_FRACTION_BITS);
+    vector magnitude = (vector)x & ~F32_SIGN;
+    vector subnormal = (vector)((vf32)magnitude + (vf32)splat(rounder)) - rounder;
+    vector rounded = magnitude + ((1u << (DROPPED - 1)) - 1) + (magnitude >> DROPPED & 1);
+    vector normal = (rounded - (least - (1u << F32_FRACTION_BITS))) >> DROPPED;
+    vector code = SELECT((vi32)magnitude < (int32_t)least, subnormal, normal);
+
+    return SELECT(is_finite((vector)x), code | ((vector)x & F32_SIGN) >> 24, splat(SW_FP8_NAN));
+}
+
+/* Two passes, so that no code waits for the long chain that ends in its scale. */
 static void quantize(char *codes, uint8_t *scales, const char *in, size_t count)
 {
+    for (size_t group = 0; group < count / SW_FP8_GROUP; group++)
+        scales[group] = scale_of_group(in + group * 4 * SW_FP8_GROUP);
     for (size_t group = 0; group < count; group += SW_FP8_GROUP) {
-        vector largest = { 0 };
+        vf32 inverse = (vf32)splat(sw_fp8_inverse_bits(*scales++));
 
-        for (size_t i = group; i < group + SW_FP8_GROUP; i += LANES) {
-            vector x = load(in + 4 * i), magnitude = x & ~F32_SIGN & (vector)is_finite(x);
-
-            largest = SELECT((vi32)magnitude > (vi32)largest, magnitude, largest);
-        }
-        uint8_t scale = *scales++ = sw_fp8_scale(largest_lane(largest));
-        vf32 inverse = (vf32)splat(sw_fp8_inverse_bits(scale));
-
-        for (size_t i = group; i < group + SW_FP8_GROUP; i += LANES) {
-            vector x = load(in + 4 * i), code = encode(FORMAT_E4M3, (vf32)x * inverse);
-
-            store_bytes(codes + i, SELECT(is_finite(x), code, splat(SW_FP8_NAN)));
-        }
+#pragma GCC unroll 8
+        for (size_t i = 0; i < SW_FP8_GROUP; i += LANES)
+            store_bytes(codes + group + i,
+                        encode_scaled((vf32)load(in + 4 * (group + i)) * inverse));
     }
 }
 

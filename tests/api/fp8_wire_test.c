@@ -231,7 +231,7 @@ int main(int argc, char **argv)
     if (!layouts_are_usual())
         return job_result();
     RUN_RANKS(an_element_crosses_in_little_more_than_a_byte, .ranks = 4, .hosts = "abab",
-              .env = FP8);
+              .env = "SW_WIRE=fp8");
     RUN_RANKS(settings_that_conflict_are_refused, .ranks = 2, .no_comm = true);
     return job_result();
 }

@@ -101,14 +101,14 @@ static void quantize_slowly(const double *values, size_t count, unsigned char *m
     }
 }
 
-static void check_fp8(sw_type type, size_t count, unsigned kind)
+static void check_fp8(sw_type type, const void *elements, size_t count)
 {
     static unsigned char expected[2 * LONGEST], restored[4 * LONGEST];
     static double values[LONGEST];
     size_t width = sw_type_size(type), size = count + (count + GROUP - 1) / GROUP;
     unsigned char *in = place_at_a_guard(0, count * width), *message = place_at_a_guard(1, size);
 
-    fill_random(type, in, count, kind, &seed);
+    memcpy(in, elements, count * width);
     for (size_t i = 0; i < count; i++)
         values[i] = reference_decode(type, in + i * width);
     quantize_slowly(values, count, expected);
@@ -132,9 +132,27 @@ static void check_fp8(sw_type type, size_t count, unsigned kind)
 static void the_fp8_wire_has_the_documented_format(void)
 {
     static const sw_type types[] = { SW_F32, SW_BF16, SW_F16 };
+    uint32_t elements[LONGEST];
 
-    for (unsigned round = 0; round < 600; round++)
-        check_fp8(types[round % 3], 1 + random_below(&seed, round % 11 ? 70 : LONGEST), round);
+    for (unsigned round = 0; round < 600; round++) {
+        size_t count = 1 + random_below(&seed, round % 11 ? 70 : LONGEST);
+
+        fill_random(types[round % 3], elements, count, round, &seed);
+        check_fp8(types[round % 3], elements, count);
+    }
+}
+
+/* Every fp16 value beside 448, which makes the scale 1 for all that fit. That has every tie. */
+static void every_code_is_rounded_to_nearest_even(void)
+{
+    enum { F16_448 = 0x5f00, COUNT = 1024 };
+    uint16_t elements[COUNT];
+
+    for (unsigned next = 0; next <= UINT16_MAX;) {
+        for (size_t i = 0; i < COUNT; i++)
+            elements[i] = (uint16_t)(i % GROUP ? next++ : F16_448);
+        check_fp8(SW_F16, elements, COUNT);
+    }
 }
 
 /* 448 fits under a scale of 1, and the next float needs 2. */
@@ -150,5 +168,6 @@ void test_mixed(void)
 {
     RUN(sums_of_subtrees_give_the_canonical_result);
     RUN(the_fp8_wire_has_the_documented_format);
+    RUN(every_code_is_rounded_to_nearest_even);
     RUN(the_scale_is_the_least_that_fits);
 }
