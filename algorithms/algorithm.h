@@ -23,6 +23,10 @@ enum {
     SW_FORM_EVEN = 16,
     /* A hierarchical form with a third level, for nodes that have several domains. */
     SW_FORM_BY_DOMAIN = 1024,
+    /* A link carries a chunk one way and then its answer the other, never both at once. */
+    SW_FORM_IN_TURN = 2048,
+    /* It gains only on a network, so a job of one node does not weigh it. */
+    SW_FORM_BETWEEN_NODES = 4096,
 };
 
 /* One way in which an algorithm carries out one collective. */

@@ -24,6 +24,8 @@ enum {
     SHM_REDUCE_CHUNK_SIZE = 64 << 10,
     /* Up to this many ranks, all plans are priced. Beyond, a sample keeps the first call cheap. */
     MAX_PRICED_RANKS = 16,
+    /* Likewise for the ranks of a node whose links are priced. */
+    MAX_PRICED_IN_NODE = 72,
 };
 
 typedef enum { SHM, NET, LINK_KINDS } link_kind;
@@ -41,8 +43,8 @@ typedef struct {
     sw_work busiest_rank, busiest_lane;
     sw_work root, others; /* `others` is a sum */
     int other_count, peers, span, block_count;
-    uint64_t node_out, node_in; /* blocks on the link of the node being priced */
-    uint64_t link_blocks;       /* the most on any node's link, in one direction */
+    uint64_t node_out, node_in;                    /* blocks on the link of the node being priced */
+    uint64_t link_blocks;                          /* the most on any node's link */
     uint64_t domain_out, domain_in, domain_blocks; /* the same for the links between domains */
 } survey;
 
@@ -168,9 +170,10 @@ static sw_status survey_extent(survey *s, const sw_plan *plan)
     return SW_OK;
 }
 
-/* Rank 0 stands for any root, so that one summary serves them all. */
-static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_topology *topology,
-                             const sw_layout *layout)
+/* Rank 0 stands for any root, so that one summary serves them all. On the links, the plan counts
+ * for `weight` ranks. */
+static sw_status survey_rank(survey *s, const sw_form *form, int rank, uint64_t weight,
+                             const sw_topology *topology, const sw_layout *layout)
 {
     sw_plan plan;
     sw_status status = sw_form_build(form, layout, rank, 0, &plan);
@@ -179,10 +182,10 @@ static sw_status survey_rank(survey *s, const sw_form *form, int rank, const sw_
 
     tally t = count_steps(&plan, (sw_lane){ 0, plan.step_count }, s->payload, topology);
     sw_work work = price(t, topology);
-    s->node_out += t.blocks_out[NET];
-    s->node_in += t.blocks_in[NET];
-    s->domain_out += t.domain_out;
-    s->domain_in += t.domain_in;
+    s->node_out += weight * t.blocks_out[NET];
+    s->node_in += weight * t.blocks_in[NET];
+    s->domain_out += weight * t.domain_out;
+    s->domain_in += weight * t.domain_in;
     work.chunk_ns += (uint64_t)(plan.lane_count - 1) * LANE_NS;
     s->busiest_rank = max_work(s->busiest_rank, work);
     for (int lane = 0; lane < plan.lane_count; lane++)
@@ -205,6 +208,23 @@ static bool is_sampled(int rank, int n)
     return n <= MAX_PRICED_RANKS || rank < 4 || rank == n / 2 || rank == n - 1;
 }
 
+/* How many ranks of its node this one stands for, or 0. An odd stride meets all kinds of rank. */
+static int weight_of(const sw_layout *layout, int rank, bool whole)
+{
+    int size = sw_node_size(layout, layout->node[rank]);
+    int stride = size > MAX_PRICED_IN_NODE ? size / MAX_PRICED_RANKS | 1 : 1;
+
+    if (is_sampled(rank, layout->size))
+        return 1;
+    return whole && sw_index_in_node(layout, rank) % stride == stride / 2 ? stride : 0;
+}
+
+/* The blocks for which a link is busy. */
+static uint64_t load(const sw_form *form, uint64_t out, uint64_t in)
+{
+    return form->flags & SW_FORM_IN_TURN ? out + in : max(out, in);
+}
+
 static sw_status survey_domain(survey *s, const sw_form *form, const sw_topology *topology,
                                const sw_layout *layout, int domain, bool whole)
 {
@@ -213,12 +233,12 @@ static sw_status survey_domain(survey *s, const sw_form *form, const sw_topology
 
     s->domain_out = s->domain_in = 0;
     for (int i = 0; i < sw_node_size(domains, domain) && status == SW_OK; i++) {
-        int rank = sw_node_member(domains, domain, i);
+        int rank = sw_node_member(domains, domain, i), weight = weight_of(layout, rank, whole);
 
-        if (whole || is_sampled(rank, layout->size))
-            status = survey_rank(s, form, rank, topology, layout);
+        if (weight)
+            status = survey_rank(s, form, rank, (uint64_t)weight, topology, layout);
     }
-    s->domain_blocks = max(s->domain_blocks, max(s->domain_out, s->domain_in));
+    s->domain_blocks = max(s->domain_blocks, load(form, s->domain_out, s->domain_in));
     return status;
 }
 
@@ -241,7 +261,7 @@ static sw_status survey_nodes(survey *s, const sw_form *form, const sw_topology 
             if (status != SW_OK)
                 return status;
         }
-        s->link_blocks = max(s->link_blocks, max(s->node_out, s->node_in));
+        s->link_blocks = max(s->link_blocks, load(form, s->node_out, s->node_in));
     }
     return SW_OK;
 }

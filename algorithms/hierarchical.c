@@ -291,12 +291,18 @@ static void all_gather_with(self me)
     sw_plan_copy(me.plan, sw_output(rank), sw_input(rank));
 }
 
+/* The root lends each rail's block to each neighbour, so more would make its plan huge. */
+static int broadcast_rails(const self *me)
+{
+    return me->layout->smallest < 64 ? me->layout->smallest : 64;
+}
+
 /* A deputy's part in a broadcast, and then that of every rank in a domain without the root. */
 static void broadcast_in_domain(const self *me, bool from_root, bool passes_on)
 {
     sw_plan *plan = me->plan;
 
-    for (int rail = 0; rail < me->layout->smallest; rail++) {
+    for (int rail = 0; rail < broadcast_rails(me); rail++) {
         if (agent(me, me->domain, rail) != plan->rank || (!from_root && rail == me->index))
             continue;
         sw_receive(plan, from_root ? plan->root : keeper(me, 0, rail), sw_output(rail));
@@ -307,7 +313,7 @@ static void broadcast_in_domain(const self *me, bool from_root, bool passes_on)
     sw_plan_lane(plan, 0);
     /* An agent's own rail comes before those for which it is a deputy. */
     for (int deputies = 0; deputies < 2; deputies++)
-        for (int rail = 0; rail < me->layout->smallest; rail++) {
+        for (int rail = 0; rail < broadcast_rails(me); rail++) {
             int from = agent(me, me->domain, rail);
 
             if (from != plan->rank && (from_root || from != keeper(me, 0, rail)) == deputies)
@@ -319,7 +325,7 @@ static void broadcast_in_domain(const self *me, bool from_root, bool passes_on)
 static void broadcast_with(self me)
 {
     sw_plan *plan = me.plan;
-    int rails = me.layout->smallest, start = me.layout->node[plan->root];
+    int rails = broadcast_rails(&me), start = me.layout->node[plan->root];
     bool keeps = me.index < rails, passes_on = keeps && node_at(&me, 1) != start;
 
     sw_plan_cut(plan, rails);

@@ -153,6 +153,8 @@ static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
         /* Without domains of several ranks, such a form is its twin of two levels. */
         if (forms[i]->flags & SW_FORM_BY_DOMAIN && !(domains && domains->largest > 1))
             continue;
+        if (forms[i]->flags & SW_FORM_BETWEEN_NODES && selector->layout.node_count == 1)
+            continue;
         option *o = &m->options[count++];
         o->form = forms[i];
         sw_status status =

@@ -16,6 +16,18 @@ static void all_reduce(sw_plan *plan, int rank, int n)
     }
 }
 
+/* Sending the next chunk need not wait for this one's sum, so a link works both ways at once. */
+static void all_reduce_pipelined(sw_plan *plan, int rank, int n)
+{
+    if (rank == HUB) {
+        all_reduce(plan, rank, n);
+        return;
+    }
+    sw_plan_lend(plan, HUB, sw_input(0));
+    sw_plan_lane(plan, 0);
+    sw_receive(plan, HUB, sw_output(0));
+}
+
 static void barrier(sw_plan *plan, int rank, int n)
 {
     (void)n;
@@ -29,7 +41,9 @@ static void barrier(sw_plan *plan, int rank, int n)
 }
 
 const sw_form sw_star_forms[] = {
-    { SW_ALL_REDUCE, SW_ALGO_STAR, all_reduce, sw_two_hops, SW_FORM_CANONICAL },
+    { SW_ALL_REDUCE, SW_ALGO_STAR, all_reduce, sw_two_hops, SW_FORM_CANONICAL | SW_FORM_IN_TURN },
+    { SW_ALL_REDUCE, SW_ALGO_STAR, all_reduce_pipelined, sw_two_hops,
+      SW_FORM_CANONICAL | SW_FORM_PIPELINED | SW_FORM_BETWEEN_NODES, .variant = "pipelined" },
     { SW_BARRIER, SW_ALGO_STAR, barrier, sw_two_hops },
     { 0 },
 };
