@@ -8,6 +8,10 @@ sw_test(job SOURCES job_test.c LINK sw_test_ranks)
 
 add_library(sw_test_trials STATIC call.c data.c layouts.c trial.c ../support/reference.c)
 target_link_libraries(sw_test_trials PUBLIC sw_test_ranks)
+if(SW_WITH_HWLOC AND SW_HAVE_HWLOC)
+  target_compile_definitions(sw_test_trials INTERFACE
+    SW_TEST_MACHINE="${PROJECT_SOURCE_DIR}/tests/unit/topology/4_gpus_2_nics.xml")
+endif()
 
 # api_test(NAME [REORDER] [THREADS] [LABELS ...]) builds NAME_test.c. REORDER also runs it on the
 # transport that delays and reorders, and THREADS also runs it with threads for ranks.
@@ -33,6 +37,7 @@ api_test(batches REORDER)
 api_test(blame)
 api_test(collectives REORDER)
 api_test(containers)
+api_test(domains REORDER)
 api_test(failure)
 api_test(fp8_wire REORDER)
 api_test(hierarchical REORDER)

@@ -19,6 +19,28 @@ static inline long packets_sent(int rail)
     return strtol(text, NULL, 10);
 }
 
+/* At a GPU of a described machine, on which device 1 is near and device 0 is far. */
+static inline void sit_near_device_1(int rank)
+{
+    (void)rank;
+#ifdef SW_TEST_MACHINE
+    setenv("SW_TOPO_FILE", SW_TEST_MACHINE, 1);
+    setenv("SW_NEAR_GPU", "11:00.0", 1);
+#else
+    job_skip("this build has no hwloc");
+#endif
+}
+
+/* `traffic` is run between two readings of the Soft-RoCE devices' counters. */
+static inline void check_only_device_1_sends(sw_comm *comm, int rank, rank_test traffic)
+{
+    long before[] = { packets_sent(0), packets_sent(1) };
+
+    traffic(comm, rank);
+    CHECK_EQ(packets_sent(0), before[0]);
+    CHECK(packets_sent(1) - before[1] >= 512);
+}
+
 /* Root may lock any amount, so the rank also becomes nobody. */
 static inline void limit_rank_1(int rank)
 {

@@ -201,6 +201,11 @@ static void puts_cross_the_rdma_device(sw_comm *comm, int rank)
     CHECK_CONTAINS(log_text(), "by RDMA puts");
 }
 
+static void the_nearest_device_is_taken(sw_comm *comm, int rank)
+{
+    check_only_device_1_sends(comm, rank, puts_of_each_kind_write_only_their_bytes);
+}
+
 static void sockets_carry_messages_beside_an_rdma_device(sw_comm *comm, int rank)
 {
     puts_of_each_kind_write_only_their_bytes(comm, rank);
@@ -250,6 +255,7 @@ int main(int argc, char **argv)
         RUN_PAIR(devices_that_cannot_reach_each_other_are_named, .prepare = cross_the_rails,
                  .owns_comm = true, .env = "UCX_UD_TIMEOUT=2s");
         RUN_PAIR(puts_cross_the_rdma_device, .prepare = catch_log, .env = "SW_DEBUG=info");
+        RUN_PAIR(the_nearest_device_is_taken, .prepare = sit_near_device_1);
         RUN_PAIR(sockets_carry_messages_beside_an_rdma_device, .prepare = catch_log,
                  .env = "SW_DEBUG=info UCX_TLS=tcp");
         RUN_PAIR(abort_ends_puts_to_a_stopped_rank, .owns_comm = true);

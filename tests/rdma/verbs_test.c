@@ -37,6 +37,17 @@ static void a_pair_uses_the_rails_that_both_have(sw_comm *comm, int rank)
     check_put(comm, 1);
 }
 
+static void put_both_ways(sw_comm *comm, int rank)
+{
+    (void)rank;
+    check_put_both_ways(comm, "verbs", SIZE);
+}
+
+static void the_nearest_device_is_taken(sw_comm *comm, int rank)
+{
+    check_only_device_1_sends(comm, rank, put_both_ways);
+}
+
 static void give_rank_1_no_rail(int rank)
 {
     catch_log(rank);
@@ -114,6 +125,7 @@ int main(void)
     RUN_PAIR(a_put_is_striped_over_both_rails, .prepare = catch_log,
              .env = "SW_DEBUG=info SW_IB_TC=106 SW_IB_SL=3");
     RUN_PAIR(a_pair_uses_the_rails_that_both_have, .prepare = give_rank_1_one_rail);
+    RUN_PAIR(the_nearest_device_is_taken, .prepare = sit_near_device_1);
     RUN_PAIR(all_fall_back_if_one_rank_has_no_device, .prepare = give_rank_1_no_rail);
     RUN_PAIR(a_missing_gid_is_refused, .no_comm = true, .env = "SW_IB_GID_INDEX=9");
     RUN_PAIR(a_low_limit_on_locked_memory_is_named, .prepare = limit_rank_1, .no_comm = true,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from support import BUILD, Case, main
+from support import BUILD, SOURCE, Case, main
 
 INFO = BUILD / "bin/sw-info"
 
@@ -48,6 +48,23 @@ class Info(Case):
         self.assertIn("ranks 6, nodes 6, ranks for each core 3", output)
         self.assertIn("rank 0 of 6, root 5", output)
 
+    def test_4096_ranks_are_predicted_however_they_are_placed(self) -> None:
+        for shape in ("--nodes 512", "--nodes 512 --domains 2", "--domains 2"):
+            output = self.plan(f"all_reduce --ranks 4096 --size 1G {shape}")
+            self.assertIn("predicted by the cost model, not measured", output)
+            self.assertEqual("hierarchical domains" in output, "domains" in shape)
+
+    def test_the_topology_shows_each_gpus_nics(self) -> None:
+        if "SW_HAVE_HWLOC" not in (BUILD / "compile_commands.json").read_text():
+            self.skipTest("this build has no hwloc")
+        machine = str(SOURCE / "tests/unit/topology/8_gpus_32_nics.xml")
+        output = self.succeeds([INFO, "topology"], SW_TOPO_FILE=machine)
+        self.assertIn("sockets 2, GPUs 8, RDMA NICs 32", output)
+        self.assertRegex(output, r"7 0000:87:00.0 +1 +1  rdmap0s0  rdmap1s0  rdmap2s0  rdmap3s0\n")
+        self.assertRegex(output, r"rdmap0s0 +\w+ +(far +){4}(numa +){3}switch")
+        self.assertRegex(self.succeeds([INFO, "topology"]), "^This machine: sockets [1-9]")
+        self.fails([INFO, "topology"], 2, "not hwloc's XML", SW_TOPO_FILE=__file__)
+
     def test_bad_input_is_named(self) -> None:
         for arguments, message in [
             ("plans", 'unknown command "plans"'),
@@ -61,6 +78,7 @@ class Info(Case):
             ("plan reduce --rank 2", "rank 2 is not one of 2 ranks"),
             ("plan reduce --root 2", "root 2 is not one of 2 ranks"),
             ("plan reduce --nodes 3", "--nodes is 3, more than the 2 ranks"),
+            ("plan reduce --domains 3", "--domains is 3, more than the 2 ranks of a node"),
             ("plan reduce --gpus 8", "unknown flag --gpus"),
         ]:
             with self.subTest(arguments):

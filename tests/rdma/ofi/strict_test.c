@@ -32,6 +32,15 @@ static void a_put_is_striped_over_both_rails(sw_comm *comm, int rank)
     check_put(comm, rank, 2);
 }
 
+static void the_nearest_device_is_taken(sw_comm *comm, int rank)
+{
+    const strict_tally *counts = dlsym(libfabric(), "strict_counts");
+
+    (void)rank;
+    check_put_both_ways(comm, "ofi", SIZE);
+    CHECK(counts && counts->bytes[0] == 0 && counts->bytes[1] >= SIZE);
+}
+
 static void give_rank_1_one_rail(int rank)
 {
     if (rank == 1)
@@ -204,6 +213,7 @@ int main(void)
     RUN_PAIR(a_put_is_striped_over_both_rails, .env = OFI);
     RUN_PAIR(a_put_is_striped_over_both_rails, .env = OFI "STRICT_OFI=emulated");
     RUN_PAIR(a_pair_uses_the_rails_that_both_have, .env = OFI, .prepare = give_rank_1_one_rail);
+    RUN_PAIR(the_nearest_device_is_taken, .env = OFI, .prepare = sit_near_device_1);
     RUN_RANKS(many_writers_do_not_overrun_a_slow_target, .ranks = 5, .deadline_s = 120,
               .env = OFI "STRICT_OFI=slow SW_IB_HCA=efa0");
     RUN_PAIR(a_program_may_exit_without_destroy, .owns_comm = true,

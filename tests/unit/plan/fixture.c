@@ -20,12 +20,15 @@ const sw_form *find_form(sw_collective collective, sw_algo algo)
     return NULL;
 }
 
-static void divide(sw_layout *layout, const char *domains)
+static void divide(const sw_form *form, sw_layout *layout, const char *domains)
 {
     int domain[MOST_RANKS];
 
     for (int rank = 0; rank < layout->size; rank++)
         domain[rank] = domains ? domains[rank] : 0;
+    /* Some jobs also have their ranks out of order within nodes. Canonical sums never do. */
+    if (layout->size % 2 && !(form->flags & SW_FORM_CANONICAL))
+        sw_layout_sort(layout, domain);
     CHECK_OK(sw_layout_divide(layout, domain));
 }
 
@@ -49,7 +52,7 @@ job *job_in(const sw_form *form, const char *hosts, const char *domains, int roo
     for (int rank = 0; rank < size; rank++)
         node[rank] = node_count - 1 - node[rank];
     CHECK_OK(sw_layout_init(&j->layout, size, node_count, node));
-    divide(&j->layout, domains);
+    divide(form, &j->layout, domains);
     j->size = size;
     j->call = (sw_check_call){
         .plans = j->plans,

@@ -281,6 +281,47 @@ static void the_ranks_of_a_node_share_its_link(void)
     }
 }
 
+/* Two ranks across the link each send the hub 1 GiB, and get as much back. */
+static void only_the_pipelined_star_uses_a_link_both_ways(void)
+{
+    sw_candidate candidates[SW_MAX_FORMS];
+    int count, stars = 0;
+
+    describe(4, 2, 1);
+    machine.net.rate = GIB / 8;
+    sw_selector *selector = selector_for(0, SW_ALGO_STAR, false);
+    CHECK_OK(
+        sw_select_explain(selector, SW_PAYLOAD_NATIVE, SW_ALL_REDUCE, GIB, candidates, &count));
+    for (const sw_candidate *c = candidates; c < candidates + count; c++) {
+        if (c->form->algo != SW_ALGO_STAR)
+            continue;
+        double ratio = (double)c->predicted_ns / (c->form->variant ? 16e9 : 32e9);
+        CHECK(ratio >= 1 && ratio < 1.1 && c->chosen == (c->form->variant != NULL));
+        stars++;
+    }
+    CHECK_EQ(stars, 2);
+    sw_selector_free(selector);
+}
+
+/* On one node of two domains, the message must cross their link once each way. Nodes of 200 ranks
+ * are priced from a sample. */
+static void the_ranks_of_a_domain_share_its_link(void)
+{
+    static int domains[200];
+
+    for (int size = 8; size <= 200; size *= 5) {
+        describe(size, size, 1);
+        for (int rank = 0; rank < size; rank++)
+            domains[rank] = rank % 2;
+        machine.domain = domains;
+        machine.max_peers = size;
+        machine.domain_rate = GIB / 8;
+        double ratio = (double)forced_ns(SW_ALGO_HIERARCHICAL, SW_ALL_REDUCE, GIB) / 8e9;
+        CHECK(ratio >= 1 && ratio < 1.25);
+        CHECK_EQ(pick(SW_ALL_REDUCE, GIB, NULL), SW_ALGO_HIERARCHICAL);
+    }
+}
+
 static void large_calls_on_slow_links_are_hierarchical(void)
 {
     const sw_collective collectives[] = { SW_ALL_REDUCE, SW_REDUCE_SCATTER, SW_ALL_GATHER };
@@ -360,7 +401,7 @@ static void the_explanation_matches_the_choice(void)
 
     CHECK_OK(
         sw_select_explain(selector, SW_PAYLOAD_NATIVE, SW_ALL_REDUCE, KIB, candidates, &count));
-    CHECK_EQ(count, 9);
+    CHECK_EQ(count, 10);
     for (const sw_candidate *c = candidates; c < candidates + count; c++) {
         CHECK_EQ(c->excluded == NULL, (c->form->flags & SW_FORM_CANONICAL) != 0);
         CHECK(c->excluded || c->predicted_ns >= choice.predicted_ns);
@@ -406,6 +447,8 @@ int main(void)
     RUN(the_network_makes_messages_dear);
     RUN(placement_counts_unless_the_algorithm_follows_nodes);
     RUN(the_ranks_of_a_node_share_its_link);
+    RUN(only_the_pipelined_star_uses_a_link_both_ways);
+    RUN(the_ranks_of_a_domain_share_its_link);
     RUN(large_calls_on_slow_links_are_hierarchical);
     RUN(an_uneven_all_to_all_is_never_relayed);
     RUN(large_jobs_use_few_peers);
