@@ -40,6 +40,13 @@ sw_status sw_form_build(const sw_form *form, const sw_layout *layout, int rank, 
     return status;
 }
 
+bool sw_form_is_sharded(const sw_form *form, const sw_layout *layout)
+{
+    return form->collective == SW_ALL_REDUCE &&
+           (form->algo == SW_ALGO_TWOSHOT || form->algo == SW_ALGO_RING ||
+            (form->algo == SW_ALGO_HIERARCHICAL && layout->smallest == layout->largest));
+}
+
 /* Runs of neighbouring ranks on one node. */
 static int count_runs(const sw_layout *layout)
 {

@@ -56,6 +56,9 @@ int sw_list_forms(sw_collective collective, const sw_form *forms[SW_MAX_FORMS]);
 sw_status sw_form_build(const sw_form *form, const sw_layout *layout, int rank, int root,
                         sw_plan *plan);
 
+/* Whether it is an all-reduce with a block for each rank, which that rank alone completes. */
+bool sw_form_is_sharded(const sw_form *form, const sw_layout *layout);
+
 /* The form's longest chain of messages on this layout. */
 int sw_form_hops(const sw_form *form, const sw_layout *layout);
 

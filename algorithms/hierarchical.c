@@ -103,7 +103,7 @@ static void lend_within_node(const self *me, int rail, sw_slice slice)
 static int block_of(const self *me, int home, int rail)
 {
     if (me->plan->collective == SW_ALL_REDUCE)
-        return rail < me->layout->smallest ? rail * me->nodes + home : -1;
+        return rail < me->layout->smallest ? sw_rail_block(me->layout, home, rail) : -1;
     return rail < sw_node_size(me->layout, home) ? sw_node_member(me->layout, home, rail) : -1;
 }
 

@@ -78,7 +78,7 @@ static int rails_of(const writer *w, int home)
 static int block_at(const writer *w, int home, int rail)
 {
     return w->plan->collective == SW_REDUCE_SCATTER ? sw_node_member(w->layout, home, rail)
-                                                    : rail * w->layout->node_count + home;
+                                                    : sw_rail_block(w->layout, home, rail);
 }
 
 static bool is_owner(const writer *w)

@@ -22,6 +22,14 @@ static inline int sw_log2(int n)
     return 31 - __builtin_clz((unsigned)n);
 }
 
+/* The block of a hierarchical all-reduce that a node's rank on this rail completes. Where every
+ * rank has one, it has the rank's number. */
+static inline int sw_rail_block(const sw_layout *layout, int home, int rail)
+{
+    return layout->smallest == layout->largest ? sw_node_member(layout, home, rail)
+                                               : rail * layout->node_count + home;
+}
+
 int sw_one_hop(int n);
 int sw_two_hops(int n);
 int sw_once_around(int n);

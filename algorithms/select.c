@@ -21,13 +21,16 @@ typedef struct {
     int count;
 } menu;
 
+/* Each collective has a menu of its number, and the sharded all-reduce one more. */
+enum { SHARDED = SW_NUM_COLLECTIVES, MENUS };
+
 struct sw_selector {
     const sw_topology *topology;
     int rank;
     sw_algo forced;
     bool reproducible;
     sw_layout layout;
-    menu menus[SW_NUM_PAYLOADS * SW_NUM_COLLECTIVES];
+    menu menus[SW_NUM_PAYLOADS * MENUS];
 };
 
 sw_status sw_select_check(sw_algo forced, bool reproducible)
@@ -91,7 +94,7 @@ void sw_selector_free(sw_selector *selector)
 {
     if (!selector)
         return;
-    for (int m = 0; m < SW_NUM_PAYLOADS * SW_NUM_COLLECTIVES; m++)
+    for (int m = 0; m < SW_NUM_PAYLOADS * MENUS; m++)
         for (int i = 0; i < selector->menus[m].count; i++)
             free_plans(selector, &selector->menus[m].options[i]);
     sw_layout_free(&selector->layout);
@@ -141,7 +144,7 @@ static void prefer(const sw_selector *selector, menu *m,
 }
 
 static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
-                           sw_collective collective, menu *m)
+                           sw_collective collective, bool sharded, menu *m)
 {
     const sw_form *forms[SW_MAX_FORMS];
     const sw_layout *domains = selector->layout.domains;
@@ -154,6 +157,8 @@ static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
         if (forms[i]->flags & SW_FORM_BY_DOMAIN && !(domains && domains->largest > 1))
             continue;
         if (forms[i]->flags & SW_FORM_BETWEEN_NODES && selector->layout.node_count == 1)
+            continue;
+        if (sharded && !sw_form_is_sharded(forms[i], &selector->layout))
             continue;
         option *o = &m->options[count++];
         o->form = forms[i];
@@ -171,12 +176,13 @@ static sw_status fill_menu(const sw_selector *selector, sw_payload payload,
 }
 
 static sw_status open_menu(sw_selector *selector, sw_payload payload, sw_collective collective,
-                           menu **m)
+                           bool sharded, menu **m)
 {
     if (!sw_collective_reduces(collective))
         payload = SW_PAYLOAD_NATIVE;
-    *m = &selector->menus[payload * SW_NUM_COLLECTIVES + collective];
-    return SW_LIKELY((*m)->count > 0) ? SW_OK : fill_menu(selector, payload, collective, *m);
+    *m = &selector->menus[payload * MENUS + (sharded ? SHARDED : collective)];
+    return SW_LIKELY((*m)->count > 0) ? SW_OK
+                                      : fill_menu(selector, payload, collective, sharded, *m);
 }
 
 static uint64_t predict_ns(const option *o, uint64_t size)
@@ -229,8 +235,8 @@ static sw_status make_plan(const sw_selector *selector, option *o, int root)
     return status;
 }
 
-sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective collective,
-                        int root, uint64_t size, sw_choice *choice)
+static sw_status choose(sw_selector *selector, sw_payload payload, sw_collective collective,
+                        bool sharded, int root, uint64_t size, sw_choice *choice)
 {
     int n = selector->topology->size;
     uint64_t ns;
@@ -240,7 +246,7 @@ sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective
         root = 0;
     if (root < 0 || root >= n)
         return sw_fail(SW_ERR_ARGUMENT, "root %d is not one of %d ranks", root, n);
-    sw_status status = open_menu(selector, payload, collective, &m);
+    sw_status status = open_menu(selector, payload, collective, sharded, &m);
     if (status != SW_OK)
         return status;
 
@@ -259,13 +265,25 @@ sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective
     return SW_OK;
 }
 
+sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective collective,
+                        int root, uint64_t size, sw_choice *choice)
+{
+    return choose(selector, payload, collective, false, root, size, choice);
+}
+
+sw_status sw_select_sharded(sw_selector *selector, sw_payload payload, uint64_t size,
+                            sw_choice *choice)
+{
+    return choose(selector, payload, SW_ALL_REDUCE, true, 0, size, choice);
+}
+
 sw_status sw_select_explain(sw_selector *selector, sw_payload payload, sw_collective collective,
                             uint64_t size, sw_candidate candidates[SW_MAX_FORMS], int *count)
 {
     uint64_t ns;
     menu *m;
 
-    sw_status status = open_menu(selector, payload, collective, &m);
+    sw_status status = open_menu(selector, payload, collective, false, &m);
     if (status != SW_OK)
         return status;
 

@@ -37,6 +37,10 @@ typedef struct {
 sw_status sw_select_for(sw_selector *selector, sw_payload payload, sw_collective collective,
                         int root, uint64_t size, sw_choice *choice);
 
+/* The same for an all-reduce, among the forms that sw_form_is_sharded. */
+sw_status sw_select_sharded(sw_selector *selector, sw_payload payload, uint64_t size,
+                            sw_choice *choice);
+
 /* The same among the plans that move nothing but the element type. */
 static inline sw_status sw_select(sw_selector *selector, sw_collective collective, int root,
                                   uint64_t size, sw_choice *choice)

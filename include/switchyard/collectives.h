@@ -16,6 +16,7 @@ extern "C" {
 #endif
 
 typedef struct sw_request sw_request;
+typedef struct sw_tiles sw_tiles;
 
 enum {
     /* The caller is about to wait for the request, so no background thread is woken for it. This
@@ -47,6 +48,7 @@ typedef struct {
     const void *scalar; /* for SW_PREMUL_SUM: one element of the call's type */
     uint64_t flags;     /* SW_CALL_* */
     void *stream; /* for SW_CALL_STREAM: a CUstream or cudaStream_t; NULL is the default one */
+    sw_tiles *send_tiles, *recv_tiles; /* see fusion.h */
 } sw_call_options;
 
 /* recv = the reduction of every rank's send. In place: send == recv. */

@@ -18,8 +18,6 @@ enum {
     SW_RMSNORM_SHARDED = 1,
     /* Multiply by 1 + weight, formed in fp32, as Gemma does. */
     SW_RMSNORM_ONE_PLUS_WEIGHT = 2,
-    /* Sharded: there is a residual, though this rank owns no row and may have passed NULL. */
-    SW_RMSNORM_HAS_RESIDUAL = 4,
 };
 
 /* For each of `tokens` rows of `hidden` elements, where round() gives `type` and the rest is fp32:
@@ -29,8 +27,8 @@ enum {
  *
  * A stride is the elements from one row to the next, and 0 means `hidden`. Buffers are disjoint,
  * except in place, with equal strides: `out` over `x`, and `residual_out` over `residual` or over
- * the same rows of `x`. Ranks agree on tokens, hidden, type, flags, eps, the weight's values, and
- * whether there is a residual. Each chooses the rest alone. */
+ * the same rows of `x`. Ranks agree on tokens, hidden, type, flags, eps, and the values of the
+ * weight and of a residual that is not sharded. Each chooses the rest alone. */
 typedef struct {
     size_t size;
     size_t tokens, hidden; /* tokens may be 0; both are below 2^31 */
@@ -95,7 +93,6 @@ SW_API sw_status sw_split_tokens(size_t tokens, const sw_split_options *options,
  *               that is final. The caller may then read that tile.
  *
  * All ranks pass tiles of the same size. One sw_tiles serves one call at a time, on one side. */
-typedef struct sw_tiles sw_tiles;
 
 typedef struct {
     size_t size;
@@ -126,6 +123,10 @@ SW_API sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile);
 
 /* Wait until this tile of a recv buffer has arrived. */
 SW_API sw_status sw_tiles_wait(sw_tiles *tiles, size_t tile);
+
+/* Clear all marks, for use with no call: the program then marks tiles on some threads, and waits
+ * for them on others. That is how a new sw_tiles starts. */
+SW_API sw_status sw_tiles_clear(sw_tiles *tiles);
 
 /* The counters, for a producer that cannot call the library, such as a GPU kernel. It marks tile i
  * by adding 1 to counters[i], atomically and with release order at system scope. A call notices

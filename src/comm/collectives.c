@@ -54,6 +54,9 @@ ALWAYS_INLINE sw_status begin(const arguments *args, sw_manner *manner, sw_call 
     call->buffers[SW_OUTPUT] = args->recv;
     call->extents[SW_INPUT] = call->extents[SW_OUTPUT] = NULL;
     call->granule = 0;
+    call->terms = 0;
+    call->epilogue = NULL;
+    call->tiles[SW_INPUT] = call->tiles[SW_OUTPUT] = NULL;
     if (sw_collective_has_root(args->collective))
         status = sw_check_rank(args->name, &args->comm->fabric, "root", args->root);
     return status ? status : check_operator(args, manner, call);

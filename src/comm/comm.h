@@ -147,6 +147,7 @@ typedef struct {
     sw_request **request;
     const void *scalar;
     uint64_t flags;
+    sw_tiles *tiles[2]; /* only with a request, and not on a stream */
 } sw_manner;
 
 /* These take the lock themselves. */

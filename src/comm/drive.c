@@ -1,6 +1,8 @@
 /* Driving a communicator: advancing its requests, ending them, and failing. */
 #include "comm/comm.h"
 
+#include "host/tiles.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -13,6 +15,8 @@ static void finish(sw_request *request, sw_status status)
     *(request->next ? &request->next->previous : &list->last) = request->previous;
     if (request->in_background)
         atomic_fetch_sub(&comm->fabric.site.background, 1);
+    if (request->is_collective && SW_UNLIKELY(request->call.terms))
+        sw_tiles_detach(&request->call);
     request->status = status;
     /* Pairs with the acquire of whoever waits, who may then free the request. */
     atomic_store_explicit(&request->done, true, memory_order_release);

@@ -1,9 +1,16 @@
 /* Requests: starting calls, blocking or not, and waiting for them. */
 #include "comm/comm.h"
 
+#include "host/tiles.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+static bool has_tiles(const sw_manner *manner)
+{
+    return manner->tiles[SW_INPUT] || manner->tiles[SW_OUTPUT];
+}
 
 sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
 {
@@ -13,8 +20,14 @@ sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
     if (status)
         return status;
     *manner = (sw_manner){ ours.request, ours.scalar, ours.flags };
+    manner->tiles[SW_INPUT] = ours.send_tiles;
+    manner->tiles[SW_OUTPUT] = ours.recv_tiles;
     if (ours.request)
         *ours.request = NULL;
+    if (has_tiles(manner) && ours.flags & SW_CALL_STREAM)
+        return sw_fail(SW_ERR_UNSUPPORTED, "a stream call takes no tiles");
+    if (has_tiles(manner) && !ours.request)
+        return sw_fail(SW_ERR_ARGUMENT, "a call with tiles needs sw_call_options.request");
     if (ours.flags & ~(uint64_t)(SW_CALL_GROUPED | SW_CALL_CHECK_ONLY))
         return sw_fail(SW_ERR_ARGUMENT, "sw_call_options.flags has unknown bits: %#" PRIx64,
                        ours.flags);
@@ -145,10 +158,24 @@ static sw_status follow_up(sw_comm *comm, sw_request *request, const sw_manner *
     return SW_OK;
 }
 
+/* With the lock held. */
+static sw_status take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manner)
+{
+    call->tiles[SW_INPUT] = manner->tiles[SW_INPUT];
+    call->tiles[SW_OUTPUT] = manner->tiles[SW_OUTPUT];
+    sw_status status = sw_tiles_check(&comm->fabric, call);
+    if (status)
+        return status;
+    call->terms |= sw_term_hash(sw_call_tile_size(call), SW_TERM_TILES);
+    sw_tiles_attach(call);
+    return SW_OK;
+}
+
 static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_manner *manner)
 {
     size_t blocks = call->extents[SW_INPUT] ? (size_t)comm->fabric.size : 0;
-    sw_request *request = malloc(sizeof *request + 2 * blocks * sizeof(sw_extent));
+    size_t epilogue_size = call->epilogue ? call->epilogue->size : 0;
+    sw_request *request = malloc(sizeof *request + 2 * blocks * sizeof(sw_extent) + epilogue_size);
 
     if (!request)
         return sw_fail_memory("a request");
@@ -156,7 +183,12 @@ static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_m
     for (int side = 0; side < 2 && blocks; side++)
         request->call.extents[side] = memcpy(request->extents + side * blocks, call->extents[side],
                                              blocks * sizeof(sw_extent));
+    if (call->epilogue)
+        request->call.epilogue =
+            memcpy(request->extents + 2 * blocks, call->epilogue, epilogue_size);
     sw_status status = sw_comm_enter(comm);
+    if (!status && has_tiles(manner) && (status = take_tiles(comm, &request->call, manner)))
+        sw_comm_leave(comm, SW_OK);
     if (status) {
         free(request);
         return status;
@@ -200,6 +232,8 @@ sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_
 {
     sw_request own, *request = &own;
 
+    if (has_tiles(manner))
+        return sw_fail(SW_ERR_ARGUMENT, "a send or receive takes no tiles");
     if (manner->flags & SW_CALL_CHECK_ONLY)
         return SW_OK;
     if (manner->request && !(request = malloc(sizeof *request)))

@@ -27,6 +27,11 @@ static fields fields_of(sw_label signature)
                      word & 1 };
 }
 
+static unsigned terms_of(fields call)
+{
+    return sw_collective_has_root(call.collective) ? 0 : call.root;
+}
+
 sw_call_text sw_signature_text(sw_label signature)
 {
     fields call = fields_of(signature);
@@ -35,6 +40,13 @@ sw_call_text sw_signature_text(sw_label signature)
 
     if (call.collective == SW_BARRIER) {
         snprintf(result.text, sizeof result.text, "call %u, barrier", call.number);
+        return result;
+    }
+    if (terms_of(call) & SW_TERM_NORM) {
+        snprintf(result.text, sizeof result.text,
+                 "call %u, all_reduce_rmsnorm(%u tokens, hidden %u, %.12s%s)", call.number,
+                 (unsigned)(call.count >> 32), (unsigned)call.count, sw_type_names[call.type],
+                 call.uneven ? ", sharded" : "");
         return result;
     }
     if (call.uneven && call.collective != SW_ALL_TO_ALL)
@@ -51,11 +63,33 @@ sw_call_text sw_signature_text(sw_label signature)
     return result;
 }
 
+/* Of two calls that are both fused, or both not. NULL if the difference lies elsewhere. */
+static const char *differing_term(fields a, fields b)
+{
+    unsigned terms = terms_of(a) ^ terms_of(b);
+
+    if (terms_of(a) & SW_TERM_NORM && a.count != b.count)
+        return "the shape";
+    if (terms_of(a) & SW_TERM_NORM && a.uneven != b.uneven)
+        return "SW_RMSNORM_SHARDED";
+    if (terms & SW_TERM_RESIDUAL)
+        return "whether there is a residual";
+    if (terms & SW_TERM_ONE_PLUS)
+        return "SW_RMSNORM_ONE_PLUS_WEIGHT";
+    if (terms & SW_TERM_EPS)
+        return "eps";
+    return terms ? "the size of tiles" : NULL;
+}
+
 static const char *first_difference(fields a, fields b)
 {
     if (a.number != b.number)
         return "the order of calls";
-    if (a.collective != b.collective || a.uneven != b.uneven)
+    if (a.collective != b.collective || (terms_of(a) ^ terms_of(b)) & SW_TERM_NORM)
+        return "the collective";
+    if (differing_term(a, b))
+        return differing_term(a, b);
+    if (a.uneven != b.uneven)
         return "the collective";
     if (a.type != b.type)
         return "the type";

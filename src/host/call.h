@@ -11,6 +11,26 @@ typedef struct {
     uint64_t offset, size;
 } sw_extent;
 
+typedef struct sw_epilogue sw_epilogue;
+typedef struct sw_tiles sw_tiles;
+
+/* What else ranks must agree on, in the signature's place for a root. The last two hold hashes. */
+enum {
+    SW_TERM_NORM = 1, /* the count is tokens << 32 | hidden */
+    SW_TERM_RESIDUAL = 2,
+    SW_TERM_ONE_PLUS = 4,
+    SW_TERM_EPS = 0x03f8,
+    SW_TERM_TILES = 0xfc00,
+};
+
+/* Never 0. */
+static inline unsigned sw_term_hash(uint64_t value, unsigned mask)
+{
+    unsigned unit = mask & -mask;
+
+    return (unsigned)(1 + (value * UINT64_C(0x9e3779b97f4a7c15) >> 32) % (mask / unit)) * unit;
+}
+
 /* Arrays of two are indexed by SW_INPUT and SW_OUTPUT. */
 typedef struct {
     sw_collective collective;
@@ -25,13 +45,22 @@ typedef struct {
     uint64_t output_size;
     uint64_t granule; /* 0, or bytes that no cut may split, such as a row */
     bool in_place;
-    sw_factor factor; /* for SW_PREMUL_SUM */
+    sw_factor factor;      /* for SW_PREMUL_SUM */
+    unsigned terms;        /* SW_TERM_*; not 0 exactly if the call has one of the following */
+    sw_epilogue *epilogue; /* see epilogue.h */
+    sw_tiles *tiles[2];
 } sw_call;
+
+/* An all-reduce whose blocks are the caller's, one for each rank to complete. */
+static inline bool sw_call_is_sharded(const sw_call *call)
+{
+    return call->collective == SW_ALL_REDUCE && call->extents[SW_INPUT];
+}
 
 /* The signature of the communicator's call `number`, which every message of the call carries. */
 static inline sw_label sw_signature(const sw_call *call, uint64_t number)
 {
-    return (sw_label){ { call->count, number << 32 | (uint64_t)call->root << 16 |
+    return (sw_label){ { call->count, number << 32 | ((uint64_t)call->root | call->terms) << 16 |
                                           (uint64_t)call->collective << 12 |
                                           (uint64_t)call->type << 8 | (uint64_t)call->op << 4 |
                                           (call->extents[0] != NULL) } };

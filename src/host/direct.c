@@ -66,7 +66,7 @@ sw_status sw_executor_run(sw_executor *executor, const sw_call *call, bool spin)
     const sw_schedule *entry = sw_schedule_entry(executor, call, call->size);
 
     if (call->collective != SW_ALL_REDUCE || !entry->direct || entry->size != call->size ||
-        call->op == SW_AVG || call->op == SW_PREMUL_SUM) {
+        call->terms || call->op == SW_AVG || call->op == SW_PREMUL_SUM) {
         sw_status status = sw_executor_start(executor, call);
 
         return status ? status : sw_executor_advance(executor, spin);

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "host/tiles.h"
 
 #include <inttypes.h>
 
@@ -25,7 +26,7 @@ static inline place place_of(sw_executor *executor, int lane, uint64_t chunk, bo
     const sw_schedule *schedule = &executor->schedule;
     place at = { executor, lane, chunk, .start = chunk * schedule->chunk_size, .spin = spin };
 
-    if (sw_collective_cuts_chunks(executor->call->collective)) {
+    if (schedule->cuts_chunks) {
         bool last = chunk + 1 == schedule->chunk_count;
         uint64_t blocks = (uint64_t)schedule->plan->block_count;
 
@@ -59,7 +60,7 @@ static inline char *address_of(const place *at, sw_buffer buffer, sw_extent exte
 {
     if (buffer == SW_SCRATCH)
         return at->executor->scratch[at->lane];
-    return extent.size ? at->executor->call->buffers[buffer] + extent.offset : NULL;
+    return extent.size ? at->executor->buffers[buffer] + extent.offset : NULL;
 }
 
 static sw_status blocked_on(sw_executor *executor, const sw_channel *channel)
@@ -123,6 +124,13 @@ static inline sw_status put(const place *at, const sw_step *step, sw_extent exte
         message.data = scale(executor, message.data, extent.size);
         message.lend = false;
     }
+    if (SW_UNLIKELY(executor->epilogue) && extent.size &&
+        (is_input || step->flags & SW_STEP_FINAL)) {
+        if (!sw_channel_has_room(channel, extent.size))
+            return blocked_on(executor, channel);
+        message.data = executor->epilogue->ops->find(executor->epilogue, step->slice.buffer, extent,
+                                                     executor->scaled, &message.lend);
+    }
     sw_status status = sw_channel_send(channel, &message);
     return status == SW_BLOCKED ? blocked_on(executor, channel) : status;
 }
@@ -165,7 +173,8 @@ static inline sw_status find_sources(const place *at, const sw_step *step, bool 
             sw_channel *channel = sw_executor_channel(executor, slices[i].block, slices[i].span);
 
             if (SW_UNLIKELY(!channel->held.data &&
-                            (step->kind == SW_STEP_REDUCE || step->flags & SW_STEP_MIXED)))
+                            (step->kind == SW_STEP_REDUCE || step->flags & SW_STEP_MIXED ||
+                             executor->epilogue)))
                 return sw_fail(SW_ERR_REMOTE, "rank %d sent an operand by address",
                                slices[i].block);
             executor->sources[i] = channel->held.data;
@@ -176,6 +185,9 @@ static inline sw_status find_sources(const place *at, const sw_step *step, bool 
 
             if (SW_UNLIKELY(executor->scales && slices[i].buffer == SW_INPUT))
                 source = scale(executor, source, extent.size);
+            if (SW_UNLIKELY(executor->epilogue) && slices[i].buffer == SW_INPUT)
+                source = executor->epilogue->ops->find(executor->epilogue, SW_INPUT, extent,
+                                                       executor->scaled, &(bool){ false });
             executor->sources[i] = source;
         }
     }
@@ -243,6 +255,31 @@ static inline sw_status copy(sw_executor *executor, const sw_step *step, char *o
     return SW_OK;
 }
 
+/* The epilogue adds two sources itself, which saves it a pass. */
+static __attribute__((noinline)) void run_epilogue(sw_executor *executor, const sw_step *step,
+                                                   sw_extent extent)
+{
+    sw_epilogue *epilogue = executor->epilogue;
+    const char *first = executor->sources[0], *second = NULL;
+    bool is_sent_on = !(step->flags & SW_STEP_UNREAD);
+
+    if (step->flags & SW_STEP_MIXED) {
+        reduce_mixed(executor, step, executor->summed, extent.size);
+        first = executor->summed;
+    } else if (step->source_count > 2) {
+        reduce(executor, step, executor->summed, extent.size, false);
+        first = executor->summed;
+    } else if (step->source_count == 2) {
+        second = executor->sources[1];
+    }
+    sw_fp_mode mode = sw_fp_enter();
+    if (step->kind == SW_STEP_REDUCE)
+        epilogue->ops->finish(epilogue, extent, first, second, is_sent_on);
+    else
+        epilogue->ops->receive(epilogue, extent, first, is_sent_on);
+    sw_fp_leave(mode);
+}
+
 static inline sw_status compute(const place *at, const sw_step *step, sw_extent extent)
 {
     sw_executor *executor = at->executor;
@@ -253,7 +290,9 @@ static inline sw_status compute(const place *at, const sw_step *step, sw_extent 
 
     if (SW_UNLIKELY(status))
         return status;
-    if (SW_UNLIKELY(step->flags & SW_STEP_MIXED))
+    if (SW_UNLIKELY(executor->epilogue) && step->flags & SW_STEP_FINAL)
+        run_epilogue(executor, step, extent);
+    else if (SW_UNLIKELY(step->flags & SW_STEP_MIXED))
         reduce_mixed(executor, step, out, extent.size);
     else if (step->kind == SW_STEP_REDUCE)
         reduce(executor, step, out, extent.size, stream);
@@ -261,6 +300,9 @@ static inline sw_status compute(const place *at, const sw_step *step, sw_extent 
         status = copy(executor, step, out, extent.size, stream);
     if (sampled)
         charge_sources(executor, step, sw_ticks() - ticks);
+    if (SW_UNLIKELY(executor->call->tiles[SW_OUTPUT]) && step->flags & SW_STEP_FINAL &&
+        !executor->epilogue && !status)
+        sw_tiles_arrive(executor->call->tiles[SW_OUTPUT], extent);
     return status;
 }
 
@@ -271,6 +313,20 @@ static inline sw_extent message_of(const sw_call *call, const sw_step *step, sw_
     if (SW_UNLIKELY(step->flags & SW_STEP_MIXED))
         extent.size = sw_wire_size(step->slice.wire, call->type, count_of(call, extent.size));
     return extent;
+}
+
+/* SW_BLOCKED while the step would read a tile of the input that is not ready. */
+static __attribute__((noinline)) sw_status admit(const place *at, const sw_step *step)
+{
+    sw_tiles *tiles = at->executor->call->tiles[SW_INPUT];
+    const sw_slice *sources = at->executor->schedule.plan->sources + step->first_source;
+
+    if (step->kind == SW_STEP_PUT && step->slice.buffer == SW_INPUT)
+        return sw_tiles_admit(tiles, extent_of(at, step->slice));
+    for (int i = 0; i < step->source_count; i++)
+        if (sources[i].buffer == SW_INPUT)
+            return sw_tiles_admit(tiles, extent_of(at, sources[i]));
+    return SW_OK;
 }
 
 static inline sw_status take_step(const place *at, const sw_step *step)
@@ -287,6 +343,9 @@ static inline sw_status take_step(const place *at, const sw_step *step)
     sw_extent extent = extent_of(at, step->slice);
     if (!extent.size && at->chunk)
         return SW_OK;
+    sw_status status = SW_UNLIKELY(executor->call->tiles[SW_INPUT]) ? admit(at, step) : SW_OK;
+    if (status)
+        return status;
     switch (step->kind) {
     case SW_STEP_PUT:
         return put(at, step, message_of(executor->call, step, extent));
@@ -323,6 +382,27 @@ static inline sw_status advance_lane(sw_executor *executor, int lane, bool spin)
         executor->progress++;
     }
     return SW_OK;
+}
+
+/* Tell the epilogue of the chunks that every lane has left. */
+static void close_chunks(sw_executor *executor)
+{
+    const sw_plan *plan = executor->schedule.plan;
+    uint64_t end = UINT64_MAX;
+    sw_fp_mode mode = sw_fp_enter();
+
+    for (int lane = 0; lane < plan->lane_count; lane++)
+        end = sw_min(end, executor->positions[lane].chunk);
+    for (; executor->closed_chunks < end; executor->closed_chunks++) {
+        place at = place_of(executor, 0, executor->closed_chunks, false);
+
+        for (int block = 0; block < plan->block_count; block++) {
+            sw_extent extent = extent_of(&at, (sw_slice){ SW_OUTPUT, block, 1 });
+
+            executor->epilogue->ops->close(executor->epilogue, extent);
+        }
+    }
+    sw_fp_leave(mode);
 }
 
 static sw_status settle(sw_executor *executor, bool spin)
@@ -370,6 +450,8 @@ sw_status sw_executor_advance(sw_executor *executor, bool spin)
         if (status)
             result = status;
     }
+    if (SW_UNLIKELY(executor->epilogue) && executor->epilogue->needs_closing)
+        close_chunks(executor);
     if (result || (result = settle(executor, spin)))
         return result;
     sw_journal_store(&executor->journal->finished, executor->call_count);

@@ -4,6 +4,7 @@
 #define SW_HOST_EXECUTOR_H
 
 #include "algorithms/select.h"
+#include "host/epilogue.h"
 #include "host/journal.h"
 
 /* What selection chose for one shape of call, and the sizes that follow. */
@@ -11,11 +12,15 @@ typedef struct {
     const sw_plan *plan; /* NULL in an unused entry */
     uint64_t size;       /* as given to selection */
     uint64_t granule;    /* the call's */
+    uint64_t tile_size;  /* likewise, or 0 */
     uint64_t chunk_size, chunk_count;
     uint64_t last_block_size; /* where chunks are cut into blocks, in the last chunk */
     uint8_t payload;
     bool single_step;
-    bool direct; /* a one-shot all-reduce of one chunk within a node */
+    bool direct;         /* a one-shot all-reduce of one chunk within a node */
+    bool fused, sharded; /* as the call is */
+    bool cuts_chunks;    /* into blocks, rather than blocks into chunks */
+    bool keeps_granule;  /* only an epilogue can do without */
 } sw_schedule;
 
 typedef struct {
@@ -41,12 +46,17 @@ typedef struct {
     sw_operand *operands; /* the same, with their wire types */
     int source_capacity;
     char *scratch[SW_PLAN_MAX_LANES], *scaled; /* each a slot's size, made on first use */
+    char *summed;                              /* likewise: the sum that an epilogue is to finish */
+    sw_workspace workspace;
     sw_journal *journal;
     uint64_t call_count, hash; /* as in the journal */
     uint64_t progress;         /* grows whenever a call moves */
 
     /* The call that is running. */
     const sw_call *call;
+    char *buffers[2]; /* the call's, unless its epilogue keeps partial sums elsewhere */
+    sw_epilogue *epilogue;
+    uint64_t closed_chunks; /* that the epilogue has been told of */
     sw_schedule schedule;
     sw_label signature;
     sw_position positions[SW_PLAN_MAX_LANES];
@@ -86,7 +96,8 @@ sw_status sw_executor_run(sw_executor *executor, const sw_call *call, bool spin)
 static inline sw_schedule *sw_schedule_entry(sw_executor *executor, const sw_call *call,
                                              uint64_t size)
 {
-    uint64_t hash = (size + ((uint64_t)call->root << 20) + ((uint64_t)call->collective << 40)) *
+    uint64_t hash = (size + ((uint64_t)call->root << 20) + ((uint64_t)call->collective << 40) +
+                     ((uint64_t)call->terms << 44)) *
                     UINT64_C(0x9e3779b97f4a7c15);
 
     return &executor->schedules[hash / (UINT64_MAX / SW_SCHEDULES + 1)];

@@ -3,6 +3,7 @@
 
 #include "algorithms/payload.h"
 #include "base/numbers.h"
+#include "host/tiles.h"
 #include "plan/chunks.h"
 
 #include <stdlib.h>
@@ -41,6 +42,8 @@ void sw_executor_free(sw_executor *executor)
     free(executor->sources);
     free(executor->operands);
     free(executor->scaled);
+    free(executor->summed);
+    free(executor->workspace.data);
     for (int lane = 0; lane < SW_PLAN_MAX_LANES; lane++)
         free(executor->scratch[lane]);
 }
@@ -78,32 +81,68 @@ static sw_status provide(sw_executor *executor, const sw_plan *plan)
     return status;
 }
 
-static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint64_t size,
-                               sw_schedule *schedule)
+/* An epilogue sends its own results, which an FP8 wire would round again. */
+static inline uint8_t payload_of(const sw_executor *executor, const sw_call *call)
 {
-    sw_choice choice;
-    sw_chunks chunks;
     uint8_t payload = executor->payloads[call->type][call->op];
-    sw_status status =
-        sw_select_for(executor->selector, payload, call->collective, call->root, size, &choice);
 
-    if (!status)
-        status = sw_plan_chunks(choice.plan, size, choice.chunk_size, call->granule, &chunks);
-    if (!status)
-        status = provide(executor, choice.plan);
+    return call->epilogue && sw_payload_wire(payload) == SW_WIRE_FP8 ? SW_PAYLOAD_NATIVE : payload;
+}
+
+static sw_status cut(const sw_call *call, const sw_choice *choice, sw_schedule *schedule)
+{
+    const sw_plan *plan = choice->plan;
+    uint64_t blocks = (uint64_t)plan->block_count, limit = choice->chunk_size;
+    uint64_t size = schedule->size, granule = call->granule;
+    sw_chunks chunks;
+
+    /* With fewer rows than blocks, whole rows would leave ranks idle. */
+    if (schedule->fused && (granule > limit || (!schedule->sharded && size / granule < blocks)))
+        granule = 0;
+    /* A chunk waits for all its tiles, so it is no larger than one of them. */
+    if (schedule->tile_size) {
+        uint64_t share = schedule->tile_size / (schedule->cuts_chunks ? blocks : 1);
+
+        limit = sw_min(limit, sw_max(share, sw_max(granule, SW_WIRE_UNIT)));
+    }
+    if (schedule->sharded)
+        size = call->extents[SW_INPUT][0].size * blocks;
+    sw_status status = sw_plan_chunks(plan, size, limit, granule, &chunks);
     if (status)
         return status;
-    *schedule = (sw_schedule){ choice.plan,
-                               size,
-                               call->granule,
-                               chunks.chunk_size,
-                               chunks.chunk_count,
-                               chunks.last_block_size,
-                               payload,
-                               choice.single_step };
-    schedule->direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
-                       chunks.chunk_count == 1 && size && executor->topology->node_count == 1 &&
-                       !executor->staging->fabric->trace;
+    schedule->keeps_granule = granule == call->granule;
+    schedule->chunk_size = chunks.chunk_size;
+    schedule->chunk_count = chunks.chunk_count;
+    schedule->last_block_size = chunks.last_block_size;
+    return SW_OK;
+}
+
+static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint64_t size,
+                               sw_schedule *entry)
+{
+    bool sharded = sw_call_is_sharded(call);
+    sw_schedule made = {
+        .size = size,
+        .granule = call->granule,
+        .tile_size = sw_call_tile_size(call),
+        .payload = payload_of(executor, call),
+        .fused = call->epilogue != NULL,
+        .sharded = sharded,
+        .cuts_chunks = sw_collective_cuts_chunks(call->collective) && !sharded,
+    };
+    sw_choice choice;
+    sw_status status = sharded ? sw_select_sharded(executor->selector, made.payload, size, &choice)
+                               : sw_select_for(executor->selector, made.payload, call->collective,
+                                               call->root, size, &choice);
+
+    if (status || (status = cut(call, &choice, &made)) || (status = provide(executor, choice.plan)))
+        return status;
+    made.plan = choice.plan;
+    made.single_step = choice.single_step;
+    made.direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
+                  made.chunk_count == 1 && size && executor->topology->node_count == 1 &&
+                  !executor->staging->fabric->trace && !call->terms;
+    *entry = made;
     return SW_OK;
 }
 
@@ -116,7 +155,10 @@ static sw_status find_schedule(sw_executor *executor, const sw_call *call)
     if (SW_UNLIKELY(!entry->plan || entry->size != size || entry->plan->root != call->root ||
                     entry->plan->collective != call->collective ||
                     entry->granule != call->granule ||
-                    entry->payload != executor->payloads[call->type][call->op])) {
+                    entry->payload != payload_of(executor, call) ||
+                    entry->tile_size != sw_call_tile_size(call) ||
+                    entry->fused != (call->epilogue != NULL) ||
+                    entry->sharded != sw_call_is_sharded(call))) {
         sw_status status = make_schedule(executor, call, size, entry);
 
         if (status)
@@ -150,6 +192,25 @@ static sw_status prepare_scaling(sw_executor *executor, const sw_call *call)
     return provide_buffer(executor, &executor->scaled);
 }
 
+static sw_status prepare_epilogue(sw_executor *executor, const sw_call *call)
+{
+    sw_epilogue_setting setting = {
+        .simd = executor->simd,
+        .copy = executor->staging->copy,
+        .whole_rows = executor->schedule.keeps_granule,
+        .has_partials = executor->schedule.plan->has_partials,
+        .is_large = call->output_size >= executor->streamed_output_size,
+        .workspace = &executor->workspace,
+        .arrivals = call->tiles[SW_OUTPUT],
+    };
+    sw_status status = provide_buffer(executor, &executor->scaled);
+
+    executor->closed_chunks = 0;
+    if (status || (status = provide_buffer(executor, &executor->summed)))
+        return status;
+    return call->epilogue->ops->start(call->epilogue, &setting, &executor->buffers[SW_OUTPUT]);
+}
+
 sw_status sw_executor_prepare(sw_executor *executor, const sw_call *call)
 {
     sw_status status = find_schedule(executor, call);
@@ -157,6 +218,9 @@ sw_status sw_executor_prepare(sw_executor *executor, const sw_call *call)
     if (status)
         return status;
     executor->call = call;
+    executor->buffers[SW_INPUT] = call->buffers[SW_INPUT];
+    executor->buffers[SW_OUTPUT] = call->buffers[SW_OUTPUT];
+    executor->epilogue = call->epilogue;
     if (SW_UNLIKELY(executor->staging->fabric->trace))
         executor->start_ns = sw_now_ns();
     executor->progress++;
@@ -169,6 +233,8 @@ sw_status sw_executor_prepare(sw_executor *executor, const sw_call *call)
         call->output_size >= executor->streamed_output_size;
     executor->scales = false;
     executor->divisor = 0;
+    if (call->epilogue)
+        return prepare_epilogue(executor, call);
     return call->op == SW_AVG || call->op == SW_PREMUL_SUM ? prepare_scaling(executor, call)
                                                            : SW_OK;
 }

@@ -87,6 +87,9 @@ enum {
     SW_STEP_UNREAD = 4,
     /* From sealing: the slice or a source is not SW_WIRE_NATIVE, or a source has a height. */
     SW_STEP_MIXED = 8,
+    /* From sealing: the slice is a result in the output, not a partial sum. A COPY or REDUCE writes
+     * it for the last time, and a PUT passes it on. An epilogue takes over these steps. */
+    SW_STEP_FINAL = 16,
 };
 
 typedef struct {
@@ -116,6 +119,7 @@ typedef struct {
     /* From sealing. */
     int max_sources;   /* of any step */
     bool uses_scratch; /* in any lane */
+    bool has_partials; /* some step leaves a partial sum in the output */
 
     /* While building. */
     const sw_layout *layout;

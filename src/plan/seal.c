@@ -210,6 +210,28 @@ static void mark_unread(const sealer *s)
     }
 }
 
+/* Builders write the step that makes a slice before those that send it, in whichever lane. */
+static sw_status mark_final(sw_plan *plan)
+{
+    bool *is_final = calloc((size_t)plan->block_count, sizeof *is_final);
+
+    if (!is_final)
+        return sw_fail_memory("a plan");
+    for (sw_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (step->slice.buffer != SW_OUTPUT || !(is_local(step) || step->kind == SW_STEP_PUT))
+            continue;
+        for (int i = 0; is_local(step) && i < step->slice.span; i++)
+            is_final[step->slice.block + i] =
+                step->kind == SW_STEP_COPY || step->flags & SW_STEP_COMPLETE;
+        if (is_final[step->slice.block])
+            step->flags |= SW_STEP_FINAL;
+        else
+            plan->has_partials = true;
+    }
+    free(is_final);
+    return SW_OK;
+}
+
 sw_status sw_plan_seal(sw_plan *plan)
 {
     if (plan->status != SW_OK)
@@ -227,6 +249,8 @@ sw_status sw_plan_seal(sw_plan *plan)
         status = check_lane(&s, lane);
     if (status == SW_OK)
         mark_unread(&s);
+    if (status == SW_OK)
+        status = mark_final(plan);
     free(s.ends);
     free(s.output_read);
     return plan->status = status;

@@ -1,0 +1,271 @@
+/* The fused all-reduce and RMSNorm on host memory, as an epilogue.
+ *
+ * Whoever completes a piece of the sum adds the residual. What then travels is r, which every rank
+ * normalises as it arrives, or in the sharded form the normalised rows. If the plan cuts rows, or r
+ * has nowhere to wait but in `out`, then r travels in both forms, and a row is normalised when the
+ * plan has done with it. */
+#include "base/numbers.h"
+#include "comm/arguments.h"
+#include "fusion/arguments.h"
+#include "fusion/rmsnorm_math.h"
+#include "fusion/rows.h"
+#include "host/epilogue.h"
+#include "host/tiles.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    sw_epilogue base;
+    sw_norm norm;
+    const sw_row_kernels *kernels;
+    sw_epilogue_setting setting;
+    sw_matrix out;  /* the caller's, or else the workspace */
+    sw_matrix sent; /* where what travels is kept */
+    bool sends_r;
+} fused;
+
+/* The part of an extent that lies in one row. */
+typedef struct {
+    uint64_t row, column, size; /* the last two in bytes */
+    uint64_t done, total;       /* of the extent */
+} piece;
+
+static piece first_piece(const fused *f, sw_extent extent)
+{
+    uint64_t row_size = f->norm.row_size, column = extent.offset % row_size;
+
+    return (piece){ extent.offset / row_size, column, sw_min(row_size - column, extent.size), 0,
+                    extent.size };
+}
+
+static piece next_piece(const fused *f, piece p)
+{
+    uint64_t done = p.done + p.size;
+
+    return (piece){ p.row + 1, 0, sw_min(f->norm.row_size, p.total - done), done, p.total };
+}
+
+static char *row_of(sw_matrix m, uint64_t row)
+{
+    return m.data ? m.data + row * m.stride : NULL;
+}
+
+static char *piece_of(sw_matrix m, uint64_t first_row, piece p)
+{
+    return m.data ? m.data + (p.row - first_row) * m.stride + p.column : NULL;
+}
+
+static void quantize(const fused *f, uint64_t row, const char *out)
+{
+    const sw_norm *norm = &f->norm;
+    float factor;
+
+    if (norm->fp8_scale) {
+        memcpy(&factor, norm->fp8_scale, sizeof factor);
+        factor = 1.0f / factor;
+    } else {
+        factor = sw_norm_row_scale(f->kernels->largest(out, norm->row_size));
+        memcpy((char *)norm->fp8_row_scales + row * sizeof factor, &factor, sizeof factor);
+    }
+    f->kernels->quantize(row_of(norm->fp8, row), out, norm->row_size, factor, !norm->fp8_scale);
+}
+
+static void deliver(const fused *f, uint64_t row)
+{
+    if (f->norm.fp8.data)
+        quantize(f, row, row_of(f->out, row));
+    if (f->setting.arrivals)
+        sw_tiles_arrive(f->setting.arrivals,
+                        (sw_extent){ row * f->norm.row_size, f->norm.row_size });
+}
+
+/* Both passes over a row. `more` says that its sources go on with another. */
+static void normalize(const fused *f, uint64_t row, sw_row_sum sum, bool more)
+{
+    const sw_norm *norm = &f->norm;
+    float squares = f->kernels->add(&sum);
+    sw_row_scaling scaling = { sum.r ? sum.r : sum.first,
+                               norm->weight,
+                               row_of(f->out, row),
+                               sum.size,
+                               sw_norm_factor(squares, (uint32_t)norm->hidden, norm->eps),
+                               norm->bias };
+
+    if (more) {
+        scaling.ahead[0] = sum.first + sum.size;
+        scaling.ahead[1] = sum.second ? sum.second + sum.size : NULL;
+        scaling.ahead[2] = sum.residual ? sum.residual + norm->residual.stride : NULL;
+    }
+    f->kernels->scale(&scaling);
+    deliver(f, row);
+}
+
+static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second,
+                   bool is_sent_on)
+{
+    const fused *f = (fused *)epilogue;
+    const sw_norm *norm = &f->norm;
+
+    (void)is_sent_on;
+    for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p)) {
+        char *kept = piece_of(norm->residual_out, norm->first_kept, p);
+        sw_row_sum sum = { first + p.done, second ? second + p.done : NULL,
+                           piece_of(norm->residual, norm->first_kept, p),
+                           kept ? kept : piece_of(f->out, 0, p), p.size };
+
+        if (!f->base.needs_closing) {
+            normalize(f, p.row, sum, p.done + p.size < p.total);
+            continue;
+        }
+        f->kernels->add(&sum);
+        if (sum.r != piece_of(f->sent, 0, p))
+            f->setting.copy.cached(piece_of(f->sent, 0, p), sum.r, p.size);
+    }
+}
+
+static void receive(sw_epilogue *epilogue, sw_extent extent, const char *data, bool is_sent_on)
+{
+    const fused *f = (fused *)epilogue;
+
+    (void)is_sent_on;
+    for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p)) {
+        char *to = piece_of(f->sent, 0, p);
+
+        if (f->sends_r && !f->base.needs_closing) {
+            normalize(f, p.row, (sw_row_sum){ data + p.done, .r = to, .size = p.size },
+                      p.done + p.size < p.total);
+            continue;
+        }
+        f->setting.copy.cached(to, data + p.done, p.size);
+        if (!f->sends_r)
+            deliver(f, p.row);
+    }
+}
+
+static void close_rows(sw_epilogue *epilogue, sw_extent extent)
+{
+    const fused *f = (fused *)epilogue;
+    uint64_t row_size = f->norm.row_size, end = (extent.offset + extent.size) / row_size;
+
+    for (uint64_t row = extent.offset / row_size; row < end; row++)
+        normalize(f, row, (sw_row_sum){ row_of(f->sent, row), .size = row_size }, false);
+}
+
+static const char *find(sw_epilogue *epilogue, sw_buffer buffer, sw_extent extent, char *room,
+                        bool *stays)
+{
+    const fused *f = (fused *)epilogue;
+    sw_matrix m = buffer == SW_INPUT ? f->norm.x : f->sent;
+
+    if (buffer == SW_OUTPUT && f->sends_r && m.data == f->out.data)
+        *stays = false;
+    if (m.stride == f->norm.row_size)
+        return m.data + extent.offset;
+    piece p = first_piece(f, extent);
+    if (p.size == extent.size)
+        return piece_of(m, 0, p);
+    for (; p.size; p = next_piece(f, p))
+        f->setting.copy.cached(room + p.done, piece_of(m, 0, p), p.size);
+    *stays = false;
+    return room;
+}
+
+static sw_status reserve(sw_workspace *workspace, uint64_t size)
+{
+    if (size <= workspace->size)
+        return SW_OK;
+    free(workspace->data);
+    workspace->data = aligned_alloc(64, sw_round_up(size, 64));
+    workspace->size = workspace->data ? size : 0;
+    return workspace->data ? SW_OK : sw_fail_memory("the rows of a fused call");
+}
+
+static sw_status start(sw_epilogue *epilogue, const sw_epilogue_setting *setting, char **partials)
+{
+    fused *f = (fused *)epilogue;
+    const sw_norm *norm = &f->norm;
+    bool keeps_r = !norm->sharded && norm->residual_out.data;
+    bool own_partials = setting->has_partials && norm->out.stride != norm->row_size;
+    /* Nothing but FP8 comes of `out` then, so one row of it will do. */
+    bool one_row = keeps_r && !own_partials;
+    sw_status status = SW_OK;
+
+    f->setting = *setting;
+    f->kernels = sw_row_kernels_of(setting->simd, norm->type);
+    f->sends_r = !norm->sharded || !setting->whole_rows;
+    f->base.needs_closing = !setting->whole_rows || (f->sends_r && !keeps_r);
+    if (!norm->out.data || own_partials)
+        status = reserve(setting->workspace,
+                         norm->row_size * sw_min(norm->tokens, one_row ? 1 : UINT64_MAX));
+    f->out = norm->out.data ? norm->out
+                            : (sw_matrix){ setting->workspace->data, one_row ? 0 : norm->row_size };
+    f->sent = keeps_r ? norm->residual_out : f->out;
+    *partials = own_partials ? setting->workspace->data : f->out.data;
+    return status;
+}
+
+static const sw_epilogue_ops ops = { start, find, finish, receive, close_rows };
+
+sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
+                                const sw_call_options *options)
+{
+    enum { FEW_RANKS = 64 };
+    sw_extent few[FEW_RANKS], *blocks = few;
+    sw_manner manner;
+    fused f;
+    sw_status status = sw_check_start(__func__, comm, options, &manner);
+
+    if (status ||
+        (status = sw_norm_read(__func__, args, comm->fabric.rank, comm->fabric.size, &f.norm)))
+        return status;
+    if (manner.flags & SW_CALL_STREAM)
+        return sw_fail(SW_ERR_UNSUPPORTED, "%s takes host memory only", __func__);
+    int n = comm->fabric.size;
+    if (f.norm.sharded && n > FEW_RANKS && !(blocks = malloc((size_t)n * sizeof *blocks)))
+        return sw_fail_memory("a list of blocks");
+    sw_call call = sw_norm_call(&f.norm, n, blocks);
+    f.base = (sw_epilogue){ &ops, sizeof f };
+    call.epilogue = &f.base;
+    status = sw_comm_run(comm, &call, &manner);
+    if (blocks != few)
+        free(blocks);
+    return status;
+}
+
+static sw_simd best_simd;
+
+static void find_best_simd(void)
+{
+    best_simd = sw_simd_best();
+}
+
+sw_status sw_rmsnorm(const sw_rmsnorm_args *args)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    sw_workspace workspace = { 0 };
+    fused f;
+    sw_status status = sw_norm_read(__func__, args, 0, 1, &f.norm);
+    const sw_norm *norm = &f.norm;
+
+    if (status || !norm->tokens ||
+        (!norm->out.data && (status = reserve(&workspace, norm->row_size))))
+        return status;
+    pthread_once(&once, find_best_simd);
+    f.kernels = sw_row_kernels_of(best_simd, norm->type);
+    f.setting.arrivals = NULL;
+    f.out = norm->out.data ? norm->out : (sw_matrix){ workspace.data };
+
+    sw_fp_mode mode = sw_fp_enter();
+    for (uint64_t row = 0; row < norm->tokens; row++) {
+        sw_row_sum sum = { row_of(norm->x, row), NULL, row_of(norm->residual, row),
+                           row_of(norm->residual_out.data ? norm->residual_out : f.out, row),
+                           norm->row_size };
+
+        normalize(&f, row, sum, row + 1 < norm->tokens && norm->x.stride == norm->row_size);
+    }
+    sw_fp_leave(mode);
+    free(workspace.data);
+    return SW_OK;
+}

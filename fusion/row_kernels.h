@@ -1,0 +1,275 @@
+/* The kernels of rows.h, for the SIMD level whose header came before, as the table named ROWS. A
+ * step is two fp32 vectors. A row's last part takes a whole step on copies padded with zeros. */
+#ifndef SW_FUSION_ROW_KERNELS_H
+#define SW_FUSION_ROW_KERNELS_H
+
+#include "fusion/rmsnorm_math.h"
+#include "fusion/rows.h"
+
+#include <string.h>
+
+enum { LANES = VECTOR_SIZE / 4, STEP = 2 * LANES, COLUMN_STEPS = SW_NORM_COLUMNS / STEP };
+
+typedef struct {
+    char bytes[2 * VECTOR_SIZE];
+} padded;
+
+INLINE size_t step_size(sw_type type)
+{
+    return type == SW_F32 ? 2 * VECTOR_SIZE : VECTOR_SIZE;
+}
+
+INLINE bool is_interleaved(sw_type type)
+{
+    return type == SW_BF16 || (type == SW_F16 && !F16_IN_HALVES);
+}
+
+INLINE wide load_step(sw_type type, const char *in)
+{
+    if (type == SW_F32)
+        return (wide){ (vf32)load(in), (vf32)load(in + VECTOR_SIZE) };
+    return type == SW_F16 ? load_f16(in) : widen_bf16(load(in));
+}
+
+INLINE void store_step(sw_type type, char *out, wide w)
+{
+    if (type == SW_F32) {
+        store(out, (vector)w.a);
+        store(out + VECTOR_SIZE, (vector)w.b);
+    } else if (type == SW_F16) {
+        store_f16(out, w);
+    } else {
+        store(out, narrow_bf16(w));
+    }
+}
+
+static const char *pad(padded *room, const char *in, size_t at, size_t size)
+{
+    if (!in)
+        return NULL;
+    *room = (padded){ 0 };
+    return memcpy(room->bytes, in + at, size - at);
+}
+
+INLINE wide plus(wide x, wide y)
+{
+    return (wide){ x.a + y.a, x.b + y.b };
+}
+
+/* A NaN that is a sum of 16-bit values has no bits that rounding drops, so it stays a NaN without
+ * being settled first. */
+INLINE wide add_step(sw_type type, sw_row_sum row, size_t at)
+{
+    wide sum = load_step(type, row.first + at);
+
+    if (!row.r)
+        return sum;
+    if (row.second)
+        sum = plus(sum, load_step(type, row.second + at));
+    if (row.second && row.residual && type != SW_F32)
+        sum = widen(type, narrow(type, sum));
+    if (row.residual)
+        sum = plus(sum, load_step(type, row.residual + at));
+    if (type == SW_F32) {
+        store_step(type, row.r + at, sum);
+        return sum;
+    }
+    vector rounded = row.second || row.residual ? narrow(type, sum) : load(row.first + at);
+    store(row.r + at, rounded);
+    return widen(type, rounded);
+}
+
+INLINE void add_squares(wide *columns, size_t step, wide r)
+{
+    wide *sums = &columns[step % COLUMN_STEPS];
+
+    *sums = plus(*sums, (wide){ r.a * r.a, r.b * r.b });
+}
+
+INLINE float fold_lanes(vf32 v)
+{
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half; half /= 2)
+#pragma GCC unroll 8
+        for (int i = 0; i < half; i++)
+            v[i] += v[i + half];
+    return v[0];
+}
+
+INLINE float fold(sw_type type, wide *columns)
+{
+    for (int half = COLUMN_STEPS / 2; half; half /= 2)
+        for (int i = 0; i < half; i++)
+            columns[i] = plus(columns[i], columns[i + half]);
+    if (is_interleaved(type))
+        return fold_lanes(columns[0].a) + fold_lanes(columns[0].b);
+    return fold_lanes(columns[0].a + columns[0].b);
+}
+
+/* Only a row whose sum of squares is a NaN holds one, so the others are spared the test. */
+static void settle_row(sw_type type, char *r, size_t size)
+{
+    uint32_t width = type == SW_F32 ? 4 : 2, nan = F32_NAN >> (32 - 8 * width);
+    uint32_t infinity =
+        type == SW_F16 ? FORMAT_F16.first_special : F32_INFINITY >> (32 - 8 * width);
+
+    for (size_t at = 0; at < size; at += width) {
+        uint32_t code = 0;
+
+        memcpy(&code, r + at, width);
+        if ((code & nan) > infinity)
+            memcpy(r + at, &nan, width);
+    }
+}
+
+INLINE void add_steps(sw_type type, sw_row_sum row, wide *columns)
+{
+    for (size_t step = 0; step < row.size / step_size(type); step++)
+        add_squares(columns, step, add_step(type, row, step * step_size(type)));
+}
+
+INLINE float add_row(sw_type type, sw_row_sum row)
+{
+    size_t steps = row.size / step_size(type), at = steps * step_size(type);
+    wide columns[COLUMN_STEPS];
+
+#pragma GCC unroll 32
+    for (int i = 0; i < COLUMN_STEPS; i++)
+        columns[i] = (wide){ 0 };
+    /* The usual cases get loops with nothing to decide. */
+    if (row.r && row.second && row.residual)
+        add_steps(type, row, columns);
+    else if (row.r && !row.second && row.residual)
+        add_steps(type, (sw_row_sum){ row.first, NULL, row.residual, row.r, row.size }, columns);
+    else if (row.r && !row.second)
+        add_steps(type, (sw_row_sum){ row.first, NULL, NULL, row.r, row.size }, columns);
+    else
+        add_steps(type, row, columns);
+    if (at < row.size) {
+        padded rooms[4];
+        sw_row_sum rest = { pad(&rooms[0], row.first, at, row.size),
+                            pad(&rooms[1], row.second, at, row.size),
+                            pad(&rooms[2], row.residual, at, row.size), rooms[3].bytes };
+
+        add_squares(columns, steps, add_step(type, rest, 0));
+        if (row.r)
+            memcpy(row.r + at, rest.r, row.size - at);
+    }
+    float sum = fold(type, columns);
+    if (UNLIKELY(sum != sum) && row.r)
+        settle_row(type, row.r, row.size);
+    return sum;
+}
+
+INLINE void scale_step(sw_type type, char *out, const char *in, const char *weights, float factor,
+                       float bias)
+{
+    wide r = load_step(type, in), weight = load_step(type, weights);
+    wide scaled = { sw_norm_scaled(r.a, factor, weight.a, bias),
+                    sw_norm_scaled(r.b, factor, weight.b, bias) };
+
+    store_step(type, out, settle_nans(type, scaled));
+}
+
+INLINE void scale_row(sw_type type, sw_row_scaling row)
+{
+    size_t at = 0;
+
+    for (; at + step_size(type) <= row.size; at += step_size(type)) {
+#pragma GCC unroll 2
+        for (size_t line = 0; line < step_size(type); line += CACHE_LINE)
+#pragma GCC unroll 3
+            for (int i = 0; i < SW_ROW_AHEAD; i++)
+                if (row.ahead[i])
+                    __builtin_prefetch(row.ahead[i] + at + line, 0, 2);
+        scale_step(type, row.out + at, row.r + at, row.weight + at, row.factor, row.bias);
+    }
+    if (at < row.size) {
+        padded rooms[2];
+
+        scale_step(type, rooms[0].bytes, pad(&rooms[0], row.r, at, row.size),
+                   pad(&rooms[1], row.weight, at, row.size), row.factor, row.bias);
+        memcpy(row.out + at, rooms[0].bytes, row.size - at);
+    }
+}
+
+INLINE vf32 larger_magnitude(vf32 most, vf32 x)
+{
+    vf32 magnitude = (vf32)((vector)x & ~F32_SIGN);
+
+    return (vf32)SELECT(magnitude > most, magnitude, most);
+}
+
+INLINE float largest_in_row(sw_type type, const char *in, size_t size)
+{
+    wide most = { 0 };
+    float result = 0;
+    padded room;
+
+    for (size_t at = 0; at < size; at += step_size(type)) {
+        wide w = load_step(type, size - at < step_size(type) ? pad(&room, in, at, size) : in + at);
+
+        most = (wide){ larger_magnitude(most.a, w.a), larger_magnitude(most.b, w.b) };
+    }
+    most.a = larger_magnitude(most.a, most.b);
+    for (int i = 0; i < LANES; i++)
+        result = most.a[i] > result ? most.a[i] : result;
+    return result;
+}
+
+INLINE void quantize_step(sw_type type, char *out, const char *in, float factor, bool divide)
+{
+    typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+    typedef uint16_t pairs __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+    wide w = load_step(type, in);
+    vector a = encode(FORMAT_E4M3, divide ? w.a / factor : w.a * factor);
+    vector b = encode(FORMAT_E4M3, divide ? w.b / factor : w.b * factor);
+
+    if (is_interleaved(type)) {
+        *(pairs *)out = __builtin_convertvector(a | b << 8, pairs);
+    } else {
+        *(bytes *)out = __builtin_convertvector(a, bytes);
+        *(bytes *)(out + LANES) = __builtin_convertvector(b, bytes);
+    }
+}
+
+INLINE void quantize_row(sw_type type, char *out, const char *in, size_t size, float factor,
+                         bool divide)
+{
+    size_t at = 0;
+    padded room;
+
+    for (; at + step_size(type) <= size; at += step_size(type), out += STEP)
+        quantize_step(type, out, in + at, factor, divide);
+    if (at < size) {
+        quantize_step(type, room.bytes, pad(&room, in, at, size), factor, divide);
+        memcpy(out, room.bytes, (size - at) * STEP / step_size(type));
+    }
+}
+
+#define DEFINE_KERNELS(type)                                                                       \
+    static float add_##type(const sw_row_sum *row)                                                 \
+    {                                                                                              \
+        return add_row(type, *row);                                                                \
+    }                                                                                              \
+    static void scale_##type(const sw_row_scaling *row)                                            \
+    {                                                                                              \
+        scale_row(type, *row);                                                                     \
+    }                                                                                              \
+    static float largest_##type(const char *in, size_t size)                                       \
+    {                                                                                              \
+        return largest_in_row(type, in, size);                                                     \
+    }                                                                                              \
+    static void quantize_##type(char *out, const char *in, size_t size, float factor, bool divide) \
+    {                                                                                              \
+        quantize_row(type, out, in, size, factor, divide);                                         \
+    }
+#define KERNELS(type) [type] = { add_##type, scale_##type, largest_##type, quantize_##type }
+
+DEFINE_KERNELS(SW_F32)
+DEFINE_KERNELS(SW_BF16)
+DEFINE_KERNELS(SW_F16)
+
+const sw_row_kernels ROWS[] = { KERNELS(SW_F32), KERNELS(SW_BF16), KERNELS(SW_F16) };
+
+#endif

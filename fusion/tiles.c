@@ -1,0 +1,223 @@
+/* The public calls on tiles. */
+#include "host/tiles.h"
+
+#include "base/numbers.h"
+#include "comm/arguments.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void free_tiles(sw_tiles *tiles)
+{
+    free((void *)tiles->counters);
+    free(tiles->arrived);
+    free(tiles->queue);
+    free(tiles);
+}
+
+sw_status sw_tiles_create(sw_comm *comm, size_t count, size_t tile_size, sw_tiles **tiles,
+                          const sw_tiles_options *options)
+{
+    sw_tiles_options ours;
+    sw_status status = sw_read_options(&ours, sizeof ours, options, "sw_tiles_options");
+
+    if (tiles)
+        *tiles = NULL;
+    if (status)
+        return status;
+    if (!comm || !tiles)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: %s is NULL", __func__, comm ? "tiles" : "comm");
+    if (!tile_size)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: tile_size is 0", __func__);
+    if (tile_size > SW_LARGEST_SIZE || count > SW_LARGEST_SIZE / tile_size)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: %zu tiles of %zu bytes overflow the address space",
+                       __func__, count, tile_size);
+
+    sw_tiles *made = malloc(sizeof *made);
+    if (!made)
+        return sw_fail_memory("tiles");
+    *made = (sw_tiles){ &comm->fabric,
+                        count,
+                        tile_size,
+                        sw_max(ours.marks, 1),
+                        .counters = calloc(count + 1, sizeof *made->counters),
+                        .arrived = calloc(count + 1, sizeof *made->arrived),
+                        .queue = calloc(count + 1, sizeof *made->queue) };
+    if (!made->counters || !made->arrived || !made->queue) {
+        free_tiles(made);
+        return sw_fail_memory("tiles");
+    }
+    sw_tiles_restart(made, SW_TILES_FREE, count * tile_size);
+    sw_comm_retain(comm);
+    *tiles = made;
+    return SW_OK;
+}
+
+static sw_status lock(const char *name, sw_tiles *tiles)
+{
+    if (!tiles)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: tiles is NULL", name);
+    sw_site_lock(&tiles->fabric->site);
+    return SW_OK;
+}
+
+static sw_status unlock(sw_tiles *tiles, sw_status status)
+{
+    sw_site_unlock(&tiles->fabric->site);
+    return status;
+}
+
+/* The caller is about to compute, so whatever is in flight is the progress thread's. */
+static sw_status hand_over(sw_tiles *tiles, sw_status status)
+{
+    if (!status && atomic_load(&tiles->fabric->site.background))
+        sw_engine_hand_over(&tiles->fabric->site);
+    return status;
+}
+
+static sw_status clear(const char *name, sw_tiles *tiles)
+{
+    sw_status status = lock(name, tiles);
+
+    if (status)
+        return status;
+    if (tiles->in_use)
+        return unlock(tiles,
+                      sw_fail(SW_ERR_ARGUMENT,
+                              "%s: the tiles are in use by a call that has not ended", name));
+    sw_tiles_restart(tiles, SW_TILES_FREE, tiles->count * tiles->tile_size);
+    return unlock(tiles, SW_OK);
+}
+
+sw_status sw_tiles_clear(sw_tiles *tiles)
+{
+    return clear(__func__, tiles);
+}
+
+sw_status sw_tiles_destroy(sw_tiles *tiles)
+{
+    sw_status status = tiles ? clear(__func__, tiles) : SW_OK;
+
+    if (tiles && !status) {
+        sw_comm_release(sw_comm_of(tiles->fabric));
+        free_tiles(tiles);
+    }
+    return status;
+}
+
+uint64_t *sw_tiles_counters(sw_tiles *tiles)
+{
+    return tiles ? (uint64_t *)tiles->counters : NULL;
+}
+
+static sw_status no_such_tile(const char *name, size_t tile, uint64_t count)
+{
+    return sw_fail(SW_ERR_ARGUMENT, "%s: there is no tile %zu among %" PRIu64, name, tile, count);
+}
+
+sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile)
+{
+    sw_status status = lock(__func__, tiles);
+
+    if (status)
+        return status;
+    if (tile >= tiles->count)
+        return unlock(tiles, no_such_tile(__func__, tile, tiles->count));
+    if (tiles->role == SW_TILES_RECV && tiles->in_use)
+        return unlock(tiles, sw_fail(SW_ERR_ARGUMENT,
+                                     "%s: these are a call's recv_tiles, which it marks itself",
+                                     __func__));
+    if (sw_tile_is_ready(tiles, tile))
+        return unlock(tiles,
+                      sw_fail(SW_ERR_ARGUMENT, "%s: tile %zu already has all its %" PRIu64 " marks",
+                              __func__, tile, tiles->marks));
+    atomic_fetch_add_explicit(&tiles->counters[tile], 1, memory_order_release);
+    if (!sw_tile_is_ready(tiles, tile))
+        return unlock(tiles, SW_OK);
+    if (tiles->role == SW_TILES_FREE)
+        sw_tiles_announce(tiles, tile);
+    /* This thread sends the tile itself, while it is in its cache. */
+    if (tiles->in_use)
+        sw_comm_drive(&tiles->fabric->site, SW_PACE_THOROUGH);
+    sw_engine_notify();
+    return hand_over(tiles, unlock(tiles, sw_fabric_error(tiles->fabric)));
+}
+
+typedef struct {
+    sw_condition condition;
+    sw_tiles *tiles;
+    size_t tile; /* SW_NO_TILE until sw_tiles_next has found one */
+    bool takes_next;
+    uint64_t start_ns;
+} tile_wait;
+
+static bool is_over(tile_wait *wait)
+{
+    sw_tiles *tiles = wait->tiles;
+
+    if (!wait->takes_next)
+        return sw_tile_is_ready(tiles, wait->tile);
+    if (tiles->given < tiles->listed) {
+        wait->tile = tiles->queue[tiles->given++].tile;
+        return true;
+    }
+    return tiles->given == tiles->used;
+}
+
+/* A call that is to mark the tile has deadlines of its own. */
+static sw_status check_wait(sw_condition *condition)
+{
+    tile_wait *wait = (tile_wait *)condition;
+    const sw_fabric *fabric = wait->tiles->fabric;
+
+    if (is_over(wait))
+        return SW_OK;
+    if (wait->tiles->in_use || sw_now_ns() - wait->start_ns < fabric->timeout_ns)
+        return SW_BLOCKED;
+    return sw_fail(SW_ERR_TIMEOUT,
+                   "%s has waited in %s for SW_TIMEOUT (%" PRIu64
+                   " ms), but no call has the tiles, and no thread has marked one",
+                   sw_fabric_name(fabric, fabric->rank).text, condition->what,
+                   fabric->timeout_ns / SW_MS);
+}
+
+/* With the lock, which it gives up. What has arrived stays good if the communicator then ends. */
+static sw_status await_tile(tile_wait *wait, const char *name)
+{
+    sw_tiles *tiles = wait->tiles;
+
+    if (is_over(wait))
+        return unlock(tiles, SW_OK);
+    if (sw_fabric_failed(tiles->fabric))
+        return unlock(tiles, sw_fabric_error(tiles->fabric));
+    wait->condition = (sw_condition){ check_wait, name, SW_NO_PEER };
+    wait->start_ns = sw_now_ns();
+    return hand_over(tiles, sw_comm_await_and_leave(sw_comm_of(tiles->fabric), &wait->condition));
+}
+
+sw_status sw_tiles_next(sw_tiles *tiles, size_t *tile)
+{
+    tile_wait wait = { .tiles = tiles, .tile = SW_NO_TILE, .takes_next = true };
+
+    if (!tile)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: tile is NULL", __func__);
+    sw_status status = lock(__func__, tiles);
+    if (!status)
+        status = await_tile(&wait, __func__);
+    *tile = wait.tile;
+    return status;
+}
+
+sw_status sw_tiles_wait(sw_tiles *tiles, size_t tile)
+{
+    sw_status status = lock(__func__, tiles);
+
+    if (status)
+        return status;
+    if (tile >= tiles->used)
+        return unlock(tiles, no_such_tile(__func__, tile, tiles->used));
+    if (tiles->role == SW_TILES_SEND)
+        return unlock(tiles, sw_fail(SW_ERR_ARGUMENT,
+                                     "%s: these are send_tiles, which do not arrive", __func__));
+    return await_tile(&(tile_wait){ .tiles = tiles, .tile = tile }, __func__);
+}

@@ -1,0 +1,183 @@
+/* A call's use of its tiles. */
+#include "host/tiles.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Relaxed, since whoever marks next has learnt through the site's lock or a request that it may. */
+static void clear_marks(sw_tiles *tiles)
+{
+    for (uint64_t i = 0; i < tiles->count; i++)
+        atomic_store_explicit(&tiles->counters[i], 0, memory_order_relaxed);
+}
+
+void sw_tiles_restart(sw_tiles *tiles, sw_tiles_role role, uint64_t buffer_size)
+{
+    tiles->role = role;
+    tiles->buffer_size = buffer_size;
+    tiles->used = sw_divide_up(buffer_size, tiles->tile_size);
+    tiles->listed = tiles->given = tiles->awaited_since_ns = 0;
+    if (role == SW_TILES_SEND)
+        return;
+    clear_marks(tiles);
+    for (uint64_t i = 0; i < tiles->used; i++)
+        tiles->arrived[i] = 0;
+}
+
+static bool sends_blocks(const sw_call *call)
+{
+    return call->collective == SW_REDUCE_SCATTER || sw_call_is_sharded(call);
+}
+
+static sw_extent input_block(const sw_call *call, int block)
+{
+    if (call->extents[SW_INPUT])
+        return call->extents[SW_INPUT][block];
+    return (sw_extent){ (uint64_t)block * call->strides[SW_INPUT], call->size };
+}
+
+static uint64_t buffer_size(const sw_fabric *fabric, const sw_call *call, int side)
+{
+    if (side == SW_OUTPUT)
+        return call->output_size;
+    sw_extent last = input_block(call, sends_blocks(call) ? fabric->size - 1 : fabric->rank);
+    return last.offset + last.size;
+}
+
+sw_status sw_tiles_check(const sw_fabric *fabric, const sw_call *call)
+{
+    static const char *const names[] = { "send_tiles", "recv_tiles" };
+
+    if (call->collective != SW_ALL_REDUCE && call->collective != SW_REDUCE_SCATTER &&
+        call->collective != SW_ALL_GATHER)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "%s takes no tiles; all-reduce, reduce-scatter and all-gather do",
+                       sw_collective_names[call->collective]);
+    if (call->tiles[SW_INPUT] == call->tiles[SW_OUTPUT])
+        return sw_fail(SW_ERR_ARGUMENT, "send_tiles and recv_tiles are the same sw_tiles");
+    for (int side = 0; side < 2; side++) {
+        const sw_tiles *tiles = call->tiles[side];
+        uint64_t size = buffer_size(fabric, call, side);
+
+        if (!tiles)
+            continue;
+        if (tiles->fabric != fabric)
+            return sw_fail(SW_ERR_ARGUMENT, "%s belongs to another communicator", names[side]);
+        if (tiles->in_use)
+            return sw_fail(SW_ERR_ARGUMENT, "%s is in use by a call that has not ended",
+                           names[side]);
+        if (size > tiles->count * tiles->tile_size)
+            return sw_fail(SW_ERR_ARGUMENT,
+                           "%s has %" PRIu64 " tiles of %" PRIu64
+                           " bytes, too few for a buffer of %" PRIu64,
+                           names[side], tiles->count, tiles->tile_size, size);
+    }
+    return SW_OK;
+}
+
+static int by_rank(const void *a, const void *b)
+{
+    const sw_tile_entry *first = a, *second = b;
+
+    return (first->rank > second->rank) - (first->rank < second->rank);
+}
+
+/* A chunk is a piece of every block, and plans send those of the next ranks before they read this
+ * rank's own. */
+static void order_by_block(sw_tiles *tiles, const sw_call *call)
+{
+    uint64_t n = (uint64_t)tiles->fabric->size, rank = (uint64_t)tiles->fabric->rank;
+
+    for (uint64_t turn = 0; turn < n; turn++) {
+        sw_extent block = input_block(call, (int)((rank + 1 + turn) % n));
+        uint64_t first = block.offset / tiles->tile_size;
+        uint64_t end = block.size ? sw_divide_up(block.offset + block.size, tiles->tile_size) : 0;
+
+        for (uint64_t tile = first; tile < end; tile++)
+            tiles->queue[tile].rank = sw_min(tiles->queue[tile].rank, (tile - first) * n + turn);
+    }
+    qsort(tiles->queue, tiles->used, sizeof *tiles->queue, by_rank);
+}
+
+void sw_tiles_attach(const sw_call *call)
+{
+    for (int side = 0; side < 2; side++) {
+        sw_tiles *tiles = call->tiles[side];
+
+        if (!tiles)
+            continue;
+        sw_tiles_restart(tiles, side == SW_INPUT ? SW_TILES_SEND : SW_TILES_RECV,
+                         buffer_size(tiles->fabric, call, side));
+        tiles->in_use = true;
+        if (side == SW_OUTPUT)
+            continue;
+        for (; tiles->listed < tiles->used; tiles->listed++)
+            tiles->queue[tiles->listed] = (sw_tile_entry){ tiles->listed, UINT64_MAX };
+        if (sends_blocks(call))
+            order_by_block(tiles, call);
+    }
+}
+
+void sw_tiles_detach(const sw_call *call)
+{
+    if (call->tiles[SW_INPUT])
+        clear_marks(call->tiles[SW_INPUT]);
+    for (int side = 0; side < 2; side++)
+        if (call->tiles[side])
+            call->tiles[side]->in_use = false;
+}
+
+/* Several lanes may wait for different tiles, so the clock runs until the one it began with has
+ * come. */
+static sw_status await(sw_tiles *tiles, uint64_t tile)
+{
+    uint64_t now_ns = sw_now_ns();
+
+    if (!tiles->awaited_since_ns || sw_tile_is_ready(tiles, tiles->awaited)) {
+        tiles->awaited = tile;
+        tiles->awaited_since_ns = now_ns;
+    }
+    if (now_ns - tiles->awaited_since_ns < tiles->fabric->timeout_ns)
+        return SW_BLOCKED;
+    return sw_fail(SW_ERR_TIMEOUT,
+                   "%s has not made tile %" PRIu64 " of its send buffer ready within SW_TIMEOUT "
+                   "(%" PRIu64 " ms): it has %" PRIu64 " of %" PRIu64 " marks",
+                   sw_fabric_name(tiles->fabric, tiles->fabric->rank).text, tiles->awaited,
+                   tiles->fabric->timeout_ns / SW_MS,
+                   (uint64_t)atomic_load(&tiles->counters[tiles->awaited]), tiles->marks);
+}
+
+sw_status sw_tiles_admit(sw_tiles *tiles, sw_extent extent)
+{
+    uint64_t end = extent.size ? sw_divide_up(extent.offset + extent.size, tiles->tile_size) : 0;
+
+    for (uint64_t tile = extent.offset / tiles->tile_size; tile < end; tile++)
+        if (!sw_tile_is_ready(tiles, tile))
+            return await(tiles, tile);
+    return SW_OK;
+}
+
+void sw_tiles_announce(sw_tiles *tiles, uint64_t tile)
+{
+    if (tiles->listed < tiles->used)
+        tiles->queue[tiles->listed++].tile = tile;
+    sw_engine_notify();
+}
+
+void sw_tiles_arrive(sw_tiles *tiles, sw_extent extent)
+{
+    for (uint64_t at = extent.offset, end = at + extent.size; at < end;) {
+        uint64_t tile = at / tiles->tile_size, start = tile * tiles->tile_size;
+        uint64_t tile_end = sw_min(start + tiles->tile_size, tiles->buffer_size);
+        uint64_t part = sw_min(end, tile_end) - at;
+
+        at += part;
+        if ((tiles->arrived[tile] += part) < tile_end - start)
+            continue;
+        atomic_store_explicit(&tiles->counters[tile], tiles->marks, memory_order_release);
+        sw_tiles_announce(tiles, tile);
+    }
+}
