@@ -1,0 +1,9 @@
+add_library(sw_test_moe_model STATIC model.c)
+target_link_libraries(sw_test_moe_model PUBLIC sw_test_trials)
+
+add_library(moe_random OBJECT random_test.c)
+target_link_libraries(moe_random PRIVATE sw_test_moe_model)
+sw_test(moe_random SOURCES $<TARGET_OBJECTS:moe_random> LINK sw_test_moe_model switchyard)
+sw_test(moe_random_reorder SOURCES $<TARGET_OBJECTS:moe_random> LINK sw_test_moe_model
+        sw_test_reorder ARGS reorder ENV REORDER_SEED=1)
+sw_test_run(moe_random_threads test_moe_random ARGS threads LABELS threads)
