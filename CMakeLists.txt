@@ -50,7 +50,7 @@ endfunction()
 include(cmake/Cuda.cmake)
 
 foreach(dir src/base src/cuda src/topology src/reduce src/bootstrap src/plan algorithms transports
-            src/window src/host src/health src/comm fusion)
+            src/window src/host src/health src/comm algorithms/moe fusion)
   add_subdirectory(${dir})
 endforeach()
 

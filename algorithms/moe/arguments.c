@@ -63,8 +63,8 @@ static sw_status check_token_flags(const char *name, const sw_moe_route *route,
     return check_flags("sw_moe_tokens", t->flags, 2 * SW_MOE_UE8M0 - 1);
 }
 
-sw_status sw_moe_read_tokens(const char *name, const sw_moe_route *route, const sw_moe_tokens *given,
-                             sw_moe_tokens *t, sw_moe_format *format)
+sw_status sw_moe_read_tokens(const char *name, const sw_moe_route *route,
+                             const sw_moe_tokens *given, sw_moe_tokens *t, sw_moe_format *format)
 {
     const sw_moe_geometry *g = &route->moe->geometry;
     sw_status status = read_struct(name, "sw_moe_tokens", t, sizeof *t, given);
@@ -74,7 +74,8 @@ sw_status sw_moe_read_tokens(const char *name, const sw_moe_route *route, const 
         (status = read_scale_strides(name, &t->scale_row_stride, &t->scale_column_stride,
                                      t->scale_count)))
         return status;
-    *format = sw_moe_format_of(g->hidden, sw_type_sizes[g->type], t->flags, (uint32_t)t->scale_count);
+    *format =
+        sw_moe_format_of(g->hidden, sw_type_sizes[g->type], t->flags, (uint32_t)t->scale_count);
     if ((status = sw_check_buffer(name, "tokens", t->tokens, t->count > 0)) ||
         (status = sw_check_buffer(name, "scales", t->scales, t->count && t->scale_count)))
         return status;
@@ -85,8 +86,9 @@ sw_status sw_moe_check_alignment(const char *name, const sw_moe *moe, size_t ali
 {
     if (alignment > 1 && moe->geometry.layout != SW_MOE_PACKED)
         return REFUSE("only SW_MOE_PACKED takes an alignment");
-    return alignment > MAX_ALIGNMENT ? REFUSE("alignment %zu is above %zu", alignment, MAX_ALIGNMENT)
-                                     : SW_OK;
+    return alignment > MAX_ALIGNMENT
+               ? REFUSE("alignment %zu is above %zu", alignment, MAX_ALIGNMENT)
+               : SW_OK;
 }
 
 static sw_status check_layout_fields(const char *name, sw_moe_layout layout, bool scaled,
@@ -122,20 +124,24 @@ static bool overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_si
            (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
-static sw_status check_sum_buffers(const char *name, const sw_moe_route *route, const sw_moe_sums *s)
+static sw_status check_sum_buffers(const char *name, const sw_moe_route *route,
+                                   const sw_moe_sums *s)
 {
     const sw_moe_geometry *g = &route->moe->geometry;
     uint64_t tokens = route->sources[route->moe->rank].token_count;
     uint64_t rows_size = route->token_rows ? route->row_count * g->row_size : 0;
-    uint64_t sums_size = tokens ? (tokens - 1) * s->stride * sw_type_sizes[g->type] + g->row_size : 0;
+    uint64_t sums_size =
+        tokens ? (tokens - 1) * s->stride * sw_type_sizes[g->type] + g->row_size : 0;
     sw_status status;
 
     if ((status = sw_check_buffer(name, "rows", s->rows, rows_size)) ||
         (status = sw_check_buffer(name, "sums", s->sums, sums_size)) ||
-        (status = sw_check_buffer(name, "row_values", s->row_values, rows_size && s->value_count)) ||
+        (status =
+             sw_check_buffer(name, "row_values", s->row_values, rows_size && s->value_count)) ||
         (status = sw_check_buffer(name, "token_values", s->token_values, tokens && s->value_count)))
         return status;
-    return overlap(s->rows, rows_size, s->sums, sums_size) ? REFUSE("rows and sums overlap") : SW_OK;
+    return overlap(s->rows, rows_size, s->sums, sums_size) ? REFUSE("rows and sums overlap")
+                                                           : SW_OK;
 }
 
 sw_status sw_moe_read_sums(const char *name, const sw_moe_route *route, const sw_moe_sums *given,

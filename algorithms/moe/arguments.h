@@ -5,8 +5,9 @@
 
 #include "algorithms/moe/state.h"
 
-sw_status sw_moe_read_tokens(const char *name, const sw_moe_route *route, const sw_moe_tokens *given,
-                             sw_moe_tokens *tokens, sw_moe_format *format);
+sw_status sw_moe_read_tokens(const char *name, const sw_moe_route *route,
+                             const sw_moe_tokens *given, sw_moe_tokens *tokens,
+                             sw_moe_format *format);
 
 sw_status sw_moe_check_alignment(const char *name, const sw_moe *moe, size_t alignment);
 

@@ -167,8 +167,8 @@ static sw_status dispatch(const char *name, sw_moe_route *route, const sw_moe_to
     bool chooses = !(d.tokens.flags & SW_MOE_SAME_ROUTE);
     if (chooses)
         route->origin = route->moe->call_count + 1;
-    sw_moe_call *call = start_call(route, SW_MOE_DISPATCH, d.tokens.flags & ~(uint64_t)SW_MOE_IDS_32,
-                                   d.tokens.scale_count);
+    sw_moe_call *call = start_call(route, SW_MOE_DISPATCH,
+                                   d.tokens.flags & ~(uint64_t)SW_MOE_IDS_32, d.tokens.scale_count);
     call->now.header.placement = chooses ? route->moe->placement.hash : 0;
     call->now.dispatch = d;
     return run(name, call, whole ? SW_MOE_RECEIVED : SW_MOE_SENT);
@@ -242,7 +242,8 @@ static uint64_t find_in_buffer(const sw_moe_route *route, const void *rows)
     uintptr_t buffer = (uintptr_t)sw_moe_buffer(moe), offset = (uintptr_t)rows - buffer;
     uint64_t row_size = moe->geometry.row_size;
 
-    if (!buffer || !sw_fits(offset, route->row_count * row_size, moe->config.buffer_rows * row_size))
+    if (!buffer ||
+        !sw_fits(offset, route->row_count * row_size, moe->config.buffer_rows * row_size))
         return 0;
     return sw_moe_buffer_at(&moe->geometry, moe->rank) + offset;
 }
@@ -266,7 +267,8 @@ static sw_status combine(const char *name, sw_moe_route *route, const sw_moe_sum
     return run(name, call, whole ? SW_MOE_RECEIVED : SW_MOE_SENT);
 }
 
-sw_status sw_moe_combine(sw_moe_route *route, const sw_moe_sums *sums, const sw_call_options *options)
+sw_status sw_moe_combine(sw_moe_route *route, const sw_moe_sums *sums,
+                         const sw_call_options *options)
 {
     return combine(__func__, route, sums, options, true);
 }

@@ -230,14 +230,15 @@ static sw_status announce(sw_moe_call *call)
         int reader = reader_for(moe, source);
 
         if (reader != moe->rank && reads_in_place(call, reader, moe->rank))
-            memcpy(sw_moe_pointer(moe, moe->rank, sw_moe_table_at(g, moe->rank, call->slot, source)),
-                   choices->rows, (size_t)choices->token_count * g->top_k * sizeof(int32_t));
+            memcpy(
+                sw_moe_pointer(moe, moe->rank, sw_moe_table_at(g, moe->rank, call->slot, source)),
+                choices->rows, (size_t)choices->token_count * g->top_k * sizeof(int32_t));
     }
     for (int turn = 0; turn < moe->size && !status; turn++) {
         int peer = sw_moe_peer_in_turn(moe, turn);
 
-        status = sw_moe_send_note(call, peer,
-                                  call->now.combine.sums.value_count ? write_values(call, peer) : 0);
+        status = sw_moe_send_note(
+            call, peer, call->now.combine.sums.value_count ? write_values(call, peer) : 0);
     }
     call->now.announced = call->moved = true;
     call->now.streamed =
@@ -302,7 +303,8 @@ static sw_status relay_sums(sw_moe_call *call, int source, uint32_t round)
     sw_moe_run run = { source };
     sw_status status = SW_OK;
 
-    for (uint32_t i = round_start(call, round); i < round_end(call, round, source) && !status; i++) {
+    for (uint32_t i = round_start(call, round); i < round_end(call, round, source) && !status;
+         i++) {
         token t = token_of(call, source, i);
         uint64_t outgoing_at = sw_moe_outgoing_at(g, moe->rank, call->slot, source, i);
         sw_moe_sum sum;
@@ -327,7 +329,8 @@ static sw_status relay_round(sw_moe_call *call)
     uint32_t round = call->now.combine.relayed;
     sw_status status = SW_OK;
 
-    if (!sw_moe_reached_by_all(call, SW_MOE_PARTS, call->rounds + round + 1, moe->geometry.unsummed))
+    if (!sw_moe_reached_by_all(call, SW_MOE_PARTS, call->rounds + round + 1,
+                               moe->geometry.unsummed))
         return SW_OK;
     for (int turn = 0; turn < moe->size && !status; turn++) {
         int source = sw_moe_peer_in_turn(moe, turn);

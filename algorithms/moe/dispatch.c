@@ -60,9 +60,9 @@ static sw_status announce(sw_moe_call *call)
     for (int i = 1; i < moe->geometry.ranks.node_count && !status; i++) {
         int relay = own_relay(moe, i);
 
-        status = sw_moe_put(call, relay,
-                            sw_moe_mailbox_at(&moe->geometry, relay, call->slot, moe->rank),
-                            mailbox, 2 * size);
+        status =
+            sw_moe_put(call, relay, sw_moe_mailbox_at(&moe->geometry, relay, call->slot, moe->rank),
+                       mailbox, 2 * size);
     }
     return status ? status : signal_mailboxes(call);
 }
@@ -130,8 +130,9 @@ static sw_status forward_tokens(sw_moe_call *call, int relay, uint32_t first, ui
 
     for (uint32_t token = first; token < end && !status; token++)
         if (has_seat_on(g, seats + (size_t)token * g->top_k, g->ranks.node[relay]))
-            status = sw_moe_run_add(call, &run, target + token_at(call, token),
-                                    mailbox + token_at(call, token), call->now.dispatch.format.pitch);
+            status =
+                sw_moe_run_add(call, &run, target + token_at(call, token),
+                               mailbox + token_at(call, token), call->now.dispatch.format.pitch);
     return status ? status : sw_moe_run_end(call, &run);
 }
 
@@ -140,7 +141,8 @@ static sw_status send_chunk(sw_moe_call *call)
     const sw_moe *moe = call->moe;
     const sw_moe_choices *own = &call->route->sources[moe->rank];
     char *mailbox = mailbox_of(call, moe->rank);
-    uint32_t first = call->now.dispatch.staged, end = sw_moe_chunk_end(moe, first, own->token_count);
+    uint32_t first = call->now.dispatch.staged,
+             end = sw_moe_chunk_end(moe, first, own->token_count);
     sw_status status = SW_OK;
 
     for (uint32_t token = first; token < end; token++)
@@ -259,7 +261,8 @@ static sw_status arrange_rows(sw_moe_call *call)
     for (uint32_t i = 0; i < route->expert_count && moe->geometry.layout == SW_MOE_PACKED; i++)
         for (int32_t row = route->ends[i]; row < route->starts[i + 1]; row++)
             write_padding(call, i, (size_t)row);
-    call->now.streamed = route->token_rows * call->now.dispatch.format.data_size >= moe->streamed_size;
+    call->now.streamed =
+        route->token_rows * call->now.dispatch.format.data_size >= moe->streamed_size;
     call->now.dispatch.arranged = true;
     return SW_OK;
 }
@@ -278,7 +281,10 @@ static void write_row(const sw_moe_call *call, const sw_moe_choices *choices, si
         out->dots[row] = moe->kernels->dot(g->type, g->hidden, token,
                                            (const char *)out->outputs + row * format.data_size);
     if (out->flags & SW_MOE_WEIGH_ROWS) {
-        sw_moe_sum product = { target, false, call->now.streamed, 1,
+        sw_moe_sum product = { target,
+                               false,
+                               call->now.streamed,
+                               1,
                                { { token, sw_moe_row_weight(choices, g->top_k, at) } } };
 
         moe->kernels->sum(g->type, g->hidden, &product);

@@ -22,7 +22,8 @@ static sw_status post(sw_moe *moe, int peer, uint64_t offset, const void *source
     return sw_wire_put(&window->fabric->links[peer], window->id, offset, source, size, index);
 }
 
-sw_status sw_moe_put(sw_moe_call *call, int peer, uint64_t offset, const void *source, uint64_t size)
+sw_status sw_moe_put(sw_moe_call *call, int peer, uint64_t offset, const void *source,
+                     uint64_t size)
 {
     return size ? post(call->moe, peer, offset, source, size, SW_NO_SIGNAL) : SW_OK;
 }

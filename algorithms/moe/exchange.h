@@ -32,7 +32,8 @@ uint64_t sw_moe_signal_count(const sw_moe_call *call, int owner, int source, sw_
 bool sw_moe_reached(sw_moe_call *call, int owner, int source, sw_moe_signal signal, uint64_t value);
 
 /* The same here, from every rank of this node, or with `everywhere` from all. */
-bool sw_moe_reached_by_all(sw_moe_call *call, sw_moe_signal signal, uint64_t value, bool everywhere);
+bool sw_moe_reached_by_all(sw_moe_call *call, sw_moe_signal signal, uint64_t value,
+                           bool everywhere);
 
 /* Whether every rank has finished with the slot's last call, so that this one may write. */
 bool sw_moe_slot_is_free(sw_moe_call *call);

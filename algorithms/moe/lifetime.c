@@ -8,8 +8,8 @@
 enum { MAX_HIDDEN = 1 << 20, MAX_EXPERTS = 1 << 24 };
 
 /* What ranks compare, in this order. */
-static const char *const term_names[] = { "hidden", "top_k", "expert_count", "max_tokens", "type",
-                                          "mode",   "layout", "in_flight",   "flags" };
+static const char *const term_names[] = { "hidden", "top_k",  "expert_count", "max_tokens", "type",
+                                          "mode",   "layout", "in_flight",    "flags" };
 
 typedef struct {
     uint64_t values[sizeof term_names / sizeof *term_names];
@@ -37,14 +37,16 @@ static sw_status read_config(sw_moe_config *c, const sw_moe_config *given, int s
     if (c->type != SW_BF16 && c->type != SW_F16 && c->type != SW_F32)
         return sw_fail(SW_ERR_ARGUMENT, "sw_moe_create: type must be SW_BF16, SW_F16 or SW_F32");
     if (c->flags & ~(uint64_t)SW_MOE_GPU)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_moe_config.flags has unknown bits: %#" PRIx64, c->flags);
+        return sw_fail(SW_ERR_ARGUMENT, "sw_moe_config.flags has unknown bits: %#" PRIx64,
+                       c->flags);
     if (c->flags & SW_MOE_GPU)
         return sw_fail(SW_ERR_UNSUPPORTED, "sw_moe_create: this build has no GPU kernels for MoE");
     /* Rows are numbered in 31 bits, and every choice of every rank may come to one rank. */
     if ((status = check_range("hidden", c->hidden, 1, MAX_HIDDEN)) ||
         (status = check_range("top_k", c->top_k, 1, SW_MOE_MAX_TOP_K)) ||
         (status = check_range("expert_count", c->expert_count, 1, MAX_EXPERTS)) ||
-        (status = check_range("max_tokens", c->max_tokens, 1, INT32_MAX / c->top_k / (size_t)size)) ||
+        (status =
+             check_range("max_tokens", c->max_tokens, 1, INT32_MAX / c->top_k / (size_t)size)) ||
         (status = check_range("mode", c->mode, 0, SW_MOE_LOW_LATENCY)) ||
         (status = check_range("layout", c->layout, 0, SW_MOE_BY_TOKEN)) ||
         (status = check_range("in_flight", c->in_flight, 1, SW_MOE_MAX_IN_FLIGHT)))
@@ -152,10 +154,9 @@ static sw_status create(sw_comm *comm, const sw_moe_config *config, sw_moe *moe,
         return agreed ? agreed : status;
     const sw_window_options options = { sizeof options,
                                         .signal_count = c->in_flight * SW_MOE_SIGNALS };
-    return sw_window_create(comm,
-                            sw_moe_buffer_at(&moe->geometry, moe->rank) +
-                                c->buffer_rows * moe->geometry.row_size,
-                            &moe->window, &options);
+    return sw_window_create(
+        comm, sw_moe_buffer_at(&moe->geometry, moe->rank) + c->buffer_rows * moe->geometry.row_size,
+        &moe->window, &options);
 }
 
 sw_status sw_moe_create(sw_comm *comm, const sw_moe_config *config, sw_moe **created)
@@ -241,7 +242,8 @@ sw_status sw_moe_route_destroy(sw_moe_route *route)
     if (!route)
         return SW_OK;
     if (route->call)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_moe_route_destroy: its last call has not been received");
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "sw_moe_route_destroy: its last call has not been received");
     *(route->previous ? &route->previous->next : &route->moe->routes) = route->next;
     if (route->next)
         route->next->previous = route->previous;

@@ -93,8 +93,15 @@ sw_status sw_moe_placement_set(sw_moe_placement *placement, const sw_moe_geometr
     if (!tallies || !made.copies.first || !made.copies.seats) {
         status = sw_fail_memory("a placement");
     } else {
-        census c = { geometry, experts, ranks, count, rank, placement->expert_count,
-                     tallies + 2 * expert_count, tallies, tallies + expert_count };
+        census c = { geometry,
+                     experts,
+                     ranks,
+                     count,
+                     rank,
+                     placement->expert_count,
+                     tallies + 2 * expert_count,
+                     tallies,
+                     tallies + expert_count };
 
         if (!(status = count_copies(&c)))
             list_copies(&c, &made);

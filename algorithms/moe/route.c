@@ -105,7 +105,8 @@ static void mark_repeats(const sw_moe_geometry *g, sw_moe_choices *own)
     }
 }
 
-static sw_status choose_anew(sw_moe_route *route, const sw_moe_tokens *tokens, sw_moe_header *header)
+static sw_status choose_anew(sw_moe_route *route, const sw_moe_tokens *tokens,
+                             sw_moe_header *header)
 {
     const sw_moe *moe = route->moe;
     const sw_moe_geometry *g = &moe->geometry;
@@ -116,7 +117,8 @@ static sw_status choose_anew(sw_moe_route *route, const sw_moe_tokens *tokens, s
         header->fault = SW_MOE_TOO_MANY_TOKENS;
         header->fault_value = (int64_t)tokens->count;
     }
-    if (status || (status = resize_choices(own, header->fault ? 0 : (uint32_t)tokens->count, g->top_k)))
+    if (status ||
+        (status = resize_choices(own, header->fault ? 0 : (uint32_t)tokens->count, g->top_k)))
         return status;
     choose_seats(moe, tokens, own, header);
     if (g->layout == SW_MOE_BY_TOKEN ||
@@ -126,7 +128,8 @@ static sw_status choose_anew(sw_moe_route *route, const sw_moe_tokens *tokens, s
     return SW_OK;
 }
 
-sw_status sw_moe_route_choose(sw_moe_route *route, const sw_moe_tokens *tokens, sw_moe_header *header)
+sw_status sw_moe_route_choose(sw_moe_route *route, const sw_moe_tokens *tokens,
+                              sw_moe_header *header)
 {
     sw_moe_choices *own = &route->sources[route->moe->rank];
     sw_status status =
@@ -255,7 +258,8 @@ static void describe_token_row(const sw_moe_choices *choices, size_t first, uint
         bool here = choices->rows[first + k] >= 0;
 
         if (out->ids)
-            out->ids[row * top_k + k] = here ? (int64_t)sw_seat_expert(choices->seats[first + k]) : -1;
+            out->ids[row * top_k + k] =
+                here ? (int64_t)sw_seat_expert(choices->seats[first + k]) : -1;
         if (out->weights)
             out->weights[row * top_k + k] = here ? choices->weights[first + k] : 0;
     }

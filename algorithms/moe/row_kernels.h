@@ -29,7 +29,7 @@ INLINE size_t size_of(sw_type type)
 }
 
 /* A short vector is padded with zeros, so that no element is there twice. */
-INLINE vector load_bytes(const char *in, size_t size)
+INLINE vector load_padded(const char *in, size_t size)
 {
     vector padded = { 0 };
 
@@ -41,12 +41,12 @@ INLINE vector load_bytes(const char *in, size_t size)
 
 INLINE wide load_values(sw_type type, const char *in, size_t size)
 {
-    vector v = load_bytes(in, size);
+    vector v = load_padded(in, size);
 
     return type == SW_F32 ? (wide){ (vf32)v, { 0 } } : widen(type, v);
 }
 
-INLINE void store_bytes(char *out, vector v, size_t size, bool streamed)
+INLINE void store_result(char *out, vector v, size_t size, bool streamed)
 {
     if (size < VECTOR_SIZE)
         memcpy(out, &v, size);
@@ -85,13 +85,14 @@ INLINE void sum_vectors(sw_type type, const sw_moe_sum *sum, bool streamed, size
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++, at += VECTOR_SIZE) {
         if (type != SW_F32 && sum->wide) {
-            store_bytes(sum->out + 2 * at, (vector)totals[i].a, VECTOR_SIZE, streamed);
-            store_bytes(sum->out + 2 * at + VECTOR_SIZE, (vector)totals[i].b, VECTOR_SIZE, streamed);
+            store_result(sum->out + 2 * at, (vector)totals[i].a, VECTOR_SIZE, streamed);
+            store_result(sum->out + 2 * at + VECTOR_SIZE, (vector)totals[i].b, VECTOR_SIZE,
+                         streamed);
         } else {
             wide total = settle_nans(type, totals[i]);
 
-            store_bytes(sum->out + at, type == SW_F32 ? (vector)total.a : narrow(type, total), size,
-                        streamed);
+            store_result(sum->out + at, type == SW_F32 ? (vector)total.a : narrow(type, total),
+                         size, streamed);
         }
     }
 }

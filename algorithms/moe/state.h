@@ -35,8 +35,8 @@ struct sw_moe_route {
     uint32_t rounds;        /* the most chunks of any source */
     int32_t *counts;        /* for each local expert */
     int32_t *starts, *ends; /* of its rows */
-    int32_t *scratch; /* two for each */
-    uint64_t token_rows; /* N without padding */
+    int32_t *scratch;       /* two for each */
+    uint64_t token_rows;    /* N without padding */
     uint64_t alignment, row_count;
     sw_moe_choices sources[];
 };
@@ -46,8 +46,8 @@ typedef struct {
     sw_moe_rows rows;
     sw_moe_format format;
     uint32_t staged;  /* tokens */
-    int culprit; /* of a fault */
-    bool whole; /* both halves are one call */
+    int culprit;      /* of a fault */
+    bool whole;       /* both halves are one call */
     bool counted;     /* every source's choices are in the route */
     bool arranged;    /* rows have their places */
     bool unreported;  /* rows have been delivered since `arrived` was last called */
@@ -77,7 +77,7 @@ typedef struct sw_moe_call {
     sw_moe *moe;
     sw_moe_route *route; /* NULL if there is no call */
     uint32_t slot;
-    uint64_t uses; /* of the slot, this one included */
+    uint64_t uses;                  /* of the slot, this one included */
     uint64_t token_signals, rounds; /* raised by earlier calls */
     sw_moe_peer *peers;
     char *notes; /* for other nodes, until they have left */
@@ -111,8 +111,8 @@ struct sw_moe {
     const sw_moe_kernels *kernels;
     uint64_t streamed_size; /* from which outputs are written past the cache */
     uint64_t call_count;
-    bool busy;      /* a call of the interface has not returned */
-    bool *unpushed; /* for each rank: puts are queued for it */
+    bool busy;         /* a call of the interface has not returned */
+    bool *unpushed;    /* for each rank: puts are queued for it */
     uint32_t *tallies; /* scratch, one for each expert */
     sw_moe_route *routes;
     sw_moe_call calls[SW_MOE_MAX_IN_FLIGHT];

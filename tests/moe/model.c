@@ -51,7 +51,8 @@ model model_new(sw_comm *comm, sw_moe_config config)
         first++;
     job_all_gather(&first, m.nodes, sizeof first);
     m.config.size = sizeof config;
-    m.exact = config.mode == SW_MOE_LOW_LATENCY || (reproducible && config.layout != SW_MOE_BY_TOKEN);
+    m.exact =
+        config.mode == SW_MOE_LOW_LATENCY || (reproducible && config.layout != SW_MOE_BY_TOKEN);
     for (; m.copy_count < config.expert_count; m.copy_count++) {
         m.experts[m.copy_count] = (int32_t)m.copy_count;
         m.ranks[m.copy_count] = (int32_t)(m.copy_count / per_rank);
@@ -66,7 +67,8 @@ void model_place_randomly(model *m, uint64_t *random)
 
     m->copy_count = experts + random_below(random, experts + 1);
     for (size_t i = 0; i < m->copy_count; i++) {
-        m->experts[i] = (int32_t)(i < experts ? (i + shift) % experts : random_below(random, experts));
+        m->experts[i] =
+            (int32_t)(i < experts ? (i + shift) % experts : random_below(random, experts));
         m->ranks[i] = (int32_t)((first + random_below(random, holders)) % (size_t)m->size);
     }
 }
@@ -99,7 +101,8 @@ static int id_of(const model *m, int rank, size_t token, size_t k)
 
 float model_weight(const model *m, int rank, size_t token, size_t k)
 {
-    return m->has_weights ? (float)(hash(~m->seed, (uint64_t)rank, token, k) % 3001) / 1999 - 0.4f : 1;
+    return m->has_weights ? (float)(hash(~m->seed, (uint64_t)rank, token, k) % 3001) / 1999 - 0.4f
+                          : 1;
 }
 
 static float rounded(sw_type type, double value)
@@ -128,7 +131,9 @@ static size_t scale_words(const model *m)
 {
     size_t groups = (m->config.hidden + 127) / 128;
 
-    return !(m->flags & SW_MOE_FP8) ? m->scale_count : m->flags & SW_MOE_UE8M0 ? (groups + 3) / 4 : groups;
+    return !(m->flags & SW_MOE_FP8)  ? m->scale_count
+           : m->flags & SW_MOE_UE8M0 ? (groups + 3) / 4
+                                     : groups;
 }
 
 static void write_token(const model *m, int rank, size_t token, char *out)
@@ -169,8 +174,8 @@ sw_moe_tokens model_tokens(const model *m)
                 weights[at] = model_weight(m, m->rank, token, k);
         }
     }
-    return (sw_moe_tokens){ sizeof(sw_moe_tokens), count, data, stride, ids, weights,
-                            m->scale_count, scales, 1, count, m->flags };
+    return (sw_moe_tokens){ sizeof(sw_moe_tokens), count,  data, stride, ids,     weights,
+                            m->scale_count,        scales, 1,    count,  m->flags };
 }
 
 void model_free_tokens(const sw_moe_tokens *tokens)
@@ -224,7 +229,8 @@ static bool merges_repeats(const model *m, int rank)
 {
     size_t tallies[MODEL_MAX_COPIES] = { 0 }, top_k = m->config.top_k;
 
-    for (size_t at = 0; m->config.layout == SW_MOE_FIXED && at < m->token_counts[rank] * top_k; at++) {
+    for (size_t at = 0; m->config.layout == SW_MOE_FIXED && at < m->token_counts[rank] * top_k;
+         at++) {
         int id = id_of(m, rank, at / top_k, at % top_k);
 
         if (id >= 0 && ++tallies[id] > m->config.max_tokens)
@@ -318,9 +324,12 @@ enum { SPARE_ROWS = 2, FIRST_TOTAL = 100 };
 sw_moe_rows model_rows(const model *m, bool transposed_scales)
 {
     bool by_token = m->config.layout == SW_MOE_BY_TOKEN, fixed = m->config.layout == SW_MOE_FIXED;
-    size_t count = model_row_count(m) + (by_token ? SPARE_ROWS : 0), experts = model_local_experts(m);
+    size_t count = model_row_count(m) + (by_token ? SPARE_ROWS : 0),
+           experts = model_local_experts(m);
     size_t width = by_token ? m->config.top_k : 1, words = scale_words(m);
-    sw_moe_rows rows = { sizeof rows, count, m->alignment,
+    sw_moe_rows rows = { sizeof rows,
+                         count,
+                         m->alignment,
                          model_alloc_marked(count * m->config.hidden * element_size(m)),
                          model_alloc_marked(4 * count * words),
                          .counts = model_alloc_marked(4 * experts),
@@ -363,7 +372,8 @@ static const uint32_t *scale_at(const model *m, const sw_moe_rows *rows, size_t 
     return scales + word * rows->scale_column_stride;
 }
 
-static void quantize_group(const model *m, row_origin from, size_t group, char *row, uint32_t *scales)
+static void quantize_group(const model *m, row_origin from, size_t group, char *row,
+                           uint32_t *scales)
 {
     size_t end = 128 * group + 128 < m->config.hidden ? 128 * group + 128 : m->config.hidden;
     float largest = 1e-4f;
@@ -408,7 +418,8 @@ static void check_data(const model *m, const sw_moe_rows *rows, size_t row, row_
         float weight = row_weight(m, from);
 
         for (size_t i = 0; i < m->config.hidden; i++)
-            reference_encode(m->config.type, 0.0f + weight * element_of(m, from.source, from.token, i),
+            reference_encode(m->config.type,
+                             0.0f + weight * element_of(m, from.source, from.token, i),
                              expected + i * element_size(m));
     }
     if (memcmp((char *)rows->rows + row * size, expected, size) != 0)
@@ -490,7 +501,8 @@ void model_check_rows(const model *m, const sw_moe_rows *rows)
  * data_seed, so a route's outputs stay the same when the route is used again. */
 static float output_of(const model *m, int maker, int rank, size_t token, size_t channel)
 {
-    uint64_t drawn = hash(m->seed + (uint64_t)maker * 0x10001000100011, (uint64_t)rank, token, channel);
+    uint64_t drawn =
+        hash(m->seed + (uint64_t)maker * 0x10001000100011, (uint64_t)rank, token, channel);
 
     return rounded(m->config.type, (double)(drawn % 20001) / 1000 - 10);
 }
@@ -518,8 +530,12 @@ sw_moe_sums model_sums(const model *m, void *outputs, uint64_t flags, int bias_c
     size_t width = !values ? 0 : by_token ? m->config.top_k : 1;
     row_list list = list_rows(m);
     float *row_values = model_alloc(4 * list.count * width);
-    sw_moe_sums sums = { sizeof sums, outputs, model_alloc_marked(tokens * stride * size), stride,
-                         .value_count = width, .row_values = row_values,
+    sw_moe_sums sums = { sizeof sums,
+                         outputs,
+                         model_alloc_marked(tokens * stride * size),
+                         stride,
+                         .value_count = width,
+                         .row_values = row_values,
                          .token_values = model_alloc_marked(4 * tokens * m->config.top_k),
                          .flags = flags };
 
@@ -554,7 +570,8 @@ typedef struct {
     float weight;
 } term;
 
-static size_t list_terms(const model *m, const sw_moe_sums *sums, size_t token, bool merges, term *terms)
+static size_t list_terms(const model *m, const sw_moe_sums *sums, size_t token, bool merges,
+                         term *terms)
 {
     bool by_token = m->config.layout == SW_MOE_BY_TOKEN;
     bool weighted = !by_token && !(sums->flags & SW_MOE_UNWEIGHTED);
@@ -564,10 +581,11 @@ static size_t list_terms(const model *m, const sw_moe_sums *sums, size_t token, 
         int holder = holder_of(m, m->rank, token, k);
 
         if (holder >= 0 && (weighted || leader_of(m, m->rank, token, k, merges) == k))
-            terms[count++] = (term){ by_token ? holder : id_of(m, m->rank, token, k), m->nodes[holder],
-                                     !weighted       ? 1
-                                     : sums->weights ? sums->weights[token * m->config.top_k + k]
-                                                     : model_weight(m, m->rank, token, k) };
+            terms[count++] =
+                (term){ by_token ? holder : id_of(m, m->rank, token, k), m->nodes[holder],
+                        !weighted       ? 1
+                        : sums->weights ? sums->weights[token * m->config.top_k + k]
+                                        : model_weight(m, m->rank, token, k) };
     }
     return count;
 }
@@ -586,8 +604,10 @@ static void check_sum(const model *m, const sw_moe_sums *sums, size_t token, siz
     for (size_t i = 0; i < count + 2; i++) {
         if (i >= count && !sums->biases[i - count])
             continue;
-        float product = i < count ? terms[i].weight * output_of(m, terms[i].maker, m->rank, token, channel)
-                                  : output_of(m, -1 - (int)(i - count), 0, 0, token * m->config.hidden + channel);
+        float product =
+            i < count
+                ? terms[i].weight * output_of(m, terms[i].maker, m->rank, token, channel)
+                : output_of(m, -1 - (int)(i - count), 0, 0, token * m->config.hidden + channel);
         in_order += product;
         total += product;
         magnitude += fabsf(product);
@@ -596,7 +616,8 @@ static void check_sum(const model *m, const sw_moe_sums *sums, size_t token, siz
     for (int node = 0; node < m->size; node++)
         bound += node == m->nodes[m->rank] ? 0 : fabs(parts[node]) * unit + 0x1p-25;
     bound = (bound + magnitude * 0x1p-19) * (1 + unit) + fabs(total) * unit + 0x1p-25;
-    double actual = reference_decode(type, (char *)sums->sums + (token * sums->stride + channel) * size);
+    double actual =
+        reference_decode(type, (char *)sums->sums + (token * sums->stride + channel) * size);
     if (m->exact ? actual != rounded(type, in_order) : !(fabs(actual - total) <= bound))
         FAIL("channel %zu of token %zu is %.9g, not %.9g", channel, token, actual, total);
 }

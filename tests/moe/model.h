@@ -8,9 +8,9 @@
 enum { MODEL_MAX_COPIES = 512 };
 
 typedef enum {
-    CHOOSE_UNIFORM,   /* with repeats and some -1 */
-    CHOOSE_ONE,       /* every choice of every token is the same expert */
-    CHOOSE_FEW,       /* most are -1 */
+    CHOOSE_UNIFORM, /* with repeats and some -1 */
+    CHOOSE_ONE,     /* every choice of every token is the same expert */
+    CHOOSE_FEW,     /* most are -1 */
     CHOOSE_DISTINCT,
     CHOICE_PATTERNS
 } choice_pattern;

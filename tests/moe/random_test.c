@@ -35,7 +35,8 @@ static void note_arrival(void *context, int expert, size_t first_row, size_t row
     } else {
         size_t start = (size_t)b->rows.offsets[expert];
 
-        CHECK(first_row >= start && first_row + row_count <= start + (size_t)b->rows.counts[expert]);
+        CHECK(first_row >= start &&
+              first_row + row_count <= start + (size_t)b->rows.counts[expert]);
     }
     memcpy(b->reported + first_row * b->row_size, (char *)b->rows.rows + first_row * b->row_size,
            row_count * b->row_size);
@@ -58,7 +59,11 @@ static void check_arrivals(const batch *b)
 
 static void draw_format(model *m, dice *d)
 {
-    static const uint64_t formats[] = { 0, 0, 0, SW_MOE_FP8, SW_MOE_FP8 | SW_MOE_ROUND_SCALES,
+    static const uint64_t formats[] = { 0,
+                                        0,
+                                        0,
+                                        SW_MOE_FP8,
+                                        SW_MOE_FP8 | SW_MOE_ROUND_SCALES,
                                         SW_MOE_FP8 | SW_MOE_ROUND_SCALES | SW_MOE_UE8M0 };
 
     m->flags = formats[random_below(&d->all, 6)];
@@ -144,7 +149,8 @@ static void prepare_combine(batch *b, dice *d, bool may_lend)
 
     b->private_outputs = lends ? NULL : model_alloc(outputs_size(b));
     b->outputs = lends ? (char *)sw_moe_buffer(b->moe) + 2 : b->private_outputs;
-    b->sums = model_sums(&b->m, b->outputs, flags, (int)random_below(&d->own, 3), chance(&d->all, 2));
+    b->sums =
+        model_sums(&b->m, b->outputs, flags, (int)random_below(&d->own, 3), chance(&d->all, 2));
     if (config->mode == SW_MOE_LOW_LATENCY && config->layout != SW_MOE_BY_TOKEN && !flags &&
         chance(&d->own, 2)) {
         float *weights = model_alloc(choices * sizeof *weights);
@@ -272,7 +278,8 @@ static void run_job(sw_comm *comm, sw_moe_config config, int steps, dice *d)
 static dice new_dice(sw_comm *comm, uint64_t test)
 {
     const char *seed = getenv("MOE_SEED");
-    uint64_t all = (seed ? strtoull(seed, NULL, 0) << 16 : 0) + test * 64 + (uint64_t)sw_comm_size(comm);
+    uint64_t all =
+        (seed ? strtoull(seed, NULL, 0) << 16 : 0) + test * 64 + (uint64_t)sw_comm_size(comm);
 
     return (dice){ all, ~all * (uint64_t)(sw_comm_rank(comm) + 1) };
 }
@@ -329,8 +336,13 @@ static void thousands_of_steps_follow_each_other(sw_comm *comm, int rank)
     (void)rank;
     for (int mode = 0; mode < 2; mode++)
         run_job(comm,
-                (sw_moe_config){ .hidden = 3, .top_k = 2, .expert_count = 5, .max_tokens = 3,
-                                 .type = SW_BF16, .mode = (sw_moe_mode)mode, .in_flight = 1 + (size_t)mode,
+                (sw_moe_config){ .hidden = 3,
+                                 .top_k = 2,
+                                 .expert_count = 5,
+                                 .max_tokens = 3,
+                                 .type = SW_BF16,
+                                 .mode = (sw_moe_mode)mode,
+                                 .in_flight = 1 + (size_t)mode,
                                  .buffer_rows = 100 },
                 1000, &d);
 }
@@ -368,7 +380,8 @@ int main(int argc, char **argv)
     RUN_EVERYWHERE(every_shape_matches_the_model, .ranks = 1);
     RUN_EVERYWHERE(every_shape_matches_the_model, .ranks = 4, .env = "SW_REPRODUCIBLE=1");
     RUN_RANKS(every_shape_matches_the_model, .ranks = 2, .env = "SW_SIMD=portable");
-    RUN_RANKS(every_shape_matches_the_model, .ranks = 5, .hosts = "aabab", .prepare = use_each_simd_level);
+    RUN_RANKS(every_shape_matches_the_model, .ranks = 5, .hosts = "aabab",
+              .prepare = use_each_simd_level);
     RUN_RANKS(batches_of_several_chunks_match_the_model, .ranks = 3);
     RUN_RANKS(thousands_of_steps_follow_each_other, .ranks = 2);
     RUN_RANKS(the_widest_choice_matches_the_model, .ranks = 5, .hosts = "aaabb");
