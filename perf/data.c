@@ -47,7 +47,8 @@ static uint64_t mix(uint64_t state, uint64_t value)
     return state ^ state >> 32;
 }
 
-/* Whether sums may cross the network with FP8's four significant bits. */
+/* Whether sums may cross the network with FP8's four significant bits. Only the spellings
+ * of SW_WIRE that mean FP8 have a 4 or an 8. */
 static bool may_lose_bits(const type_info *type)
 {
     const char *wire = getenv("SW_WIRE");

@@ -51,17 +51,28 @@ static double sum_at(sw_type type, int n, size_t i, bool of_magnitudes)
     return sum;
 }
 
+static double sum_of_largest(sw_type type, int n, size_t first, size_t left)
+{
+    double sum = 0;
+
+    for (int rank = 0; rank < n; rank++) {
+        double largest = 0;
+
+        for (size_t i = 0; i < GROUP && i < left; i++)
+            largest = fmax(largest, fabs(element(type, inputs[rank], first + i)));
+        sum += largest;
+    }
+    return sum;
+}
+
 /* Holds the output to the bound of docs/numerics.md. Returns the largest share of it used. */
 static double check_bound(const call *c, const unsigned char *result, int n, size_t first)
 {
     double divisor = c->op == SW_AVG ? n : 1, worst = 0, largest = 0;
 
     for (size_t i = 0; i < c->count; i++) {
-        if (i % GROUP == 0) {
-            largest = 0;
-            for (size_t j = i; j < i + GROUP && j < c->count; j++)
-                largest = fmax(largest, sum_at(c->type, n, first + j, true));
-        }
+        if (i % GROUP == 0)
+            largest = sum_of_largest(c->type, n, first + i, c->count - i);
         double exact = sum_at(c->type, n, first + i, false) / divisor;
         double bound = (sum_at(c->type, n, first + i, true) / 8 + largest / 65536) / divisor +
                        (c->type == SW_F16 ? 0x1p-24 : 0x1p-126);
@@ -144,6 +155,31 @@ static void special_values_behave_as_documented(sw_comm *comm, int rank)
         check_special(comm, rank, types[type], 0, 0x1.8p-20, 0x1.8p-20);
     }
     check_special(comm, rank, SW_F32, 0, 0x1.8p-130, 0x1.8p-130);
+    check_special(comm, rank, SW_F16, 1, 65504, INFINITY);
+}
+
+static void a_nan_spares_its_group(sw_comm *comm, int rank)
+{
+    for (size_t i = 0; i < LONGEST; i++)
+        set_element(SW_BF16, output, i, rank != 1 ? 0 : i % 37 ? 0x1.2p-9 : INFINITY);
+    CHECK_OK(sw_all_reduce(comm, output, output, LONGEST, SW_BF16, SW_SUM, NULL));
+    for (size_t i = 0; i < LONGEST; i++)
+        CHECK(i % 37 ? element(SW_BF16, output, i) == 0x1.2p-9
+                     : isnan(element(SW_BF16, output, i)));
+}
+
+/* Each rank's scalar is applied before the first sum: 3 * 2 + 3 * 1, and 3 * 0 for the rest. */
+static void a_scaled_sum_is_scaled_first(sw_comm *comm, int rank)
+{
+    static float values[LONGEST];
+    float scalar = rank < 2 ? (float)(2 - rank) : 0;
+    sw_call_options options = { .size = sizeof options, .scalar = &scalar };
+
+    for (size_t i = 0; i < LONGEST; i++)
+        values[i] = 3;
+    CHECK_OK(sw_all_reduce(comm, values, values, LONGEST, SW_F32, SW_PREMUL_SUM, &options));
+    for (size_t i = 0; i < LONGEST; i++)
+        CHECK(values[i] == 9);
 }
 
 /* Partial sums are beyond fp16's range here. */
@@ -160,20 +196,22 @@ static void an_fp16_average_does_not_overflow(sw_comm *comm, int rank)
 /* 1 + 2^-7 needs all of bf16's bits. */
 static void only_sums_of_the_three_types_lose_bits(sw_comm *comm, int rank)
 {
-    static const call calls[] = {
-        { ALL_REDUCE, .type = SW_BF16, SW_MAX },
-        { ALL_REDUCE, .type = SW_F64, SW_SUM },
-        { BROADCAST, .type = SW_BF16 },
-        { ALL_REDUCE, .type = SW_F32, SW_MAX },
+    static const struct {
+        call_kind kind;
+        sw_type type;
+        sw_op op;
+    } calls[] = {
+        { ALL_REDUCE, SW_BF16, SW_MAX },
+        { ALL_REDUCE, SW_F64, SW_SUM },
+        { BROADCAST, SW_BF16 },
+        { ALL_REDUCE, SW_F32, SW_MAX },
     };
 
     for (size_t k = 0; k < sizeof calls / sizeof *calls; k++) {
-        call c = calls[k];
+        call c = { calls[k].kind, output, output, LONGEST, calls[k].type, calls[k].op };
 
         for (size_t i = 0; i < LONGEST; i++)
             set_element(c.type, output, i, rank ? 0 : 0x1.02p0);
-        c.send = c.recv = output;
-        c.count = LONGEST;
         CHECK_OK(call_start(comm, &c, NULL));
         for (size_t i = 0; i < LONGEST; i++)
             CHECK(element(c.type, output, i) == 0x1.02p0);
@@ -184,6 +222,8 @@ static void results_are_right(sw_comm *comm, int rank)
 {
     CASE(sums_keep_the_error_bound);
     CASE(special_values_behave_as_documented);
+    CASE(a_nan_spares_its_group);
+    CASE(a_scaled_sum_is_scaled_first);
     CASE(an_fp16_average_does_not_overflow);
     CASE(only_sums_of_the_three_types_lose_bits);
 }
