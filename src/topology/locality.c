@@ -19,7 +19,8 @@ static bool are_several(const char *pattern)
 /* With one of everything there is no choice, and init need not wait for hwloc. */
 static bool has_choices(void)
 {
-    return are_several("/sys/class/infiniband/*") || are_several("/proc/driver/nvidia/gpus/*") ||
+    return are_several("/sys/class/infiniband/*/device/vendor") ||
+           are_several("/proc/driver/nvidia/gpus/*") ||
            are_several("/sys/devices/system/node/node[0-9]*");
 }
 
