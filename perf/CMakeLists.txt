@@ -11,7 +11,8 @@ endif()
 
 # A library of objects, so that a test can link the program with faults put in.
 add_library(sw_perf_objects OBJECT calibrate.c data.c footprint.c job.c json.c main.c measure.c
-            mpi_calls.c nccl_calls.c options.c output_file.c put.c results.c table.c workload.c
+            mpi_calls.c nccl_calls.c options.c output_file.c overlap.c put.c results.c rmsnorm.c
+            table.c workload.c
             ${PROJECT_SOURCE_DIR}/src/base/parse.c)
 target_include_directories(sw_perf_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
                            PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -15,6 +15,8 @@ struct contender {
     /* For the NCCL API only. */
     ncclComm_t comm;
     ncclRedOp_t op;
+
+    void *context; /* for any other `run` */
 };
 
 #endif

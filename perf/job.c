@@ -1,6 +1,8 @@
 /* Setting a run up and taking it down. */
 #include "job.h"
 
+#include "native.h"
+
 #include <sched.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -89,7 +91,9 @@ static bool baseline_has_buffers(const options *opts)
 static void refuse_too_much_memory(const job *self)
 {
     double have = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    double need = (double)buffer_size(self->opts) * (baseline_has_buffers(self->opts) ? 4 : 2);
+    double need = (double)buffer_size(self->opts) * (self->opts->rmsnorm                ? 6
+                                                     : baseline_has_buffers(self->opts) ? 4
+                                                                                        : 2);
 
     MPI_Allreduce(MPI_IN_PLACE, &need, 1, MPI_DOUBLE, MPI_SUM, self->node);
     if (need > have)
@@ -160,6 +164,8 @@ void job_start(job *self, const options *opts)
         MUST(ncclGetUniqueId(&id));
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
     MUST(ncclCommInitRank(&self->comm, self->ranks, id, self->rank));
+    if (opts->rmsnorm)
+        self->native = connect_natively();
     set_up_buffers(self);
 }
 
@@ -172,6 +178,7 @@ void job_end(job *self)
             MUST(ncclCommWindowDeregister(self->comm, self->windows[i]));
     }
     MUST(ncclCommDestroy(self->comm));
+    must(sw_comm_destroy(self->native));
     if (baseline_has_buffers(self->opts))
         free_buffers(&self->baseline_buffers);
     free_buffers(&self->buffers);

@@ -25,6 +25,7 @@ typedef struct {
     MPI_Comm node;     /* the ranks that share this one's clock */
     rank_info *places; /* of every rank; on rank 0 only */
     ncclComm_t comm;
+    struct sw_comm *native; /* for rmsnorm, which NCCL's API lacks */
     buffer_pair buffers;
     buffer_pair baseline_buffers; /* the same memory as `buffers`, unless the baseline needs more */
     void *handles[2];

@@ -63,7 +63,7 @@ static void put_description(FILE *out, const job *j)
     put_text_member(out, "switchyard", SW_PERF_VERSION);
     put_text_member(out, "mpi", p.mpi);
     put_text_member(out, "cpu", p.cpu);
-    put_text_member(out, "collective", collectives[opts->collective].name);
+    put_text_member(out, "collective", options_command(opts));
     put_text_member(out, "memory", memory_names[opts->memory]);
     put_text_member(out, "vs", baseline_names[opts->baseline]);
     put_text_member(out, "average", average_names[opts->average]);

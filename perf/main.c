@@ -2,7 +2,9 @@
 #include "calibrate.h"
 #include "json.h"
 #include "output_file.h"
+#include "overlap.h"
 #include "put.h"
+#include "rmsnorm.h"
 #include "table.h"
 
 #include <errno.h>
@@ -16,11 +18,13 @@ static void sweep_sizes(const job *j, workload work, results *all)
     for (uint64_t size = opts->min_size; size <= opts->max_size;
          size = options_next_size(opts, size)) {
         workload_resize(&work, size);
+        if (opts->rmsnorm)
+            work.count -= work.count % (size_t)opts->hidden;
 
         row r = { work };
         for (int i = 0; i < 2; i++) {
             work.in_place = i;
-            r.placement[i] = measure(j, &work);
+            r.placement[i] = opts->rmsnorm ? measure_rmsnorm(j, &work) : measure(j, &work);
         }
         results_add(all, &r, j->rank == 0 && opts->json_path);
         if (j->rank == 0)
@@ -124,7 +128,10 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (runnable && options_fit(&opts, ranks) && can_write_json(&opts, rank))
-        status = opts.calibrate ? calibrate_run() : opts.put ? put_run(&opts) : run(&opts);
+        status = opts.calibrate ? calibrate_run()
+                 : opts.put     ? put_run(&opts)
+                 : opts.overlap ? overlap_run(&opts)
+                                : run(&opts);
     else if (rank == 0)
         status = explain_usage(&opts);
     MPI_Finalize();

@@ -130,10 +130,8 @@ static int prepare(const job *j, side *sides, int count)
 {
     double pair_s = 0;
 
-    for (int i = 0; i < count; i++) {
-        fill_steady_input(&sides[i].who.work, sides[i].who.at.send);
+    for (int i = 0; i < count; i++)
         pair_s += calibrate(j, &sides[i]);
-    }
     if (j->opts->rounds != AUTOMATIC)
         return j->opts->rounds;
     return (int)fmax(MIN_ROUNDS, fmin(ROUNDS_TOTAL_S * count / pair_s, ROUNDS_TOTAL_S / ROUND_S));
@@ -166,6 +164,14 @@ static void time_sides(const job *j, side *sides, int count, measurement *m)
         *(i ? &m->baseline : &m->ours) =
             (outcome){ quartiles_of(sides[i].time_s, rounds), sides[i].iterations };
     free(samples);
+}
+
+measurement time_contenders(const job *j, const contender *ours, const contender *baseline)
+{
+    measurement m = { .compared = true };
+
+    time_sides(j, (side[]){ { *ours }, { *baseline } }, 2, &m);
+    return m;
 }
 
 /* Runs after the rounds, so that it sees the path that was timed. Each call gets new values, so
@@ -218,6 +224,8 @@ measurement measure(const job *j, const workload *work)
     int count = m.compared ? 2 : 1;
 
     sides[0].who = nccl_contender(work, operands_in(j, &j->buffers, work), j->comm);
+    for (int i = 0; i < count; i++)
+        fill_steady_input(&sides[i].who.work, sides[i].who.at.send);
     time_sides(j, sides, count, &m);
     for (int i = 0; i < count; i++) {
         check(j, &sides[i].who, i ? &m.baseline : &m.ours);

@@ -2,6 +2,7 @@
 #ifndef SW_PERF_MEASURE_H
 #define SW_PERF_MEASURE_H
 
+#include "contender.h"
 #include "job.h"
 
 typedef struct {
@@ -32,6 +33,9 @@ double clock_seconds(int clock);
 
 /* Sorts the values. */
 quartiles quartiles_of(double *values, int count);
+
+/* Collective. Only the times, of two sides whose buffers are filled. */
+measurement time_contenders(const job *j, const contender *ours, const contender *baseline);
 
 /* Collective; every rank gets the same answer. */
 measurement measure(const job *j, const workload *work);

@@ -10,7 +10,7 @@
 #include <string.h>
 
 const char *const memory_names[NUM_MEMORIES] = { "malloc", "library", "mixed" };
-const char *const baseline_names[NUM_BASELINES] = { "none", "mpi", "malloc", "float" };
+const char *const baseline_names[NUM_BASELINES] = { "none", "mpi", "malloc", "float", "unfused" };
 const char *const average_names[NUM_AVERAGES] = { "rank0", "mean", "min", "max" };
 
 #define UNSET_SIZE UINT64_MAX
@@ -180,6 +180,10 @@ static const flag flags[] = {
       "malloc, library (ncclMemAlloc), or mixed: rank 0 on malloc" },
     { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc or float",
       "also time mpi, malloc memory, or float at equal bytes" },
+    { 0, "hidden", parse_number, FIELD(hidden), 1, 1 << 24, NULL,
+      "elements in a row, for rmsnorm and overlap (4096)" },
+    { 0, "sharded", parse_switch, FIELD(sharded), 0, 0, "0 or 1",
+      "1 shards the residual, for rmsnorm (0)" },
     { 'J', "json", parse_path, FIELD(json_path), 0, 0, "a file name", "write JSON to this file" },
     { 0, "output_file", parse_path, FIELD(json_path), 0, 0, "a file name", "the same as --json" },
     { 't', "nthreads", parse_inert, 0, 1, 1, ONE_RANK },
@@ -230,6 +234,9 @@ static bool apply_flag(options *opts, int code, const char *text)
         opts->not_for_calibrate = f->name;
     if (!is_for_put(f))
         opts->not_for_put = f->name;
+    if (f->letter ? !strchr("beT", f->letter)
+                  : f->field != FIELD(rounds) && f->field != FIELD(hidden))
+        opts->not_for_overlap = f->name;
     if (f->parse(f, text, opts))
         return true;
     if (f->letter)
@@ -307,6 +314,46 @@ static bool settle_baseline(options *opts)
     return true;
 }
 
+/* Sizes are whole rows, and by default go from 1 to 4,096 of them. */
+static bool settle_rmsnorm(options *opts)
+{
+    if (opts->type != ncclFloat32 && opts->type != ncclBfloat16 && opts->type != ncclFloat16)
+        return refuse(opts, "rmsnorm takes -d float, bfloat16 or half");
+    if (opts->op != OP_SUM || opts->baseline == VS_MALLOC || opts->baseline == VS_FLOAT ||
+        opts->unalign)
+        return refuse(opts, "rmsnorm takes no -o or -u, and only --vs unfused or mpi");
+    if (opts->baseline == VS_NONE)
+        opts->baseline = VS_UNFUSED;
+
+    uint64_t row_size = (uint64_t)opts->hidden * types[opts->type].size;
+    if (opts->min_size == UNSET_SIZE && opts->step_factor == 1)
+        opts->step_factor = 2;
+    if (opts->min_size == UNSET_SIZE || opts->min_size < row_size)
+        opts->min_size = row_size;
+    if (opts->max_size == UNSET_SIZE)
+        opts->max_size = opts->min_size > 4096 * row_size ? opts->min_size : 4096 * row_size;
+    if (opts->max_size < row_size)
+        return refuse(opts, "-e is less than one row, which is %s", sw_format_size(row_size).text);
+    return true;
+}
+
+static bool settle_fusion(options *opts, const char *command)
+{
+    opts->rmsnorm = sw_parse_word(command, (const char *const[]){ "rmsnorm" }, 1) == 0;
+    opts->overlap = sw_parse_word(command, (const char *const[]){ "overlap" }, 1) == 0;
+    if (opts->overlap && opts->not_for_overlap)
+        return refuse(opts, "overlap does not take --%s", opts->not_for_overlap);
+    if (!opts->rmsnorm && (opts->sharded || opts->baseline == VS_UNFUSED))
+        return refuse(opts, "--sharded and --vs unfused are for rmsnorm");
+    if (!opts->rmsnorm && !opts->overlap && opts->hidden)
+        return refuse(opts, "--hidden is for rmsnorm and overlap");
+    if (!opts->hidden)
+        opts->hidden = 4096;
+    if (opts->overlap && opts->max_size == UNSET_SIZE)
+        opts->max_size = opts->min_size;
+    return !opts->rmsnorm || settle_rmsnorm(opts);
+}
+
 bool options_parse(options *opts, int argc, char **argv)
 {
     *opts = (options){
@@ -339,7 +386,12 @@ bool options_parse(options *opts, int argc, char **argv)
     if (opts->calibrate && opts->not_for_calibrate)
         return refuse(opts, "calibrate does not take --%s", opts->not_for_calibrate);
 
-    int collective = opts->put || opts->calibrate ? SENDRECV : find_collective(argv[optind]);
+    if (!settle_fusion(opts, argv[optind]))
+        return false;
+
+    int collective = opts->rmsnorm || opts->overlap ? ALL_REDUCE
+                     : opts->put || opts->calibrate ? SENDRECV
+                                                    : find_collective(argv[optind]);
     if (collective < 0)
         return refuse(opts, "unknown collective \"%.40s\"", argv[optind]);
     if (optind + 1 < argc)
@@ -369,6 +421,13 @@ bool options_fit(options *opts, int ranks)
     return true;
 }
 
+const char *options_command(const options *opts)
+{
+    if (opts->rmsnorm)
+        return opts->sharded ? "rmsnorm_sharded" : "rmsnorm";
+    return collectives[opts->collective].name;
+}
+
 uint64_t options_next_size(const options *opts, uint64_t size)
 {
     if (opts->step_factor == 1)
@@ -387,6 +446,10 @@ void options_print_help(FILE *out)
         "\n\nsw-perf put times sw_put_signal between 2 ranks. It takes -b, -e, -i, -f, -n, -w, "
         "-c, -N,\n"
         "-T, --rounds and --memory.\n\n"
+        "sw-perf rmsnorm times sw_all_reduce_rmsnorm beside an all-reduce and sw_rmsnorm, on 1 to\n"
+        "4,096 rows unless -b or -e gives bytes.\n\n"
+        "sw-perf overlap shows how much communication hides behind compute. It takes -e, -T,\n"
+        "--rounds and --hidden.\n\n"
         "sw-perf calibrate measures the links, and prints them as settings for the cost model.\n\n",
         out);
     for (const flag *f = flags; f < flags + NUM_FLAGS; f++) {

@@ -36,8 +36,7 @@ void table_print_header(const job *j)
     platform p = describe_platform();
 
     printf("# sw-perf %s: %s, ranks %d, nodes %d, memory %s, checks %d\n", SW_PERF_VERSION,
-           collectives[opts->collective].name, j->ranks, j->nodes, memory_names[opts->memory],
-           opts->checks);
+           options_command(opts), j->ranks, j->nodes, memory_names[opts->memory], opts->checks);
     printf("# %s; NCCL API %d; %s\n", p.cpu, p.nccl_version, p.mpi);
     for (char **entry = environ; *entry; entry++)
         if (is_reported_setting(*entry))

@@ -1,0 +1,211 @@
+/* Timing and checking the fused all-reduce and RMSNorm. */
+#include "rmsnorm.h"
+
+#include "native.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Rows repeat with this period, so that a few are worked out and the rest compared with them. */
+enum { PERIOD = 7, RESIDUAL = -1, WEIGHT = -2 };
+#define EPS 1e-6f
+
+typedef struct {
+    const job *job;
+    const type_info *type;
+    sw_rmsnorm_args args;
+    size_t row_size, first_kept, kept_count;
+} layer;
+
+static void run_fused(const contender *self, int calls)
+{
+    const layer *l = self->context;
+
+    while (calls--)
+        must(sw_all_reduce_rmsnorm(l->job->native, &l->args, NULL));
+}
+
+static void run_unfused(const contender *self, int calls)
+{
+    const layer *l = self->context;
+    sw_rmsnorm_args rest = l->args;
+    size_t count = rest.tokens * rest.hidden;
+
+    rest.x = rest.out;
+    while (calls--) {
+        if (l->job->opts->baseline == VS_MPI)
+            MPI_Allreduce(self->work.in_place ? MPI_IN_PLACE : l->args.x, rest.out, (int)count,
+                          MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        else
+            must(
+                sw_all_reduce(l->job->native, l->args.x, rest.out, count, rest.type, SW_SUM, NULL));
+        must(sw_rmsnorm(&rest));
+    }
+}
+
+static int fraction_bits(const type_info *type)
+{
+    return 8 * (int)type->size - 1 - type->exponent_bits;
+}
+
+/* These two know only zero and normal numbers, and the first only those that the type holds. */
+static void encode(const type_info *type, double value, char *element)
+{
+    int exponent, bias = (1 << (type->exponent_bits - 1)) - 1;
+    uint32_t digits = (uint32_t)ldexp(frexp(fabs(value), &exponent), fraction_bits(type) + 1);
+    uint32_t code = digits ? ((uint32_t)(exponent + bias - 2) << fraction_bits(type)) + digits : 0;
+
+    code |= (uint32_t)(value < 0) << (8 * type->size - 1);
+    memcpy(element, &code, type->size);
+}
+
+static double decode(const type_info *type, const char *element)
+{
+    uint32_t code = 0, sign = 1u << (8 * type->size - 1), one = 1u << fraction_bits(type);
+    int bias = (1 << (type->exponent_bits - 1)) - 1;
+
+    memcpy(&code, element, type->size);
+    int exponent = (int)((code & ~sign) / one);
+    double value = exponent ? ldexp(one + code % one, exponent - bias - fraction_bits(type)) : 0;
+    return code & sign ? -value : value;
+}
+
+/* `source` is a rank, RESIDUAL or WEIGHT. Sums of these are exact, since few ranks give to each. */
+static double value_at(const layer *l, int source, size_t token, size_t column)
+{
+    size_t stride = (size_t)l->job->ranks / 8 + 1;
+    uint64_t mixed = (column * PERIOD + token % PERIOD + ((uint64_t)(source + 3) << 40)) *
+                     UINT64_C(0x9e3779b97f4a7c15);
+
+    if (source >= 0 && ((size_t)source + column) % stride)
+        return 0;
+    return ((double)(((mixed ^ mixed >> 29) * UINT64_C(0xbf58476d1ce4e5b9)) >> 60) - 7.5) / 4;
+}
+
+static void fill(const layer *l, const void *buffer, int source, size_t first, size_t count)
+{
+    for (size_t token = 0; token < count; token++) {
+        char *to = (char *)buffer + token * l->row_size;
+
+        if (token >= PERIOD)
+            memcpy(to, to - PERIOD * l->row_size, l->row_size);
+        for (size_t i = 0; token < PERIOD && i < l->args.hidden; i++)
+            encode(l->type, value_at(l, source, first + token, i), to + i * l->type->size);
+    }
+}
+
+static void fill_inputs(const layer *l)
+{
+    memset(l->args.out, 0xa5, l->args.tokens * l->row_size);
+    memset(l->args.residual_out, 0xa5, l->kept_count * l->row_size);
+    fill(l, l->args.x, l->job->rank, 0, l->args.tokens);
+    fill(l, l->args.residual, RESIDUAL, l->first_kept, l->kept_count);
+    fill(l, l->args.weight, WEIGHT, 0, 1);
+}
+
+static double r_at(const layer *l, size_t token, size_t column)
+{
+    double sum = value_at(l, RESIDUAL, token, column);
+
+    for (int rank = 0; rank < l->job->ranks; rank++)
+        sum += value_at(l, rank, token, column);
+    return sum;
+}
+
+static uint64_t wrong_in_row(const layer *l, const char *data, size_t token, bool normalized)
+{
+    double squares = 0, hidden = (double)l->args.hidden;
+    double tolerance = ldexp(1, -fraction_bits(l->type) - 1) + ldexp(hidden / 512 + 12, -24);
+    uint64_t wrong = 0;
+
+    for (size_t i = 0; i < l->args.hidden; i++)
+        squares += r_at(l, token, i) * r_at(l, token, i);
+    for (size_t i = 0; i < l->args.hidden; i++) {
+        double expected = r_at(l, token, i);
+
+        if (normalized)
+            expected *= value_at(l, WEIGHT, 0, i) / sqrt(squares / hidden + EPS);
+        wrong += !(fabs(decode(l->type, data + i * l->type->size) - expected) <=
+                   tolerance * fabs(expected));
+    }
+    return wrong;
+}
+
+static uint64_t wrong_in(const layer *l, const char *data, size_t first, size_t count,
+                         bool normalized)
+{
+    uint64_t wrong = 0;
+
+    for (size_t token = 0; token < count; token++, data += l->row_size)
+        if (token < PERIOD || memcmp(data, data - PERIOD * l->row_size, l->row_size) != 0)
+            wrong += wrong_in_row(l, data, first + token, normalized);
+    return wrong;
+}
+
+static void check(const contender *who, outcome *out)
+{
+    const layer *l = who->context;
+
+    out->checked = l->job->opts->checks > 0;
+    for (int i = 0; i < l->job->opts->checks; i++) {
+        fill_inputs(l);
+        who->run(who, 1);
+        out->wrong += wrong_in(l, l->args.out, 0, l->args.tokens, true) +
+                      wrong_in(l, l->args.residual_out, l->first_kept, l->kept_count, false);
+    }
+    MPI_Allreduce(MPI_IN_PLACE, &out->wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+}
+
+/* Each side has its own residual, as it would in a model. */
+static layer open_layer(const job *j, const workload *work, bool sharded)
+{
+    size_t hidden = (size_t)j->opts->hidden, tokens = work->count / hidden;
+    layer l = { j, &types[work->type], .row_size = hidden * types[work->type].size, 0, tokens };
+    operands at = place_operands(work, j->buffers.base);
+
+    if (sharded)
+        must(sw_rmsnorm_shard(tokens, j->rank, j->ranks, &l.first_kept, &l.kept_count));
+    char *residual = allocate(l.kept_count + 1, l.row_size);
+    l.args = (sw_rmsnorm_args){
+        .size = sizeof l.args,
+        .tokens = tokens,
+        .hidden = hidden,
+        .type = (sw_type)work->type,
+        .eps = EPS,
+        .flags = sharded ? SW_RMSNORM_SHARDED : 0,
+        .x = at.send,
+        .residual = residual,
+        .weight = allocate(1, l.row_size),
+        .out = at.recv,
+        .residual_out = work->in_place ? residual : allocate(l.kept_count + 1, l.row_size),
+    };
+    fill_inputs(&l);
+    /* In place, each call multiplies by the weight again, and any other would drive most values
+     * to zero by way of subnormals, which are slow on some CPUs. */
+    for (size_t i = 0; i < hidden; i++)
+        encode(l.type, 1, (char *)l.args.weight + i * l.type->size);
+    return l;
+}
+
+static void close_layer(layer *l)
+{
+    if (l->args.residual_out != l->args.residual)
+        free(l->args.residual_out);
+    free((void *)l->args.residual);
+    free((void *)l->args.weight);
+}
+
+measurement measure_rmsnorm(const job *j, const workload *work)
+{
+    layer layers[2] = { open_layer(j, work, j->opts->sharded), open_layer(j, work, false) };
+    contender sides[2] = { { *work, .run = run_fused, .context = &layers[0] },
+                           { *work, .run = run_unfused, .context = &layers[1] } };
+    measurement m = time_contenders(j, &sides[0], &sides[1]);
+
+    for (int i = 0; i < 2; i++) {
+        check(&sides[i], i ? &m.baseline : &m.ours);
+        close_layer(&layers[i]);
+    }
+    return m;
+}
