@@ -1,0 +1,34 @@
+/* The host's side of device_spin.cuh: it judges kernels' long waits, reads their faults, and tells
+ * them when the communicator has ended. The caller holds the site's lock. */
+#ifndef SW_CUDA_WATCH_H
+#define SW_CUDA_WATCH_H
+
+#include "cuda/gpu.h"
+#include "cuda/pinned.h"
+#include "window/stall.h"
+
+#define SW_WATCH_PERIOD_NS (10 * SW_MS)
+
+typedef struct {
+    sw_stall stall;
+    uint64_t turn;
+    /* As they were when the wait was last known to be in vain. */
+    uint64_t beat, notes;
+    bool closed;
+} sw_watched_wait;
+
+struct sw_gpu_watch {
+    sw_pinned board;
+    uint64_t looked_ns;
+    sw_watched_wait waits[SW_DEVICE_STALLS];
+};
+
+/* The error that a kernel has reported, if any. */
+sw_status sw_watch_faults(sw_gpu *gpu);
+
+/* Call it after the fabric and the proxy have been served. */
+sw_status sw_watch_waits(sw_gpu *gpu, uint64_t now_ns);
+
+void sw_watch_halt(sw_gpu *gpu);
+
+#endif
