@@ -1,0 +1,91 @@
+/* GPUDirect RDMA: registering a GPU window's memory with the NICs. */
+#include "comm/gpu.h"
+
+#include "base/numbers.h"
+
+#include <unistd.h>
+
+/* A completion can reach the host before the bytes have reached a GPU older than Hopper. This call
+ * uses no stream and waits for no kernel. */
+static sw_status flush_writes(void *context)
+{
+    sw_cuda_scope scope;
+    sw_status status = sw_cuda_enter(context, &scope);
+
+    if (status)
+        return status;
+    status = SW_CU(FlushGPUDirectRDMAWrites, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                   CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER);
+    sw_cuda_leave(&scope);
+    return status;
+}
+
+/* A dma-buf covers whole pages of the host. Without one, the NIC needs nvidia_peermem. */
+static sw_gpu_range describe(const sw_gpu *gpu, const sw_part *own)
+{
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    sw_gpu_range range = { gpu->device, -1, sw_gpu_address(own->data) % page };
+
+    /* Or the driver's own copies may return before a NIC can see them. VMM memory refuses this. */
+    sw_cu.PointerSetAttribute(&(unsigned){ 1 }, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                              sw_gpu_address(own->data));
+    if (!sw_cuda_attribute(gpu->device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) ||
+        sw_cu.MemGetHandleForAddressRange(&range.dmabuf, sw_gpu_address(own->data) - range.offset,
+                                          sw_round_up(range.offset + own->size, page),
+                                          CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0))
+        range.dmabuf = -1;
+    return range;
+}
+
+static sw_port *network_of(const sw_fabric *fabric)
+{
+    for (int peer = 0; peer < fabric->size; peer++)
+        if (fabric->links[peer].port && !fabric->links[peer].beacon)
+            return fabric->links[peer].port;
+    return NULL;
+}
+
+static sw_status adopt(const sw_gpu_hold *hold, sw_port *port, sw_window *direct,
+                       const sw_part *own)
+{
+    sw_gpu_range where = describe(hold->gpu, own);
+    sw_status status = sw_comm_enter(hold->comm);
+
+    if (!status) {
+        direct->flush = hold->gpu->must_flush ? flush_writes : NULL;
+        direct->flush_context = hold->gpu->context;
+        status = port->transport->adopt(port, &(sw_range){ direct->id, 0, own->size, own->data },
+                                        &where);
+        sw_comm_leave(hold->comm, SW_OK);
+    }
+    if (where.dmabuf >= 0)
+        close(where.dmabuf);
+    return status;
+}
+
+sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t signal_count,
+                          sw_window **direct)
+{
+    sw_fabric *fabric = &hold->comm->fabric;
+    sw_port *port = network_of(fabric);
+    sw_window_shape shape = { own->size, own->data, signal_count, .on_gpu = true };
+
+    *direct = NULL;
+    /* All ranks have the same transport between nodes. */
+    if (!port || !port->transport->adopt)
+        return SW_OK;
+    sw_status status = sw_host_window_create(hold->comm, SW_OK, &shape, direct);
+    if (!status)
+        status = sw_comm_agree(hold->comm, own->size ? adopt(hold, port, *direct, own) : SW_OK, NULL,
+                               NULL, 0, NULL);
+    if (!status)
+        return SW_OK;
+    if (!sw_fabric_failed(fabric) && fabric->rank == 0)
+        sw_log(SW_LOG_WARN,
+               "GPU memory crosses the network through the host, since %s; SW_GPUDIRECT=0 asks for "
+               "that",
+               sw_last_error());
+    sw_host_window_close(hold->comm, *direct);
+    *direct = NULL;
+    return sw_fabric_error(fabric);
+}

@@ -1,0 +1,235 @@
+/* Making and destroying GPU windows, which all ranks do together. */
+#include "comm/gpu.h"
+
+#include "cuda/proxy.h"
+#include "cuda/window.h"
+
+#include <inttypes.h>
+
+/* A part that is empty needs only its signals mapped. */
+static bool is_mappable(const sw_gpu_window *window, const sw_gpu_ticket *tickets, int rank)
+{
+    return tickets[rank].kind || !window->parts[rank].size;
+}
+
+static void choose_paths(const sw_gpu *gpu, sw_gpu_window *window, const sw_gpu_ticket *tickets)
+{
+    int own = gpu->fabric->rank;
+
+    window->all_mapped = gpu->one_domain;
+    for (int rank = 0; rank < gpu->fabric->size; rank++) {
+        sw_gpu_window_peer *peer = &window->state->peers[rank];
+        sw_gpu_path path = sw_gpu_path_to(gpu, rank);
+
+        if (path == SW_PATH_GPUDIRECT && !window->state->direct)
+            path = SW_PATH_STAGED;
+        peer->out = peer->in = path;
+        if (path == SW_PATH_NVLINK && !is_mappable(window, tickets, rank))
+            peer->out = SW_PATH_STAGED;
+        if (path == SW_PATH_NVLINK && !is_mappable(window, tickets, own))
+            peer->in = SW_PATH_STAGED;
+        window->all_mapped &= is_mappable(window, tickets, rank) || gpu->fabric->size == 1;
+    }
+}
+
+static sw_status map_peer(const sw_gpu *gpu, sw_gpu_window *window, int rank,
+                          const sw_swap *control, const sw_swap *data)
+{
+    sw_gpu_window_peer *peer = &window->state->peers[rank];
+    sw_status status = sw_gpu_memory_import(&peer->control, gpu->device, &control->tickets[rank],
+                                            control->fds[rank]);
+
+    if (!status && window->parts[rank].size &&
+        !(status = sw_gpu_memory_import(&peer->data, gpu->device, &data->tickets[rank],
+                                        data->fds[rank])))
+        window->parts[rank].data = peer->data.base + data->tickets[rank].offset;
+    return status ? sw_fail(status, "cannot map the GPU memory of rank %d: %.600s", rank,
+                            sw_last_error())
+                  : SW_OK;
+}
+
+static sw_status map_peers(const sw_gpu_hold *hold, sw_gpu_window *window, uint64_t flags)
+{
+    const sw_gpu *gpu = hold->gpu;
+    sw_gpu_window_state *state = window->state;
+    const sw_part *own = &window->parts[gpu->fabric->rank];
+    sw_swap control, data;
+    sw_status status =
+        sw_swap_memory(hold, SW_OK, state->control.base, 1, &state->control, &control);
+
+    status = sw_swap_memory(hold, status, own->data, own->size,
+                            state->registered ? NULL : &state->data, &data);
+    if (!status) {
+        choose_paths(gpu, window, data.tickets);
+        for (int rank = 0; rank < gpu->fabric->size && !status; rank++)
+            if (state->peers[rank].out == SW_PATH_NVLINK)
+                status = map_peer(gpu, window, rank, &control, &data);
+        status = sw_comm_agree(hold->comm, status, NULL, NULL, 0, NULL);
+    }
+    if (!status && flags & SW_WINDOW_MULTICAST)
+        status = sw_gpu_window_multicast(hold, window, data.tickets);
+    sw_swap_free(&control);
+    sw_swap_free(&data);
+    return status;
+}
+
+static sw_status start_proxy(const sw_gpu_hold *hold)
+{
+    sw_comm *comm = hold->comm;
+    sw_window_shape shape = { sw_proxy_area_size(comm->fabric.size), NULL, SW_PROXY_SIGNALS };
+    sw_window *area = NULL;
+    sw_proxy *proxy = NULL;
+    sw_status status = sw_host_window_create(comm, SW_OK, &shape, &area);
+
+    if (!status)
+        status =
+            sw_comm_agree(comm, sw_gpu_open_proxy(hold->gpu, area, &proxy), NULL, NULL, 0, NULL);
+    if (status) {
+        sw_gpu_free_proxy(proxy);
+        sw_host_window_close(comm, area);
+        return status;
+    }
+    sw_site_lock(&comm->fabric.site);
+    hold->gpu->proxy = proxy;
+    sw_site_unlock(&comm->fabric.site);
+    sw_engine_hand_over(&comm->fabric.site);
+    return SW_OK;
+}
+
+static sw_status open_mirror(const sw_gpu_hold *hold, sw_gpu_window *window)
+{
+    const sw_gpu *gpu = hold->gpu;
+    sw_window_shape shape = { .signal_count = window->state->signal_count };
+
+    if (sw_gpu_window_has_staged_source(gpu, window))
+        shape.size = window->parts[gpu->fabric->rank].size;
+    return sw_host_window_create(hold->comm, SW_OK, &shape, &window->state->mirror);
+}
+
+/* The first round is a host window's, so that ranks which differ in their options are told so. */
+static sw_status exchange_sizes(const sw_gpu_hold *hold, sw_status status,
+                                const sw_window_shape *shape, sw_gpu_window *window)
+{
+    sw_window_offer offer = { shape->size, shape->signal_count, .flags = shape->flags }, *offers;
+
+    status = sw_exchange_offers(hold->comm, status, &offer, &offers);
+    for (int rank = 0; rank < hold->comm->fabric.size && !status && window; rank++)
+        window->parts[rank].size = offers[rank].size;
+    free(offers);
+    return status;
+}
+
+static sw_status connect_window(const sw_gpu_hold *hold, sw_gpu_window *window, uint64_t flags)
+{
+    sw_gpu *gpu = hold->gpu;
+    sw_gpu_window_state *state = window->state;
+    sw_status status = SW_OK;
+
+    if (gpu->cards[0].gpudirect)
+        status = sw_gpu_register(hold, &window->parts[gpu->fabric->rank], state->signal_count,
+                                 &state->direct);
+    if (!status)
+        status = map_peers(hold, window, flags);
+    if (!status && !window->all_mapped && !gpu->proxy)
+        status = start_proxy(hold);
+    if (status || (status = open_mirror(hold, window)))
+        return status;
+    status = sw_gpu_window_describe(gpu, window);
+    sw_site_lock(&gpu->fabric->site);
+    sw_gpu_window_list(gpu, window);
+    sw_site_unlock(&gpu->fabric->site);
+    /* No rank launches a kernel that waits while another, perhaps on its GPU, is setting up. */
+    return sw_comm_agree(hold->comm, status, NULL, NULL, 0, NULL);
+}
+
+sw_status sw_gpu_window_create(sw_comm *comm, const sw_window_shape *shape, sw_window **created)
+{
+    sw_gpu_window *window = NULL;
+    sw_gpu_hold hold;
+    sw_status status = sw_comm_hold_gpu(comm, "sw_window_create", &hold);
+
+    if (status)
+        return exchange_sizes(&hold, status, shape, NULL);
+    status = sw_gpu_window_open(hold.gpu, shape, &window);
+    if (!(status = exchange_sizes(&hold, status, shape, window)) &&
+        !(status = connect_window(&hold, window, shape->flags)))
+        *created = window->state->mirror;
+    else if (window)
+        sw_gpu_window_discard(&hold, window);
+    sw_comm_release_gpu(&hold);
+    return status;
+}
+
+/* Once it is unlisted, the proxy has taken in all notes that had arrived. */
+static void unlist(const sw_gpu_hold *hold, sw_gpu_window *window)
+{
+    sw_site *site = &hold->comm->fabric.site;
+
+    sw_site_lock(site);
+    sw_comm_drive(site, SW_PACE_QUICK);
+    sw_gpu_window_unlist(hold->gpu, window);
+    sw_site_unlock(site);
+}
+
+static void disconnect(const sw_gpu_hold *hold, sw_gpu_window *window)
+{
+    sw_gpu_window_unmap(hold->gpu, window);
+    sw_host_window_close(hold->comm, window->state->mirror);
+    sw_host_window_close(hold->comm, window->state->direct);
+}
+
+void sw_gpu_window_discard(const sw_gpu_hold *hold, sw_gpu_window *window)
+{
+    unlist(hold, window);
+    disconnect(hold, window);
+    sw_gpu_window_free(hold->gpu, window);
+}
+
+sw_status sw_gpu_window_destroy(sw_window *handle)
+{
+    static const char name[] = "sw_window_destroy";
+    sw_comm *comm = sw_comm_of(handle->fabric);
+    sw_gpu_window *window = handle->gpu;
+    sw_gpu_hold hold;
+    sw_status status = sw_comm_hold_gpu(comm, name, &hold);
+
+    if (status)
+        return status;
+    if (!(status = sw_comm_drain_gpu(comm, name)) && !(status = sw_comm_fence(comm, name)))
+        status = sw_barrier(comm, NULL);
+    unlist(&hold, window);
+    if (!status)
+        status = sw_gpu_window_settle(hold.gpu, window);
+    disconnect(&hold, window);
+    /* Peers let go before the owner frees. And since freeing may wait for kernels, no rank goes on
+     * to launch one that waits for a rank on its GPU until all are done. */
+    status = sw_comm_agree(comm, status, NULL, NULL, 0, NULL);
+    sw_gpu_window_free(hold.gpu, window);
+    if (!status)
+        status = sw_barrier(comm, NULL);
+    sw_comm_release_gpu(&hold);
+    return status;
+}
+
+void *sw_window_multicast_pointer(const sw_window *window)
+{
+    return window && window->gpu ? window->gpu->multicast : NULL;
+}
+
+sw_status sw_window_device_handle_for(sw_window *window, int version, sw_device_window **handle)
+{
+    if (!window || !handle)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_window_device_handle: %s is NULL",
+                       window ? "handle" : "window");
+    *handle = NULL;
+    if (!window->gpu)
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "sw_window_device_handle: the window was made without SW_WINDOW_GPU");
+    if (version != SW_DEVICE_VERSION)
+        return sw_fail(SW_ERR_UNSUPPORTED,
+                       "the program was compiled with version %d of device.cuh, and this library "
+                       "serves version %d; compile it again",
+                       version, SW_DEVICE_VERSION);
+    *handle = window->gpu->handle;
+    return SW_OK;
+}
