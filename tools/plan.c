@@ -216,7 +216,8 @@ sw_status show_plan(const sw_settings *settings, int argc, char **argv)
         return status;
     if (q.collective == SW_BARRIER)
         q.size = 0;
-    if (q.nodes > 1 && (settings->transports & ~(1U << SW_TRANSPORT_SHM)) == 0)
+    if (q.nodes > 1 &&
+        (settings->transports & ~(1U << SW_TRANSPORT_SHM | SW_TRANSPORTS_NVLINK)) == 0)
         return sw_fail(SW_ERR_ARGUMENT, "SW_TRANSPORTS allows nothing that joins %d nodes",
                        q.nodes);
 

@@ -28,6 +28,8 @@ static void print_transports(const sw_settings *settings)
         printf("  %-18s %s: %s\n", transports[i].name,
                sw_transport_is_built(i) ? state : "not built", transports[i].reach);
     }
+    printf("  %-18s %s: GPUs that map each other's memory, within a node\n", "nvlink",
+           settings->transports & SW_TRANSPORTS_NVLINK ? "on" : "off");
 }
 
 /* Those that the kernels' choice rests on. */

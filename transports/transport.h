@@ -25,6 +25,13 @@ typedef struct {
     char *base; /* the address of `start` */
 } sw_range;
 
+/* Where a range lies that is GPU memory, which the CPU cannot touch. */
+typedef struct {
+    int device;
+    int dmabuf;      /* a descriptor, which the caller keeps; or -1 */
+    uint64_t offset; /* of the range in the dma-buf */
+} sw_gpu_range;
+
 /* What a port calls while it makes progress. `arrived` may write. */
 typedef struct {
     void *context;
@@ -94,6 +101,9 @@ struct sw_transport {
 
     /* A window is closing, and no write to or from it is left. May be NULL. */
     void (*forget)(sw_port *port, uint32_t window);
+    /* Register GPU memory, so that writes may go to it and come from it. Failure leaves the port as
+     * it was. NULL where the CPU moves the bytes. */
+    sw_status (*adopt)(sw_port *port, const sw_range *range, const sw_gpu_range *where);
     /* Whether the peer's host has yet to confirm something, which it does even for a process that
      * is stopped. May be NULL. */
     bool (*unconfirmed)(const sw_port *port, int peer);
@@ -105,6 +115,10 @@ struct sw_transport {
     /* Have `peer` map the file `fd` under the name `id`. The caller keeps `fd`. */
     sw_status (*share)(sw_port *port, int peer, uint64_t id, int fd, uint64_t size);
     sw_status (*retract)(sw_port *port, int peer, uint64_t id);
+    /* Give `peer` a copy of a descriptor, once it has taken the one before. `take` is false until
+     * it has come, and gives -1 if there was no room for it. */
+    sw_status (*hand)(sw_port *port, int peer, int fd);
+    bool (*take)(sw_port *port, int peer, int *fd);
     /* NULL until it has come. Valid until the next `progress`. */
     const sw_mapping *(*find)(const sw_port *port, int peer, uint64_t id);
     /* Copy from any address of the peer's. Sets errno and fails where that is not allowed. */

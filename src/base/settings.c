@@ -161,7 +161,7 @@ static void format_switch(const value_kind *kind, const void *field, char *out)
 
 /* Sets of transports. */
 
-enum { ALL_TRANSPORTS = (1 << SW_NUM_TRANSPORTS) - 1 };
+enum { PORTS = (1 << SW_NUM_TRANSPORTS) - 1, ALL_TRANSPORTS = PORTS | SW_TRANSPORTS_NVLINK };
 
 static bool parse_transports(const value_kind *kind, const char *text, void *field)
 {
@@ -176,7 +176,7 @@ static bool parse_transports(const value_kind *kind, const char *text, void *fie
             return false;
     if (set && *text == '^')
         set ^= ALL_TRANSPORTS | SW_TRANSPORTS_UNNAMED;
-    return set & ALL_TRANSPORTS && store_int(field, set);
+    return set & PORTS && store_int(field, set);
 }
 
 static void format_transports(const value_kind *kind, const void *field, char *out)
@@ -290,9 +290,9 @@ static void format_index(const value_kind *kind, const void *field, char *out)
 
 static const char *const family_words[] = { "auto|any|afunspec", "ipv4|afinet|inet|v4|4",
                                             "ipv6|afinet6|inet6|v6|6" };
-static const char *const transport_words[SW_NUM_TRANSPORTS] = { "shm", "tcp",
-                                                                "verbs|ib|ibverbs|roce",
-                                                                "ofi|libfabric|efa", "ucx" };
+static const char *const transport_words[SW_NUM_TRANSPORTS + 1] = {
+    "shm", "tcp", "verbs|ib|ibverbs|roce", "ofi|libfabric|efa", "ucx", "nvlink|p2p"
+};
 static const char *const wire_words[] = { "native|none|off|0", "fp8|f8|e4m3|fp8e4m3|f8e4m3" };
 static const char *const copy_words[] = { "cached", "streamed", "string", "read", "auto" };
 /* With NCCL's levels, each at the nearest of ours. */
@@ -317,9 +317,11 @@ static const value_kind as_simd = { parse_simd, format_simd, "auto, portable, av
                                     WORDS(sw_simd_names) };
 static const value_kind as_switch = { parse_switch, format_switch, "1 or 0" };
 static const value_kind as_shm_disable = { parse_shm_disable, NULL, "1 or 0" };
-static const value_kind as_transports = { parse_transports, format_transports,
-                                          "auto, or one or more of shm, tcp, verbs, ofi and ucx",
-                                          WORDS(transport_words) };
+static const value_kind as_transports = {
+    parse_transports, format_transports,
+    "auto, or one or more of shm, tcp, verbs, ofi and ucx, with or without nvlink",
+    WORDS(transport_words)
+};
 static const value_kind as_devices = {
     parse_interfaces, format_text, "a list of devices, such as mlx5, =mlx5_0:1,mlx5_2:1 or ^mlx5_3"
 };
@@ -338,6 +340,9 @@ static const value_kind as_timeout = { parse_duration,
 static const value_kind as_latency = { parse_duration, format_duration,
                                        "a time with its unit, from 1ns to 1s, such as 10us",
                                        .least = 1, .most = SW_SECOND };
+static const value_kind as_spin = { parse_duration, format_duration,
+                                    "a time with its unit, from 1us to 24h, such as 10ms",
+                                    .least = SW_US, .most = 86400 * SW_SECOND };
 static const value_kind as_rate = { parse_rate, format_size,
                                     "bytes a second from 1K to 16T, such as 12.5G", .least = KIB,
                                     .most = UINT64_C(16) << 40 };
@@ -386,7 +391,8 @@ static const setting table[] = {
       "PCI bus id of the GPU that decides the rank's NICs and domain, if not the current one at "
       "init." },
     { "SW_TRANSPORTS", FIELD(transports), &as_transports, "auto",
-      "Allowed transports, of shm, tcp, verbs, ofi and ucx; ^ first excludes. NCCL_SHM_DISABLE=1 "
+      "Allowed transports, of shm, tcp, verbs, ofi, ucx and nvlink; ^ first excludes. "
+      "NCCL_SHM_DISABLE=1 "
       "removes shm.",
       .alias = "NCCL_SHM_DISABLE", .alias_kind = &as_shm_disable },
     { "SW_IB_HCA", FIELD(ib_hca), &as_devices, "",
@@ -419,6 +425,19 @@ static const setting table[] = {
       "Size of a staging slot: a power of two from 4K to 16M. auto goes by the rank count." },
     { "SW_MAX_PEERS", FIELD(max_peers), &as_peers, "64",
       "Selection avoids plans in which a rank has more peers than this, where it can." },
+    { "SW_P2P_DISABLE", FIELD(p2p_disable), &as_switch, "0",
+      "This rank's GPU maps no peer's memory, as without nvlink in SW_TRANSPORTS.",
+      .alias = "NCCL_P2P_DISABLE" },
+    { "SW_GPU_VMM", FIELD(gpu_vmm), &as_switch, "1",
+      "Share GPU memory through VMM handles. With 0, or without them, legacy IPC is used.",
+      .alias = "NCCL_CUMEM_ENABLE", .alias_is_wider = true },
+    { "SW_MULTICAST", FIELD(multicast), &as_switch, "1",
+      "Use NVSwitch's multicast where all GPUs of a domain have it.", .alias = "NCCL_NVLS_ENABLE",
+      .alias_is_wider = true },
+    { "SW_GPUDIRECT", FIELD(gpudirect), &as_switch, "1",
+      "Let NICs read and write GPU memory, where every rank's can." },
+    { "SW_PROXY_SPIN", FIELD(proxy_spin_ns), &as_spin, "1ms",
+      "How long the progress thread spins after a kernel's traffic, before it starts to nap." },
     { "SW_MAX_SMS", FIELD(max_sms), &as_sms, "auto",
       "The most SMs that a stream call takes. The least value of all ranks counts.",
       .alias = "NCCL_MAX_CTAS", .alias_is_wider = true },

@@ -15,8 +15,11 @@ typedef enum {
     SW_NUM_TRANSPORTS
 } sw_transport_id;
 
-/* One more bit: the user has not listed them, so one that cannot start is passed over. */
-enum { SW_TRANSPORTS_UNNAMED = 1 << 16 };
+enum {
+    SW_TRANSPORTS_NVLINK = 1 << SW_NUM_TRANSPORTS, /* the one transport that has no port */
+    /* The user has not listed them, so one that cannot start is passed over. */
+    SW_TRANSPORTS_UNNAMED = 1 << 16,
+};
 
 /* How a payload crosses shared memory. */
 typedef enum {
@@ -51,6 +54,8 @@ typedef struct {
     sw_simd simd;       /* the highest level to use */
     uint64_t slot_size; /* 0 chooses by rank count; otherwise a power of two, 4 KiB to 16 MiB */
     uint64_t max_peers;
+    bool p2p_disable, gpu_vmm, multicast, gpudirect;
+    uint64_t proxy_spin_ns;
     int max_sms;               /* -1 for no cap */
     uint64_t gpu_staging_size; /* 0 chooses by node count; otherwise a power of two */
     bool graph_mixing;

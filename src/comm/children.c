@@ -31,8 +31,17 @@ static sw_status begin(birth *b, const char *name, sw_comm *parent, sw_comm **ch
         *child = NULL;
     if (!parent || !child)
         return sw_fail(SW_ERR_ARGUMENT, "%s: %s is NULL", name, parent ? "child" : "parent");
-    *b = (birth){ { parent->settings, .check = check_parent }, parent };
+    *b = (birth){ { parent->settings, .check = check_parent,
+                    .gpu_context = atomic_load(&parent->gpu_context) },
+                  parent };
     return sw_joining_apply(&b->joining, options);
+}
+
+/* For a communicator that serves only the making of the child. */
+static birth without_gpu(birth b)
+{
+    b.joining.gpu_context = NULL;
+    return b;
 }
 
 static sw_status no_answer(const sw_joining *joining)
@@ -186,7 +195,7 @@ static sw_status split(birth *b, membership own, sw_comm **child)
 static sw_status split_revoked(birth b, membership own, sw_comm **child)
 {
     sw_comm *copy = NULL;
-    sw_status status = shrink_by(b, NULL, 0, &copy);
+    sw_status status = shrink_by(without_gpu(b), NULL, 0, &copy);
 
     if (status)
         return status;
@@ -305,8 +314,9 @@ static sw_status merge(birth *b, const sw_unique_id *id, int side, sw_comm **chi
     sw_status status = all ? SW_OK : sw_fail_memory("a merge");
 
     own.sizes[side] = n;
+    birth bridging = without_gpu(*b);
     if (!status && rank == 0)
-        status = negotiate(b, id, &own);
+        status = negotiate(&bridging, id, &own);
     if (!(status = sw_comm_agree(b->parent, status, &own, all, sizeof own, &b->joining)) && all) {
         int64_t size = (int64_t)all->sizes[0] + all->sizes[1];
 

@@ -33,8 +33,10 @@ struct sw_comm {
     sw_staging staging;
     sw_executor executor;
     sw_mail mail;
-    struct sw_gpu *gpu; /* NULL until attached; see cuda/gpu.h */
-    sw_health *health;  /* NULL early in init; freed with the last reference */
+    struct sw_gpu *gpu;          /* NULL until attached; see cuda/gpu.h */
+    _Atomic(void *) gpu_context; /* set once the GPU is there for good */
+    atomic_int gpu_holders;      /* see comm/gpu.h */
+    sw_health *health;           /* NULL early in init; freed with the last reference */
     atomic_bool revoked;
     atomic_bool ended; /* some thread has taken on freeing it */
     int owner_pid;
@@ -60,6 +62,8 @@ struct sw_joining {
     sw_comm_options options;
     sw_status (*check)(sw_joining *joining); /* a further reason to give up; may be NULL */
     char terms[128];                         /* further lines for the meeting */
+    void *gpu_context;                       /* the parent's, or NULL */
+    bool with_gpu;                           /* some rank has one */
 };
 
 /* Read the caller's options, over the settings that `joining` has. */

@@ -277,12 +277,17 @@ static sw_status open_health(setup *s, sw_card *card)
     return status ? status : sw_health_open(&comm->health, &config, card);
 }
 
-/* A last round, so that no rank returns from an init that another fails. */
+/* A last round, so that no rank returns from an init that another fails. It also tells whether any
+ * brings a GPU from its parent. */
 static sw_status conclude(setup *s)
 {
-    char nothing = 0;
+    char brings = s->joining->gpu_context != NULL, *all = malloc((size_t)s->fabric->size);
+    sw_status status =
+        all ? gather(s, &(column){ &brings, all, 1 }, 1) : sw_fail_memory("a communicator");
 
-    return gather(s, &(column){ &nothing, NULL, 1 }, 1);
+    s->joining->with_gpu = !status && memchr(all, 1, (size_t)s->fabric->size);
+    free(all);
+    return status;
 }
 
 static sw_status make_staging(setup *s)

@@ -1,6 +1,8 @@
 /* Driving a communicator: advancing its requests, ending them, and failing. */
 #include "comm/comm.h"
 
+#include "cuda/lifetime.h"
+
 #include "host/tiles.h"
 
 #include <inttypes.h>
@@ -49,6 +51,8 @@ sw_status sw_comm_fail(sw_comm *comm, sw_status status)
         sw_health_report_failure(comm->health);
         sw_stall_end(&comm->fabric, &comm->stall, sw_stall_clock(&comm->stall));
         sw_stall_end(&comm->fabric, &comm->mail.stall, sw_stall_clock(&comm->mail.stall));
+        if (comm->gpu)
+            sw_gpu_halt(comm->gpu);
         sw_fabric_halt(&comm->fabric);
         sw_trace_flush(comm->fabric.trace, false);
     }
@@ -110,6 +114,8 @@ bool sw_comm_drive(sw_site *site, sw_pace pace)
      * held against it. */
     if (!status)
         status = sw_fabric_poll(&comm->fabric, pace, &moved);
+    if (SW_UNLIKELY(comm->gpu) && !status)
+        status = sw_gpu_advance(comm->gpu, &moved);
     if (!status && sw_mail_has_work(&comm->mail))
         status = sw_mail_advance(&comm->mail, thorough);
     if (!status)

@@ -2,6 +2,7 @@
 #include "comm/gpu.h"
 
 #include "cuda/proxy.h"
+#include "cuda/watch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,10 +32,10 @@ sw_status sw_comm_hold_gpu(sw_comm *comm, const char *name, sw_gpu_hold *hold)
 
     *hold = (sw_gpu_hold){ comm, status ? NULL : comm->gpu };
     if (!status)
-        status = hold->gpu ? sw_cuda_enter(hold->gpu->context, &hold->scope)
-                           : sw_fail(SW_ERR_ARGUMENT,
-                                     "%s: the communicator has no GPU; call sw_comm_attach_gpu",
-                                     name);
+        status = hold->gpu
+                     ? sw_cuda_enter(hold->gpu->context, &hold->scope)
+                     : sw_fail(SW_ERR_ARGUMENT,
+                               "%s: the communicator has no GPU; call sw_comm_attach_gpu", name);
     if (status)
         uncount_holder(comm);
     return status;
@@ -46,7 +47,8 @@ void sw_comm_release_gpu(sw_gpu_hold *hold)
     uncount_holder(hold->comm);
 }
 
-/* The ranks that might form a domain: those of a node, in batches. Returns this rank's bit. */
+/* The ranks that might form a domain: those of a node, in batches. `bits` gets each one's place
+ * in its batch, and has as much room again. */
 static void propose_domains(const sw_comm *comm, sw_gpu_card *cards, bool allowed, int *bits)
 {
     int n = comm->fabric.size, *latest = bits + n; /* by node, plus one */
@@ -94,7 +96,7 @@ static sw_status probe_peers(const sw_gpu_hold *hold, sw_status status, const in
 
     status = sw_swap_memory(hold, status, gpu->control.base, 1, &gpu->control, &swap);
     for (int peer = 0; peer < swap.count && !status; peer++)
-        if (sw_is_domain_peer(gpu, peer) &&
+        if (sw_is_domain_peer(gpu, peer) && !hold->comm->settings.p2p_disable &&
             sw_gpu_probe(gpu, peer, &swap.tickets[peer], swap.fds[peer]))
             own |= UINT64_C(1) << bits[peer];
     sw_swap_free(&swap);
@@ -109,8 +111,8 @@ static sw_status find_domains(const sw_gpu_hold *hold)
     sw_status status = bits && reach ? SW_OK : sw_fail_memory("a GPU");
 
     if (!status)
-        propose_domains(hold->comm, hold->gpu->cards,
-                        settings->transports & SW_TRANSPORTS_NVLINK && !settings->p2p_disable, bits);
+        propose_domains(hold->comm, hold->gpu->cards, settings->transports & SW_TRANSPORTS_NVLINK,
+                        bits);
     if (!(status = probe_peers(hold, status, bits, reach)) && bits && reach)
         settle_domains(hold->gpu->cards, n, bits, reach);
     free(bits);
@@ -160,13 +162,29 @@ static sw_status probe_nics(const sw_gpu_hold *hold)
     return status;
 }
 
+/* A kernel ends once its puts are posted, and the process may then exit. */
+static bool lingers(sw_site *site, uint64_t waited_ns)
+{
+    sw_comm *comm = (sw_comm *)site;
+
+    return comm->gpu->fabric_lingers(site, waited_ns) ||
+           (!sw_fabric_failed(&comm->fabric) && !sw_proxy_is_idle(comm->gpu->proxy));
+}
+
 static void publish(sw_comm *comm, sw_gpu *gpu)
 {
-    sw_site_lock(&comm->fabric.site);
+    sw_site *site = &comm->fabric.site;
+
+    sw_site_lock(site);
+    if (gpu)
+        gpu->fabric_lingers = site->lingers;
+    else
+        sw_gpu_halt(comm->gpu);
+    site->lingers = gpu ? lingers : comm->gpu->fabric_lingers;
     comm->gpu = gpu;
-    atomic_store(&comm->fabric.site.period_ns, gpu ? SW_AT_ONCE : 0);
-    sw_site_unlock(&comm->fabric.site);
-    sw_engine_hand_over(&comm->fabric.site);
+    atomic_store(&site->period_ns, gpu && !comm->fabric.halted ? SW_AT_ONCE : 0);
+    sw_site_unlock(site);
+    sw_engine_hand_over(site);
 }
 
 /* Collective. The parts of the library that keep state on the GPU make it here. */
@@ -229,7 +247,7 @@ static sw_status attach(sw_comm *comm, sw_status status, CUcontext context)
     if (status && hold.gpu)
         sw_gpu_free(hold.gpu);
     else if (!status)
-        comm->gpu_context = context;
+        atomic_store(&comm->gpu_context, context);
     return status;
 }
 
@@ -294,10 +312,21 @@ sw_status sw_comm_drain_gpu(sw_comm *comm, const char *name)
 
         /* The last kernel may have failed since the progress thread looked. */
         status = synchronised ? synchronised : sw_gpu_advance(hold.gpu, &moved);
-        status = status ? sw_comm_leave(comm, status)
-                        : sw_comm_await_and_leave(comm, &wait.condition);
+        status =
+            status ? sw_comm_leave(comm, status) : sw_comm_await_and_leave(comm, &wait.condition);
     }
     sw_comm_release_gpu(&hold);
+    return status;
+}
+
+sw_status sw_comm_poll_gpu(sw_comm *comm)
+{
+    sw_status status = count_holder(comm);
+
+    if (!status && sw_watch_has_fault(comm->gpu) && !sw_comm_enter(comm))
+        sw_comm_leave(comm, sw_watch_faults(comm->gpu));
+    status = sw_fabric_error(&comm->fabric);
+    uncount_holder(comm);
     return status;
 }
 

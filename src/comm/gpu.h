@@ -22,6 +22,9 @@ void sw_comm_release_gpu(sw_gpu_hold *hold);
 /* Wait for the context's kernels, and until the proxy has made their puts. */
 sw_status sw_comm_drain_gpu(sw_comm *comm, const char *name);
 
+/* sw_comm_error, with a kernel's fault that the progress thread has yet to see. */
+sw_status sw_comm_poll_gpu(sw_comm *comm);
+
 /* The communicator has ended, and so will its kernels. Wait for them, and free the GPU's state. */
 void sw_comm_close_gpu(sw_comm *comm);
 
@@ -51,9 +54,8 @@ static inline bool sw_is_domain_peer(const sw_gpu *gpu, int rank)
 
 /* gpu_windows.c */
 
-/* Collective. `status` is that of this rank's arguments. */
-sw_status sw_gpu_window_create(sw_comm *comm, sw_status status, const sw_window_shape *shape,
-                               sw_window **window);
+/* Collective. */
+sw_status sw_gpu_window_create(sw_comm *comm, const sw_window_shape *shape, sw_window **window);
 sw_status sw_gpu_window_destroy(sw_window *window);
 
 /* Free a window that no kernel here uses, without its peers. */
@@ -78,6 +80,10 @@ sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t 
 /* Collective. `status` is that of this rank's arguments. */
 sw_status sw_host_window_create(sw_comm *comm, sw_status status, const sw_window_shape *shape,
                                 sw_window **window);
+
+/* The first round of either kind of window. The caller frees *offers. */
+sw_status sw_exchange_offers(sw_comm *comm, sw_status status, const sw_window_offer *offer,
+                             sw_window_offer **offers);
 
 /* NULL is ignored. */
 void sw_host_window_close(sw_comm *comm, sw_window *window);

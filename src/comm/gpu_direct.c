@@ -76,8 +76,8 @@ sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t 
         return SW_OK;
     sw_status status = sw_host_window_create(hold->comm, SW_OK, &shape, direct);
     if (!status)
-        status = sw_comm_agree(hold->comm, own->size ? adopt(hold, port, *direct, own) : SW_OK, NULL,
-                               NULL, 0, NULL);
+        status = sw_comm_agree(hold->comm, own->size ? adopt(hold, port, *direct, own) : SW_OK,
+                               NULL, NULL, 0, NULL);
     if (!status)
         return SW_OK;
     if (!sw_fabric_failed(fabric) && fabric->rank == 0)

@@ -26,8 +26,8 @@ static sw_status check_source(const char *name, const void *source)
         SW_CU(PointerGetAttributes, 1, &asked, (void *[]){ &type }, sw_gpu_address(source));
 
     if (!status && !type)
-        return sw_fail(SW_ERR_ARGUMENT, "%s: the source, %p, is neither GPU nor pinned memory", name,
-                       source);
+        return sw_fail(SW_ERR_ARGUMENT, "%s: the source, %p, is neither GPU nor pinned memory",
+                       name, source);
     return status;
 }
 
@@ -38,8 +38,9 @@ static sw_status launch_put(sw_gpu *gpu, sw_put_parameters put, void *stream)
         sw_put_parameters data = put;
 
         data.index = SW_NO_SIGNAL;
-        sw_status status = sw_cuda_launch(gpu->put_kernel, (unsigned)sw_divide_up(put.size, put.share),
-                                          SW_WINDOW_THREADS, 0, stream, &data);
+        sw_status status =
+            sw_cuda_launch(gpu->put_kernel, (unsigned)sw_divide_up(put.size, put.share),
+                           SW_WINDOW_THREADS, 0, stream, &data);
         if (status || put.index == SW_NO_SIGNAL)
             return status;
         put.size = 0;
@@ -88,7 +89,8 @@ sw_status sw_put_signal_on_stream(sw_window *window, int peer, size_t offset, co
 static sw_status wait_on(const char *name, sw_window *window, sw_wait_parameters wait, void *stream)
 {
     sw_gpu_hold hold;
-    sw_status status = sw_check_gpu_put(name, window, &(sw_piece){ wait.source }, wait.index, false);
+    sw_status status =
+        sw_check_gpu_put(name, window, &(sw_piece){ wait.source }, wait.index, false);
 
     if (status || (status = hold_window(name, window, &hold)))
         return status;

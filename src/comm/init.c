@@ -55,6 +55,20 @@ static sw_status check_place(const char *name, int rank, int size)
     return SW_OK;
 }
 
+/* On failure it ends the communicator, once peers have been sent the same error. */
+static sw_status attach_gpu(sw_comm *comm, const sw_joining *joining)
+{
+    char message[SW_MESSAGE_SIZE];
+    sw_status status =
+        sw_comm_attach_gpu(comm, &(sw_gpu_options){ sizeof(sw_gpu_options), joining->gpu_context });
+
+    if (!status)
+        return SW_OK;
+    snprintf(message, sizeof message, "%s", sw_last_error());
+    sw_comm_destroy(comm);
+    return sw_fail(status, "the new communicator inherits GPUs, but %.700s", message);
+}
+
 sw_status sw_comm_join(sw_comm **joined, const sw_unique_id *id, int rank, int size,
                        sw_joining *joining)
 {
@@ -77,6 +91,8 @@ sw_status sw_comm_join(sw_comm **joined, const sw_unique_id *id, int rank, int s
     sw_log(SW_LOG_INFO, "rank %d of %d has started; %d node(s), %s kernels, slots of %zu KiB", rank,
            size, comm->topology.node_count, sw_simd_names[comm->settings.simd],
            (size_t)comm->topology.slot_size >> 10);
+    if (joining->with_gpu && (status = attach_gpu(comm, joining)))
+        return status;
     *joined = comm;
     return SW_OK;
 }

@@ -1,5 +1,5 @@
 /* Asking about a communicator, and ending it. */
-#include "comm/comm.h"
+#include "comm/gpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +15,7 @@ void sw_comm_release(sw_comm *comm)
 
 static void dismantle(sw_comm *comm)
 {
+    sw_comm_close_gpu(comm);
     sw_engine_remove(&comm->fabric.site);
     sw_health_close(comm->health);
     sw_site_lock(&comm->fabric.site);
@@ -103,8 +104,9 @@ sw_status sw_comm_destroy(sw_comm *comm)
     if (!comm || is_inherited(comm))
         return SW_OK;
     sw_comm_retain(comm);
-    sw_status status = sw_comm_enter(comm);
-    if (!status && !(status = sw_comm_await_and_leave(comm, &wait.condition)))
+    sw_status status = atomic_load(&comm->gpu_context) ? sw_comm_drain_gpu(comm, __func__) : SW_OK;
+    if (!status && !(status = sw_comm_enter(comm)) &&
+        !(status = sw_comm_await_and_leave(comm, &wait.condition)))
         status = sw_comm_fence(comm, __func__);
     if (atomic_load(&comm->revoked))
         status = SW_OK;
@@ -131,6 +133,8 @@ int sw_comm_size(const sw_comm *comm)
 
 sw_status sw_comm_error(sw_comm *comm)
 {
+    if (comm && atomic_load(&comm->gpu_context))
+        return sw_comm_poll_gpu(comm);
     return comm ? sw_fabric_error(&comm->fabric)
                 : sw_fail(SW_ERR_ARGUMENT, "sw_comm_error: comm is NULL");
 }

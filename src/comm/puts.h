@@ -7,6 +7,8 @@
 /* With `optional`, the index may be SW_NO_SIGNAL. */
 sw_status sw_check_put(const char *name, const sw_window *window, const sw_piece *piece,
                        uint32_t index, bool optional);
+sw_status sw_check_gpu_put(const char *name, const sw_window *window, const sw_piece *piece,
+                           uint32_t index, bool optional);
 
 /* With the lock held, and unless `status` is an error: put, signal, and send all that is queued for
  * the peer, waiting if that is too much. Then leave as sw_comm_leave does. */

@@ -2,6 +2,7 @@
 #include "comm/puts.h"
 
 #include "base/numbers.h"
+#include "comm/gpu.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -27,22 +28,18 @@ static sw_status check_attached(sw_condition *condition)
 static sw_status attach(sw_comm *comm, sw_window *window, const sw_window_offer *offers)
 {
     attach_wait wait = { { check_attached, "sw_window_create" }, window, offers };
-
-    for (int rank = 1; rank < comm->fabric.size; rank++)
-        if (offers[rank].signal_count != offers[0].signal_count)
-            return sw_fail(SW_ERR_USAGE,
-                           "sw_window_create: signal_count is %" PRIu64 " on rank 0 but %" PRIu64
-                           " on rank %d",
-                           offers[0].signal_count, offers[rank].signal_count, rank);
     sw_status status = sw_comm_enter(comm);
+
     if (!status)
         status = sw_comm_await_and_leave(comm, &wait.condition);
     return status ? status : sw_comm_agree(comm, wait.status, NULL, NULL, 0, NULL);
 }
 
 /* If the communicator was dismantled meanwhile, the window has gone with it. */
-static void close_window(sw_comm *comm, sw_window *window)
+void sw_host_window_close(sw_comm *comm, sw_window *window)
 {
+    if (!window)
+        return;
     sw_site_lock(&comm->fabric.site);
     if (sw_fabric_failed(&comm->fabric))
         sw_comm_fail(comm, SW_ERR_INTERNAL);
@@ -64,33 +61,58 @@ static sw_status read_shape(size_t size, const sw_window_options *options, sw_wi
         return sw_fail(SW_ERR_ARGUMENT,
                        "sw_window_create: signal_count %" PRIu64 " is above SW_MAX_SIGNALS, %d",
                        ours.signal_count, SW_MAX_SIGNALS);
+    if (ours.flags && (ours.flags | SW_WINDOW_MULTICAST) != (SW_WINDOW_GPU | SW_WINDOW_MULTICAST))
+        return sw_fail(SW_ERR_ARGUMENT,
+                       "sw_window_create: flags is %" PRIu64
+                       ", not SW_WINDOW_GPU with or without SW_WINDOW_MULTICAST",
+                       ours.flags);
     *shape =
         (sw_window_shape){ size, ours.memory,
-                           ours.signal_count ? (uint32_t)ours.signal_count : DEFAULT_SIGNAL_COUNT };
+                           ours.signal_count ? (uint32_t)ours.signal_count : DEFAULT_SIGNAL_COUNT,
+                           .flags = ours.flags };
     return SW_OK;
 }
 
-static sw_status create(sw_comm *comm, size_t size, const sw_window_options *options,
-                        sw_window **created)
+static sw_status check_offers(const sw_window_offer *offers, int count)
 {
-    sw_window_offer offer = { 0 }, *offers = malloc((size_t)comm->fabric.size * sizeof *offers);
-    sw_window_shape shape;
-    sw_window *window = NULL;
-    sw_status status = sw_comm_enter(comm);
+    for (int rank = 1; rank < count; rank++) {
+        bool flags = offers[rank].flags != offers[0].flags;
 
-    if (!status) {
-        status = offers ? read_shape(size, options, &shape) : sw_fail_memory("a window");
-        if (!status)
-            status = sw_window_open(&comm->fabric, &shape, &window, &offer);
-        sw_comm_leave(comm, SW_OK);
-        status = sw_comm_agree(comm, status, &offer, offers, sizeof offer, NULL);
+        if (flags || offers[rank].signal_count != offers[0].signal_count)
+            return sw_fail(
+                SW_ERR_USAGE,
+                "sw_window_create: %s is %" PRIu64 " on rank 0 but %" PRIu64 " on rank %d",
+                flags ? "flags" : "signal_count", flags ? offers[0].flags : offers[0].signal_count,
+                flags ? offers[rank].flags : offers[rank].signal_count, rank);
     }
-    if (!status && offers)
+    return SW_OK;
+}
+
+sw_status sw_exchange_offers(sw_comm *comm, sw_status status, const sw_window_offer *offer,
+                             sw_window_offer **offers)
+{
+    if (!(*offers = malloc((size_t)comm->fabric.size * sizeof *offer)))
+        status = sw_fail_memory("a window");
+    status = sw_comm_agree(comm, status, offer, *offers, sizeof *offer, NULL);
+    return status || !*offers ? status : check_offers(*offers, comm->fabric.size);
+}
+
+sw_status sw_host_window_create(sw_comm *comm, sw_status status, const sw_window_shape *shape,
+                                sw_window **created)
+{
+    sw_window_offer offer = { 0 }, *offers;
+    sw_window *window = NULL;
+
+    if (!status && !(status = sw_comm_enter(comm))) {
+        status = sw_window_open(&comm->fabric, shape, &window, &offer);
+        sw_comm_leave(comm, SW_OK);
+    }
+    if (!(status = sw_exchange_offers(comm, status, &offer, &offers)) && offers)
         status = attach(comm, window, offers);
     if (!status)
         *created = window;
-    else if (window)
-        close_window(comm, window);
+    else
+        sw_host_window_close(comm, window);
     free(offers);
     return status;
 }
@@ -103,7 +125,10 @@ sw_status sw_window_create(sw_comm *comm, size_t size, sw_window **window,
     if (!comm || !window)
         return sw_fail(SW_ERR_ARGUMENT, "sw_window_create: %s is NULL", comm ? "window" : "comm");
     sw_comm_retain(comm);
-    sw_status status = create(comm, size, options, window);
+    sw_window_shape shape = { 0 };
+    sw_status status = read_shape(size, options, &shape);
+    status = shape.flags ? sw_gpu_window_create(comm, &shape, window)
+                         : sw_host_window_create(comm, status, &shape, window);
     sw_comm_release(comm);
     return status;
 }
@@ -112,12 +137,14 @@ sw_status sw_window_destroy(sw_window *window)
 {
     if (!window)
         return SW_OK;
+    if (window->gpu)
+        return sw_gpu_window_destroy(window);
     sw_comm *comm = sw_comm_of(window->fabric);
     sw_comm_retain(comm);
     sw_status status = sw_comm_fence(comm, __func__);
     if (!status)
         status = sw_barrier(comm, NULL);
-    close_window(comm, window);
+    sw_host_window_close(comm, window);
     sw_comm_release(comm);
     return status;
 }
@@ -127,21 +154,39 @@ static bool has_rank(const sw_window *window, int rank)
     return window && (unsigned)rank < (unsigned)window->fabric->size;
 }
 
+static const sw_part *part_of(const sw_window *window, int rank)
+{
+    return SW_UNLIKELY(window->gpu) ? &window->gpu->parts[rank] : &window->parts[rank];
+}
+
 void *sw_window_pointer(const sw_window *window, int peer)
 {
-    return has_rank(window, peer) ? window->parts[peer].data : NULL;
+    return has_rank(window, peer) ? part_of(window, peer)->data : NULL;
 }
 
 size_t sw_window_size(const sw_window *window, int peer)
 {
-    return has_rank(window, peer) ? window->parts[peer].size : 0;
+    return has_rank(window, peer) ? part_of(window, peer)->size : 0;
 }
 
-static sw_status check_signal(const char *name, const sw_window *window, const char *role, int rank,
-                              uint32_t index, bool optional)
+static sw_status check_window(const char *name, const sw_window *window, bool on_gpu)
 {
     if (!window)
         return sw_fail(SW_ERR_ARGUMENT, "%s: window is NULL", name);
+    if (SW_LIKELY(!window->gpu != on_gpu))
+        return SW_OK;
+    return sw_fail(SW_ERR_ARGUMENT, "%s: the window was made %s", name,
+                   on_gpu ? "without SW_WINDOW_GPU"
+                          : "with SW_WINDOW_GPU; use a kernel or the calls that end in _on_stream");
+}
+
+static sw_status check_signal(const char *name, const sw_window *window, bool on_gpu,
+                              const char *role, int rank, uint32_t index, bool optional)
+{
+    sw_status status = check_window(name, window, on_gpu);
+
+    if (status)
+        return status;
     if (index >= window->signal_count && !(optional && index == SW_NO_SIGNAL))
         return sw_fail(SW_ERR_ARGUMENT, "%s: signal index %u is not below the window's count, %u",
                        name, index, window->signal_count);
@@ -161,19 +206,31 @@ static sw_status check_uncongested(sw_condition *condition)
     return sw_wire_congested(link) ? SW_BLOCKED : SW_OK;
 }
 
-sw_status sw_check_put(const char *name, const sw_window *window, const sw_piece *piece,
-                       uint32_t index, bool optional)
+static sw_status check_put(const char *name, const sw_window *window, bool on_gpu,
+                           const sw_piece *piece, uint32_t index, bool optional)
 {
-    sw_status status = check_signal(name, window, "peer", piece->peer, index, optional);
+    sw_status status = check_signal(name, window, on_gpu, "peer", piece->peer, index, optional);
 
     if (status)
         return status;
-    if (!sw_fits(piece->offset, piece->size, window->parts[piece->peer].size))
+    if (!sw_fits(piece->offset, piece->size, part_of(window, piece->peer)->size))
         return sw_fail(
             SW_ERR_ARGUMENT,
             "%s: %zu bytes at offset %zu are out of range for the %" PRIu64 " bytes of rank %d",
-            name, piece->size, piece->offset, window->parts[piece->peer].size, piece->peer);
+            name, piece->size, piece->offset, part_of(window, piece->peer)->size, piece->peer);
     return sw_check_buffer(name, "source", piece->source, piece->size);
+}
+
+sw_status sw_check_put(const char *name, const sw_window *window, const sw_piece *piece,
+                       uint32_t index, bool optional)
+{
+    return check_put(name, window, false, piece, index, optional);
+}
+
+sw_status sw_check_gpu_put(const char *name, const sw_window *window, const sw_piece *piece,
+                           uint32_t index, bool optional)
+{
+    return check_put(name, window, true, piece, index, optional);
 }
 
 sw_status sw_put_and_leave(const char *name, sw_window *window, const sw_piece *piece,
@@ -237,7 +294,7 @@ static sw_status check_signal_value(sw_condition *condition)
 
 sw_status sw_signal_wait(sw_window *window, int source, uint32_t index, uint64_t value)
 {
-    sw_status status = check_signal(__func__, window, "source", source, index, false);
+    sw_status status = check_signal(__func__, window, false, "source", source, index, false);
 
     if (status)
         return status;
@@ -253,7 +310,7 @@ sw_status sw_signal_wait(sw_window *window, int source, uint32_t index, uint64_t
 
 sw_status sw_signal_test(sw_window *window, int source, uint32_t index, uint64_t *value)
 {
-    sw_status status = check_signal(__func__, window, "source", source, index, false);
+    sw_status status = check_signal(__func__, window, false, "source", source, index, false);
 
     if (status)
         return status;
@@ -289,10 +346,12 @@ static sw_status check_flushed(sw_condition *condition)
 
 sw_status sw_flush(sw_window *window)
 {
-    if (!window)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_flush: window is NULL");
+    sw_status status = check_window(__func__, window, false);
+
+    if (status)
+        return status;
     flush_wait wait = { { check_flushed, __func__ }, window };
     sw_comm *comm = sw_comm_of(window->fabric);
-    sw_status status = sw_comm_enter(comm);
+    status = sw_comm_enter(comm);
     return status ? status : sw_comm_await_and_leave(comm, &wait.condition);
 }

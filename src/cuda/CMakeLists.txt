@@ -1,1 +1,3 @@
 sw_part(driver SOURCES driver.c module.c USES base)
+sw_part(gpu SOURCES allocations.c lifetime.c pinned.c proxy.c watch.c window.c USES nvlink window)
+sw_kernels(sw_gpu window window_kernels.cu)

@@ -10,6 +10,7 @@
 #ifndef SW_CUDA_GPU_H
 #define SW_CUDA_GPU_H
 
+#include "transports/nvlink/memory.h"
 #include "window/window.h"
 
 #include <switchyard/device_layout.h>
@@ -47,15 +48,21 @@ typedef struct sw_proxy sw_proxy;
 
 typedef struct sw_gpu {
     sw_fabric *fabric;
-    struct CUctx_st *context; /* for sw_cuda_enter */
+    CUcontext context; /* for sw_cuda_enter */
     int device;
     sw_device_comm *handle; /* in device memory: for sw_device_spin and sw_device_fail */
     sw_gpu_card *cards;     /* by rank */
     bool one_domain;        /* every rank maps every other's memory */
 
     /* The rest is private to src/cuda and comm/gpu*.c. */
-    bool *atomics; /* by rank */
-    bool retained; /* the context is the primary one, and we hold a reference */
+    bool *atomics;   /* by rank */
+    bool retained;   /* the context is the primary one, and we hold a reference */
+    bool must_flush; /* a NIC's writes, before their signal */
+    sw_gpu_memory control;
+    CUfunction put_kernel, wait_kernel;
+    uint64_t spin_ns, active_ns;
+    atomic_bool expecting;
+    bool (*fabric_lingers)(sw_site *site, uint64_t waited_ns);
     sw_gpu_client *clients;
     struct sw_gpu_window *windows;
     sw_gpu_watch *watch;

@@ -18,8 +18,9 @@ SW_DECLARE_IMAGE(window);
 #define LONGEST_NAP_NS SW_MS
 enum { IDLE_PER_NAP = 1024 };
 
-/* Whether a signal can be made to follow what a NIC has written to this GPU. Where the CPU's link is
- * not PCIe, as on Grace, the two take different paths, which the driver's flush does not order. */
+/* Whether a signal can be made to follow what a NIC has written to this GPU. Where the CPU's link
+ * is not PCIe, as on Grace, the two take different paths, which the driver's flush does not order.
+ */
 static bool can_order_writes(sw_gpu *gpu)
 {
     enum { USES_HOST_PAGE_TABLES = 100 };
@@ -245,4 +246,12 @@ sw_status sw_gpu_advance(sw_gpu *gpu, bool *moved)
     atomic_store_explicit(&gpu->fabric->site.period_ns, choose_period(gpu, now_ns, served),
                           memory_order_relaxed);
     return status ? status : sw_watch_waits(gpu, now_ns);
+}
+
+void sw_gpu_halt(sw_gpu *gpu)
+{
+    sw_watch_halt(gpu);
+    if (gpu->proxy)
+        sw_stall_end(gpu->fabric, &gpu->proxy->stall, 0);
+    atomic_store_explicit(&gpu->fabric->site.period_ns, 0, memory_order_relaxed);
 }

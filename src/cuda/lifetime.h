@@ -24,4 +24,7 @@ void sw_gpu_free(sw_gpu *gpu);
 /* With the site's lock held: serve kernels, and set how soon the progress thread comes back. */
 sw_status sw_gpu_advance(sw_gpu *gpu, bool *moved);
 
+/* Likewise: end every wait of its kernels, now and later. */
+void sw_gpu_halt(sw_gpu *gpu);
+
 #endif

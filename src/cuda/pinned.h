@@ -1,5 +1,6 @@
 /* Host memory that kernels share with the progress thread. It is our own mapping, registered with
- * CUDA, so it is still there if the driver shuts down first at exit. The GPU's context is current. */
+ * CUDA, so it is still there if the driver shuts down first at exit. The GPU's context is current.
+ */
 #ifndef SW_CUDA_PINNED_H
 #define SW_CUDA_PINNED_H
 

@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <switchyard/collectives.h>
 
 static sw_status explain(sw_gpu *gpu, const sw_device_fault *fault)
 {
@@ -38,7 +39,7 @@ sw_status sw_watch_faults(sw_gpu *gpu)
 {
     sw_device_board *board = gpu->watch->board.host;
 
-    return SW_PINNED_LOAD(board->fault.kind) ? explain(gpu, &board->fault) : SW_OK;
+    return sw_watch_has_fault(gpu) ? explain(gpu, &board->fault) : SW_OK;
 }
 
 static void name_wait(sw_gpu *gpu, const sw_device_stall *shown, char *text, size_t size)
@@ -123,6 +124,4 @@ void sw_watch_halt(sw_gpu *gpu)
     SW_PINNED_STORE(board->failed, 1);
     for (int i = 0; i < SW_DEVICE_STALLS; i++)
         sw_stall_end(gpu->fabric, &gpu->watch->waits[i].stall, 0);
-    if (gpu->proxy)
-        sw_stall_end(gpu->fabric, &gpu->proxy->stall, 0);
 }

@@ -23,6 +23,12 @@ struct sw_gpu_watch {
     sw_watched_wait waits[SW_DEVICE_STALLS];
 };
 
+/* No lock is needed. */
+static inline bool sw_watch_has_fault(const sw_gpu *gpu)
+{
+    return SW_PINNED_LOAD(((sw_device_board *)gpu->watch->board.host)->fault.kind);
+}
+
 /* The error that a kernel has reported, if any. */
 sw_status sw_watch_faults(sw_gpu *gpu);
 

@@ -34,9 +34,9 @@ static sw_status check_registered(const sw_gpu *gpu, const void *start, uint64_t
     int device = -1;
     CUdeviceptr base = 0;
     size_t whole_size = 0;
-    sw_status status = SW_CU(PointerGetAttributes, 4, asked,
-                             ((void *[]){ &type, &device, &base, &whole_size }),
-                             sw_gpu_address(start));
+    sw_status status =
+        SW_CU(PointerGetAttributes, 4, asked, ((void *[]){ &type, &device, &base, &whole_size }),
+              sw_gpu_address(start));
 
     if (status)
         return status;
@@ -46,8 +46,8 @@ static sw_status check_registered(const sw_gpu *gpu, const void *start, uint64_t
                        gpu->device);
     if (!sw_fits(sw_gpu_address(start) - base, size, whole_size))
         return sw_fail(SW_ERR_ARGUMENT,
-                       "sw_window_create: %" PRIu64 " bytes at %p reach past their allocation", size,
-                       start);
+                       "sw_window_create: %" PRIu64 " bytes at %p reach past their allocation",
+                       size, start);
     return SW_OK;
 }
 

@@ -24,6 +24,9 @@ enum {
  * whereas a thread that slept is run as soon as it is rung. */
 #define SPIN_NS (30 * SW_US)
 
+/* A site that wants no pause gets this one while a caller has it. */
+#define CONTENDED_NS (50 * SW_US)
+
 /* How long an exit waits for peers, and for a lock, which the exiting thread may itself hold if it
  * is in a signal handler. */
 #define LINGER_NS (10 * SW_SECOND)
@@ -44,6 +47,7 @@ typedef struct {
     struct pollfd *watched;
     size_t count, capacity;
     bool moved, working, ticking;
+    uint64_t period_ns; /* the shortest of any site, or 0 */
 } survey;
 
 static bool was_readable(const survey *last, const sw_site *site)
@@ -54,6 +58,24 @@ static bool was_readable(const survey *last, const sw_site *site)
     return false;
 }
 
+static bool try_site(sw_site *site)
+{
+    return !atomic_load(&site->waiting) && sw_site_try_lock(site);
+}
+
+static void keep_period(survey *next, sw_site *site, bool driven)
+{
+    if (!atomic_load_explicit(&site->period_ns, memory_order_relaxed))
+        return;
+    if (!driven && (driven = try_site(site))) {
+        site->drive(site, SW_PACE_QUICK);
+        sw_site_unlock(site);
+    }
+    uint64_t period_ns = sw_max(atomic_load_explicit(&site->period_ns, memory_order_relaxed),
+                                driven ? SW_AT_ONCE : CONTENDED_NS);
+    next->period_ns = next->period_ns ? sw_min(next->period_ns, period_ns) : period_ns;
+}
+
 /* Returns whether to watch the site's descriptors. */
 static bool attend(survey *next, sw_site *site, bool readable, sw_pace pace)
 {
@@ -62,17 +84,19 @@ static bool attend(survey *next, sw_site *site, bool readable, sw_pace pace)
     bool active = visits != site->seen_visits && !handed, moved = false;
 
     site->seen_visits = visits;
-    if (!readable && !atomic_load(&site->background))
-        return true;
-    if (!atomic_load(&site->waiting) && sw_site_try_lock(site)) {
+    bool wanted = readable || atomic_load(&site->background), driven = wanted && try_site(site);
+    if (driven) {
         bool may_sleep = !active && atomic_load(&site->background);
 
         moved = site->drive(site, may_sleep ? pace : SW_PACE_THOROUGH);
         sw_site_unlock(site);
-    } else {
+    } else if (wanted) {
         atomic_store_explicit(&site->neglected, true, memory_order_relaxed);
         active = true;
     }
+    keep_period(next, site, driven);
+    if (!wanted)
+        return true;
     next->ticking |= active;
     next->moved |= moved && !active;
     next->working |= !active && atomic_load(&site->background);
@@ -120,6 +144,17 @@ static bool take_survey(const survey *last, survey *next, sw_pace pace)
     return any;
 }
 
+static bool is_rung(survey *next, int timeout_ms)
+{
+    uint64_t ns = timeout_ms == FOREVER ? UINT64_MAX : (uint64_t)timeout_ms * SW_MS;
+
+    if (next->period_ns)
+        ns = sw_min(ns, next->period_ns - SW_AT_ONCE);
+    struct timespec nap = { (time_t)(ns / SW_SECOND), (long)(ns % SW_SECOND) };
+    return ppoll(next->watched, next->count, ns == UINT64_MAX ? NULL : &nap, NULL) > 0 &&
+           next->count && next->watched[0].revents;
+}
+
 static void *run(void *unused)
 {
     survey surveys[2] = { 0 };
@@ -150,8 +185,7 @@ static void *run(void *unused)
         } else if (next->ticking) {
             timeout_ms = TICK_MS;
         }
-        if (poll(next->watched, next->count, timeout_ms) > 0 && next->count &&
-            next->watched[0].revents) {
+        if (is_rung(next, timeout_ms)) {
             eventfd_read(wake_fd, &wakes);
             nap_ms = 1;
         }

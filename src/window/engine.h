@@ -18,6 +18,8 @@ typedef enum {
     SW_PACE_LAST,     /* the same, having first asked peers to ring when they write */
 } sw_pace;
 
+enum { SW_AT_ONCE = 1 }; /* a period */
+
 typedef struct sw_site sw_site;
 struct sw_site {
     atomic_bool locked;
@@ -25,7 +27,9 @@ struct sw_site {
     atomic_int waiting;    /* callers that want the lock */
     atomic_uint visits;    /* grows while callers are active */
     atomic_int background; /* requests that no caller has promised to drive */
-    atomic_bool handed;    /* callers have left the site to the progress thread */
+    /* Unless 0, drive it this often, for work of which no descriptor tells. A hint. */
+    _Atomic uint64_t period_ns;
+    atomic_bool handed; /* callers have left the site to the progress thread */
 
     /* Called with the lock held. Returns whether anything moved. */
     bool (*drive)(sw_site *site, sw_pace pace);

@@ -86,7 +86,8 @@ static void *locate(void *context, int peer, uint32_t id, uint64_t offset, uint6
     sw_range range;
 
     return find_range(context, peer, id, offset, &range) &&
-                   sw_fits(offset - range.start, size, range.size)
+                   sw_fits(offset - range.start, size, range.size) &&
+                   !((sw_fabric *)context)->windows[id]->on_gpu
                ? range.base + (offset - range.start)
                : NULL;
 }

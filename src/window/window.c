@@ -58,6 +58,9 @@ static sw_status give_memory(sw_window *window, const sw_window_shape *shape,
         return share(window, NULL);
     }
     window->data = shape->memory;
+    window->on_gpu = shape->on_gpu;
+    if (shape->on_gpu)
+        return share(window, NULL);
     if (sw_memory_find(shape->memory, shape->size, &allocation)) {
         offer->data_segment = allocation.id;
         offer->data_offset = (uint64_t)(window->data - allocation.base);

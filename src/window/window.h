@@ -27,6 +27,10 @@ struct sw_window {
     } pieces;
     bool unmapped;   /* peers on the node cannot map the data */
     int shared_with; /* ranks below this were given the segment, if they are on the node */
+    bool on_gpu;     /* the data is, so only a NIC may touch it */
+    /* If set, it makes what has landed visible, before a signal is raised. */
+    sw_status (*flush)(void *context);
+    void *flush_context;
     struct sw_gpu_window *gpu; /* if this stands for a GPU window, whose mirror it is */
     sw_part parts[];
 };
@@ -36,6 +40,7 @@ typedef struct {
     uint64_t size, signal_count;
     uint64_t segment;
     uint64_t data_segment, data_offset; /* the segment is 0 where the data cannot be mapped */
+    uint64_t flags;
 } sw_window_offer;
 
 typedef struct {
@@ -43,6 +48,8 @@ typedef struct {
     void *memory; /* to register, or NULL */
     uint32_t signal_count;
     bool sparse; /* its users reserve the data's pages themselves */
+    bool on_gpu;
+    uint64_t flags; /* the caller's, for the layer above */
 } sw_window_shape;
 
 /* Make this rank's part. Ranks open and close windows in one order, so they choose the same id. */

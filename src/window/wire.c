@@ -187,6 +187,10 @@ static sw_status publish(sw_link *link, uint32_t immediate, bool *fenced)
             return sw_fail(SW_ERR_REMOTE,
                            "rank %d raised signal %u of window %u, which is not there", link->peer,
                            index, id);
+        sw_status status =
+            SW_UNLIKELY(window->flush) ? window->flush(window->flush_context) : SW_OK;
+        if (status)
+            return status;
         sw_signal_raise(sw_window_signals(window, link->peer) + index);
     }
     return SW_OK;

@@ -13,7 +13,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-/* What legacy IPC shares is a block of this size, so a smaller allocation would give away others. */
+/* What legacy IPC shares is a block of this size, so a smaller allocation would give away others.
+ */
 enum { LEGACY_GRANULE = 2 << 20 };
 
 /* Legacy memory whose owner is done with it, but which a peer still maps. */

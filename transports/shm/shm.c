@@ -11,10 +11,15 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* No segment has this id, so it marks a descriptor that is not to be mapped. */
+enum { HANDED = 0 };
+
 typedef struct {
     sw_mapping *mappings; /* sorted by id */
     size_t count;
     pid_t pid; /* in our namespace; 0 until known */
+    bool has_handed;
+    int handed_fd;
 } shm_peer;
 
 typedef struct {
@@ -73,8 +78,15 @@ static sw_status take_frame(void *context, int peer, const sw_frame *frame)
     size_t at = position_of(state, frame->offset);
     bool known = shm_find(&shm->mesh.port, peer, frame->offset) != NULL;
 
-    if (known != (frame->kind == SW_FRAME_RETRACT))
+    if (known != (frame->kind == SW_FRAME_RETRACT) ||
+        (frame->offset == HANDED && state->has_handed))
         return sw_fail(SW_ERR_REMOTE, "rank %d named a segment out of turn", peer);
+    if (frame->offset == HANDED) {
+        state->has_handed = true;
+        state->handed_fd = stream->passed_fd;
+        stream->passed_fd = -1;
+        return SW_OK;
+    }
     if (known) {
         unmap(&state->mappings[at]);
         memmove(&state->mappings[at], &state->mappings[at + 1],
@@ -108,6 +120,22 @@ static sw_status shm_retract(sw_port *port, int peer, uint64_t id)
     return sw_mesh_send((sw_mesh *)port, peer, &(sw_frame){ SW_FRAME_RETRACT, .offset = id }, -1);
 }
 
+static sw_status shm_hand(sw_port *port, int peer, int fd)
+{
+    return shm_share(port, peer, HANDED, fd, 0);
+}
+
+static bool shm_take(sw_port *port, int peer, int *fd)
+{
+    shm_peer *state = &((shm_port *)port)->peers[peer];
+
+    if (!state->has_handed)
+        return false;
+    state->has_handed = false;
+    *fd = state->handed_fd;
+    return true;
+}
+
 static bool shm_read(sw_port *port, int peer, void *out, uint64_t address, uint64_t size)
 {
     shm_port *shm = (shm_port *)port;
@@ -134,6 +162,10 @@ static void shm_close(sw_port *port)
     shm_port *shm = (shm_port *)port;
 
     for (int peer = 0; shm->peers && peer < shm->mesh.size; peer++) {
+        int fd;
+
+        if (shm_take(port, peer, &fd) && fd >= 0)
+            close(fd);
         for (size_t i = 0; i < shm->peers[peer].count; i++)
             unmap(&shm->peers[peer].mappings[i]);
         free(shm->peers[peer].mappings);
@@ -170,6 +202,8 @@ const sw_transport sw_shm_transport = {
     .seal = sw_mesh_seal,
     .share = shm_share,
     .retract = shm_retract,
+    .hand = shm_hand,
+    .take = shm_take,
     .find = shm_find,
     .read = shm_read,
     SW_MESH_OPERATIONS,

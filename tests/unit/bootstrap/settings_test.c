@@ -32,7 +32,7 @@ static void defaults_hold_where_variables_are_empty(int rank)
     reset_environment("SW_SOCKET_IFNAME= SW_TIMEOUT= NCCL_ALGO= SW_SIMD=\t");
     sw_settings s = settings_now();
     CHECK(!s.socket_ifname[0] && !s.comm_id[0] && !s.secret[0] && !s.host_id[0]);
-    CHECK(s.socket_family == AF_UNSPEC && s.transports == (31 | SW_TRANSPORTS_UNNAMED) &&
+    CHECK(s.socket_family == AF_UNSPEC && s.transports == (63 | SW_TRANSPORTS_UNNAMED) &&
           s.timeout_ns == 1800000000000);
     CHECK(s.algo == SW_ALGO_AUTO && !s.reproducible && s.simd == SW_SIMD_AVX512);
     CHECK(s.slot_size == 0 && s.shm_copy == SW_COPY_AUTO && s.debug == SW_LOG_WARN);
@@ -73,6 +73,7 @@ static void spellings_are_understood(int rank)
         { "NCCL_ALGO", "Tree", "tree" },
         { "SW_TRANSPORTS", "TCP, shm", "shm,tcp" },
         { "SW_TRANSPORTS", "^ TCP ucx", "^tcp,ucx" },
+        { "SW_TRANSPORTS", "P2P,shm", "shm,nvlink" },
         { "SW_TRANSPORTS", "EFA,shm", "shm,ofi" },
         { "SW_IB_GID_INDEX", "-1", "auto" },
         { "SW_IB_TC", " 106 ", "106" },
