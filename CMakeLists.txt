@@ -48,6 +48,9 @@ function(sw_part name)
 endfunction()
 
 include(cmake/Cuda.cmake)
+if(SW_BUILD_TESTS)
+  include(tests/gpusim/Simulator.cmake)
+endif()
 
 foreach(dir src/base src/cuda src/topology src/reduce src/bootstrap src/plan algorithms transports
             src/window src/host src/health src/comm algorithms/moe fusion)

@@ -1,0 +1,33 @@
+# The simulated driver, and its own tests.
+if(SW_NO_GPUSIM)
+  sw_test_run(gpusim sh ARGS -c "echo 'skipped: no GPU simulator, as ${SW_NO_GPUSIM}' && exit 77"
+              LABELS gpu)
+  return()
+endif()
+
+set(sources allocate.c block.c capture.c context.c copy.c device.c engine.c event.c graph.c grid.c
+    lookup.c memory.c mmu.c module.c multicast.c pointer.c sim.c stream.c switch.S vmm.c)
+list(TRANSFORM sources PREPEND driver/)
+set_source_files_properties(driver/switch.S PROPERTIES LANGUAGE C COMPILE_OPTIONS
+                            "-x;assembler-with-cpp")
+add_library(gpusim SHARED ${sources})
+set_target_properties(gpusim PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${SW_GPUSIM_FOLDER})
+target_include_directories(gpusim PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(gpusim SYSTEM PUBLIC ${SW_CUDA_INCLUDE})
+# Like the real driver it is never instrumented: sanitizers would lose their way among the fibers.
+target_compile_options(gpusim PRIVATE -O2 -g -fno-sanitize=all -fcf-protection=none
+                       -Wno-unused-parameter)
+target_link_libraries(gpusim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(gpusim PRIVATE LINKER:-z,nodelete,-z,now,-Bsymbolic)
+
+add_library(sw_test_gpusim STATIC fixture.c ../support/job.c)
+sw_kernels(sw_test_gpusim gpusim_test kernels.cu)
+target_include_directories(sw_test_gpusim PUBLIC ${PROJECT_SOURCE_DIR}/tests
+                           ${PROJECT_SOURCE_DIR}/include)
+target_compile_options(sw_test_gpusim PUBLIC -Wno-unused-parameter)
+target_link_libraries(sw_test_gpusim PUBLIC gpusim Threads::Threads)
+
+foreach(name faults)
+  sw_test(gpusim_${name} SOURCES ${name}_test.c LINK sw_test_gpusim LABELS gpusim ENV ${SW_GPUSIM_ENV})
+endforeach()

@@ -1,0 +1,35 @@
+/* What the simulator's tests share. They use it as a program written against cuda.h would. */
+#ifndef GPUSIM_FIXTURE_H
+#define GPUSIM_FIXTURE_H
+
+#include "kernels.h"
+#include "support/check.h"
+#include "support/job.h"
+
+#include <cuda.h>
+
+#define CU(call) CHECK_EQ(call, CUDA_SUCCESS)
+#define REFUSED(call, error) CHECK_EQ(call, CUDA_ERROR_##error)
+
+/* Run `void test(int rank)` in new processes, where rank r has device r current. */
+#define RUN_ON_DEVICES(test, ...) run_on_devices(test, (job_spec){ .name = #test, __VA_ARGS__ })
+int run_on_devices(void (*test)(int rank), job_spec spec);
+
+/* Make the device's primary context current, and load the kernels there. */
+CUcontext use_device(int device);
+
+CUstream new_stream(void);
+CUevent new_event(void);
+CUdeviceptr new_zeros(size_t size);
+void *new_pinned_zeros(size_t size);
+CUresult launch(const char *kernel, unsigned blocks, unsigned threads, CUstream stream,
+                arguments a);
+
+/* How many of `count` words at `address` differ from first, first + step, ... */
+size_t count_wrong(CUdeviceptr address, size_t count, uint32_t first, uint32_t step);
+
+/* Keep what this process writes to stderr from now on, and later return it and restore stderr. */
+void listen_to_stderr(void);
+const char *heard(void);
+
+#endif
