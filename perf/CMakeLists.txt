@@ -10,9 +10,9 @@ if(NOT MPI_C_FOUND)
 endif()
 
 # A library of objects, so that a test can link the program with faults put in.
-add_library(sw_perf_objects OBJECT calibrate.c data.c footprint.c job.c json.c main.c measure.c
-            mpi_calls.c nccl_calls.c options.c output_file.c overlap.c put.c results.c rmsnorm.c
-            table.c workload.c
+add_library(sw_perf_objects OBJECT calibrate.c commands.c data.c footprint.c job.c json.c main.c
+            measure.c moe.c moe_batch.c moe_mpi.c mpi_calls.c nccl_calls.c options.c output_file.c
+            overlap.c put.c results.c rmsnorm.c table.c workload.c
             ${PROJECT_SOURCE_DIR}/src/base/parse.c)
 target_include_directories(sw_perf_objects PUBLIC ${PROJECT_SOURCE_DIR}/include
                            PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,9 +1,7 @@
 /* sw-perf: walks through the sizes, types, operators and roots that the command line asks for. */
-#include "calibrate.h"
+#include "commands.h"
 #include "json.h"
 #include "output_file.h"
-#include "overlap.h"
-#include "put.h"
 #include "rmsnorm.h"
 #include "table.h"
 
@@ -128,10 +126,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     if (runnable && options_fit(&opts, ranks) && can_write_json(&opts, rank))
-        status = opts.calibrate ? calibrate_run()
-                 : opts.put     ? put_run(&opts)
-                 : opts.overlap ? overlap_run(&opts)
-                                : run(&opts);
+        status = opts.command ? opts.command->run(&opts) : run(&opts);
     else if (rank == 0)
         status = explain_usage(&opts);
     MPI_Finalize();

@@ -2,6 +2,7 @@
 #include "options.h"
 
 #include "base/parse.h"
+#include "commands.h"
 #include "mpi_calls.h"
 
 #include <getopt.h>
@@ -9,6 +10,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+const char *const routing_names[NUM_ROUTINGS] = { "uniform", "skewed" };
+const char *const mode_names[NUM_MODES] = { "throughput", "low_latency" };
 const char *const memory_names[NUM_MEMORIES] = { "malloc", "library", "mixed" };
 const char *const baseline_names[NUM_BASELINES] = { "none", "mpi", "malloc", "float", "unfused" };
 const char *const average_names[NUM_AVERAGES] = { "rank0", "mean", "min", "max" };
@@ -26,6 +29,7 @@ struct flag {
     int least, most;
     const char *expects; /* for an error; NULL means a number from `least` to `most` */
     const char *help;    /* NULL for a flag that can change nothing here */
+    bool for_commands;   /* no collective takes it */
 };
 
 #define FIELD(name) offsetof(options, name)
@@ -130,6 +134,32 @@ static bool parse_baseline(const flag *self, const char *text, options *opts)
     return VALUE(int) >= 0;
 }
 
+static bool parse_list(const flag *self, const char *text, options *opts)
+{
+    number_list *list = &VALUE(number_list);
+    const char *item;
+    char word[32];
+
+    list->count = 0;
+    for (size_t length; (length = sw_next_item(&text, &item));)
+        if (list->count == MAX_LISTED || !sw_copy_trimmed(word, sizeof word, item, length) ||
+            !read_number(self, word, &list->values[list->count++]))
+            return false;
+    return list->count > 0;
+}
+
+static bool parse_routing(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = says_all(text) ? EVERY : sw_parse_word(text, routing_names, NUM_ROUTINGS);
+    return says_all(text) || VALUE(int) >= 0;
+}
+
+static bool parse_mode(const flag *self, const char *text, options *opts)
+{
+    VALUE(int) = says_all(text) ? EVERY : sw_parse_word(text, mode_names, NUM_MODES);
+    return says_all(text) || VALUE(int) >= 0;
+}
+
 #define A_SIZE "a size up to 64T, such as 8, 4K or 128MiB"
 #define MANY 1000000000
 #define ONE_RANK "1: a process is one rank here, so start more with mpirun"
@@ -181,11 +211,20 @@ static const flag flags[] = {
     { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc or float",
       "also time mpi, malloc memory, or float at equal bytes" },
     { 0, "hidden", parse_number, FIELD(hidden), 1, 1 << 24, NULL,
-      "elements in a row, for rmsnorm and overlap (4096)" },
+      "elements in a row, for rmsnorm, overlap (4096) and moe (7168)" },
     { 0, "sharded", parse_switch, FIELD(sharded), 0, 0, "0 or 1",
       "1 shards the residual, for rmsnorm (0)" },
     { 'J', "json", parse_path, FIELD(json_path), 0, 0, "a file name", "write JSON to this file" },
     { 0, "output_file", parse_path, FIELD(json_path), 0, 0, "a file name", "the same as --json" },
+    { 0, "tokens", parse_list, FIELD(tokens), 1, 1 << 20,
+      "numbers from 1 to 1048576, separated by commas", "tokens of each rank (128,4096)", true },
+    { 0, "top_k", parse_number, FIELD(top_k), 1, 32, NULL, "experts for each token (8)", true },
+    { 0, "experts", parse_number, FIELD(experts), 1, 65536, NULL, "experts in all (256)", true },
+    { 0, "routing", parse_routing, FIELD(routing), 0, 0, "uniform, skewed or all",
+      "uniform, skewed or all (all)", true },
+    { 0, "mode", parse_mode, FIELD(mode), 0, 0, "throughput, low_latency or all",
+      "throughput, low_latency or all (throughput)", true },
+    { 0, "fp8", parse_switch, FIELD(fp8), 0, 0, "0 or 1", "1 dispatches in FP8 (0)", true },
     { 't', "nthreads", parse_inert, 0, 1, 1, ONE_RANK },
     { 'g', "ngpus", parse_inert, 0, 1, 1, ONE_RANK },
     { 'p', "parallel_init", parse_inert, 0, 0, 1 },
@@ -202,7 +241,7 @@ static const flag flags[] = {
 
 enum { NUM_FLAGS = sizeof flags / sizeof *flags, FIRST_LONG_CODE = 256 };
 
-__attribute__((format(printf, 2, 3))) static bool refuse(options *opts, const char *format, ...)
+bool refuse(options *opts, const char *format, ...)
 {
     va_list arguments;
 
@@ -217,26 +256,14 @@ static int code_of(int index)
     return flags[index].letter ? flags[index].letter : FIRST_LONG_CODE + index;
 }
 
-static bool is_for_put(const flag *f)
-{
-    return f->letter ? strchr("beifnwcNT", f->letter) != NULL
-                     : f->field == FIELD(rounds) || f->field == FIELD(memory);
-}
-
-static bool apply_flag(options *opts, int code, const char *text)
+static bool apply_flag(options *opts, int code, const char *text, bool *given)
 {
     const flag *f = flags;
     char name[48];
 
     while (code_of((int)(f - flags)) != code)
         f++;
-    if (f->letter != 'T')
-        opts->not_for_calibrate = f->name;
-    if (!is_for_put(f))
-        opts->not_for_put = f->name;
-    if (f->letter ? !strchr("beT", f->letter)
-                  : f->field != FIELD(rounds) && f->field != FIELD(hidden))
-        opts->not_for_overlap = f->name;
+    given[f - flags] = true;
     if (f->parse(f, text, opts))
         return true;
     if (f->letter)
@@ -250,7 +277,7 @@ static bool apply_flag(options *opts, int code, const char *text)
 }
 
 /* Leaves the other arguments from argv[optind] on. */
-static bool parse_flags(options *opts, int argc, char **argv)
+static bool parse_flags(options *opts, int argc, char **argv, bool *given)
 {
     struct option longs[NUM_FLAGS + 2] = { [NUM_FLAGS] = { "help", no_argument, NULL, 'h' } };
     char letters[2 * NUM_FLAGS + 3] = ":h", *end = letters + 2;
@@ -271,7 +298,7 @@ static bool parse_flags(options *opts, int argc, char **argv)
             return refuse(opts, "unknown flag -%c", optopt);
         else if (code == '?')
             return refuse(opts, "unknown flag %s", argv[optind - 1]);
-        else if (!apply_flag(opts, code, optarg))
+        else if (!apply_flag(opts, code, optarg, given))
             return false;
     }
     return true;
@@ -337,25 +364,41 @@ static bool settle_rmsnorm(options *opts)
     return true;
 }
 
-static bool settle_fusion(options *opts, const char *command)
+static bool settle_fusion(options *opts)
 {
-    opts->rmsnorm = sw_parse_word(command, (const char *const[]){ "rmsnorm" }, 1) == 0;
-    opts->overlap = sw_parse_word(command, (const char *const[]){ "overlap" }, 1) == 0;
-    if (opts->overlap && opts->not_for_overlap)
-        return refuse(opts, "overlap does not take --%s", opts->not_for_overlap);
     if (!opts->rmsnorm && (opts->sharded || opts->baseline == VS_UNFUSED))
         return refuse(opts, "--sharded and --vs unfused are for rmsnorm");
-    if (!opts->rmsnorm && !opts->overlap && opts->hidden)
-        return refuse(opts, "--hidden is for rmsnorm and overlap");
+    if (!opts->rmsnorm && !opts->command && opts->hidden)
+        return refuse(opts, "--hidden is for rmsnorm, overlap and moe");
     if (!opts->hidden)
-        opts->hidden = 4096;
-    if (opts->overlap && opts->max_size == UNSET_SIZE)
+        opts->hidden = opts->command && opts->command->hidden ? opts->command->hidden : 4096;
+    if (opts->command && opts->command->one_size && opts->max_size == UNSET_SIZE)
         opts->max_size = opts->min_size;
     return !opts->rmsnorm || settle_rmsnorm(opts);
 }
 
+static bool takes(const command *c, const flag *f)
+{
+    const char *cursor = c ? c->flags : "", *item;
+
+    for (size_t length; (length = sw_next_item(&cursor, &item));)
+        if (length == strlen(f->name) && !strncmp(item, f->name, length))
+            return true;
+    return !c && !f->for_commands;
+}
+
+static const command *find_command(const char *word)
+{
+    for (const command *c = commands; c->name; c++)
+        if (sw_parse_word(word, &c->name, 1) == 0)
+            return c;
+    return NULL;
+}
+
 bool options_parse(options *opts, int argc, char **argv)
 {
+    bool given[NUM_FLAGS] = { false };
+
     *opts = (options){
         .min_size = UNSET_SIZE,
         .max_size = UNSET_SIZE,
@@ -370,30 +413,27 @@ bool options_parse(options *opts, int argc, char **argv)
         .cycles = 1,
         .average = OF_SLOWEST,
         .memory = AUTOMATIC,
+        .routing = EVERY,
     };
-    if (!parse_flags(opts, argc, argv))
+    if (!parse_flags(opts, argc, argv, given))
         return false;
     if (opts->help)
         return true;
     if (optind == argc)
         return refuse(opts, "name a collective, such as all_reduce");
 
-    opts->put = sw_parse_word(argv[optind], (const char *const[]){ "put" }, 1) == 0;
-    if (opts->put && opts->not_for_put)
-        return refuse(opts, "put does not take --%s", opts->not_for_put);
-
-    opts->calibrate = sw_parse_word(argv[optind], (const char *const[]){ "calibrate" }, 1) == 0;
-    if (opts->calibrate && opts->not_for_calibrate)
-        return refuse(opts, "calibrate does not take --%s", opts->not_for_calibrate);
-
-    if (!settle_fusion(opts, argv[optind]))
-        return false;
-
-    int collective = opts->rmsnorm || opts->overlap ? ALL_REDUCE
-                     : opts->put || opts->calibrate ? SENDRECV
-                                                    : find_collective(argv[optind]);
+    opts->command = find_command(argv[optind]);
+    opts->rmsnorm = sw_parse_word(argv[optind], (const char *const[]){ "rmsnorm" }, 1) == 0;
+    int collective = opts->rmsnorm   ? ALL_REDUCE
+                     : opts->command ? SENDRECV
+                                     : find_collective(argv[optind]);
     if (collective < 0)
         return refuse(opts, "unknown collective \"%.40s\"", argv[optind]);
+    for (int i = 0; i < NUM_FLAGS; i++)
+        if (given[i] && !takes(opts->command, &flags[i]))
+            return refuse(opts, "%.40s does not take --%s", argv[optind], flags[i].name);
+    if (!settle_fusion(opts))
+        return false;
     if (optind + 1 < argc)
         return refuse(opts, "unexpected argument \"%.40s\"", argv[optind + 1]);
     if (opts->cycles == 0 && opts->json_path)
@@ -408,10 +448,8 @@ bool options_fit(options *opts, int ranks)
     workload largest = { opts->collective, opts->type == EVERY ? ncclInt8 : opts->type,
                          .ranks = ranks };
 
-    if (opts->put && ranks != 2)
-        return refuse(opts, "put needs 2 ranks, not %d; start it with mpirun -n 2", ranks);
-    if (opts->calibrate && ranks < 2)
-        return refuse(opts, "calibrate needs 2 ranks or more; start it with mpirun");
+    if (opts->command)
+        return !opts->command->fits || opts->command->fits(opts, ranks);
     if (opts->root >= ranks)
         return refuse(opts, "-r (--root) is %d, but the ranks are 0 to %d", opts->root, ranks - 1);
     workload_resize(&largest, opts->max_size);
@@ -443,15 +481,11 @@ void options_print_help(FILE *out)
     for (int i = 0; i < NUM_COLLECTIVES; i++)
         fprintf(out, " %s", collectives[i].name);
     fputs(
-        "\n\nsw-perf put times sw_put_signal between 2 ranks. It takes -b, -e, -i, -f, -n, -w, "
-        "-c, -N,\n"
-        "-T, --rounds and --memory.\n\n"
-        "sw-perf rmsnorm times sw_all_reduce_rmsnorm beside an all-reduce and sw_rmsnorm, on 1 to\n"
-        "4,096 rows unless -b or -e gives bytes.\n\n"
-        "sw-perf overlap shows how much communication hides behind compute. It takes -e, -T,\n"
-        "--rounds and --hidden.\n\n"
-        "sw-perf calibrate measures the links, and prints them as settings for the cost model.\n\n",
+        "\n\nsw-perf rmsnorm times sw_all_reduce_rmsnorm beside an all-reduce and sw_rmsnorm, on\n"
+        "1 to 4,096 rows unless -b or -e gives bytes.\n\n",
         out);
+    for (const command *c = commands; c->name; c++)
+        fprintf(out, "sw-perf %s %s. Its flags:\n  %s\n\n", c->name, c->help, c->flags);
     for (const flag *f = flags; f < flags + NUM_FLAGS; f++) {
         char letter[] = { '-', f->letter, ',', '\0' };
 

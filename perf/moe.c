@@ -1,0 +1,382 @@
+/* Timing and checking MoE. An iteration is a dispatch and then a combine of the rows that it left.
+ * Ours and the baseline take turns, and a round's time is the slowest rank's. */
+#include "moe.h"
+
+#include "moe_mpi.h"
+#include "native.h"
+#include "results.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#define ROUND_S 0.04
+enum { ROUNDS = 7, DISPATCH = 0, COMBINE, BOTH, PHASES };
+
+typedef struct trial trial;
+
+typedef struct {
+    void (*dispatch)(trial *t), (*combine)(trial *t);
+    moe_results results;
+    int iterations;
+    double *times_s[PHASES]; /* of each round */
+    uint64_t wrong;
+} side;
+
+struct trial {
+    const options *opts;
+    sw_comm *comm;
+    const int *nodes; /* for each rank, the first of its node */
+    sw_moe_mode mode;
+    routing_kind routing;
+    moe_batch batch;
+    sw_moe *moe;
+    sw_moe_route *route;
+    uint8_t *codes; /* with FP8, what the dispatch delivers */
+    float *scales;
+    moe_mpi *mpi; /* NULL for no baseline */
+    side ours, theirs;
+};
+
+static void dispatch_ours(trial *t)
+{
+    const moe_batch *b = &t->batch;
+    sw_moe_tokens tokens = { sizeof tokens,
+                             b->count,
+                             b->tokens,
+                             .ids = b->ids,
+                             .weights = b->weights,
+                             .flags = t->codes ? SW_MOE_FP8 : 0 };
+    sw_moe_rows rows = { sizeof rows, b->row_count,
+                         .rows = t->codes ? (void *)t->codes : t->ours.results.rows,
+                         .scales = t->scales, .counts = t->ours.results.counts };
+
+    must(sw_moe_dispatch(t->route, &tokens, &rows, NULL));
+}
+
+static void combine_ours(trial *t)
+{
+    sw_moe_sums sums = { sizeof sums, t->ours.results.rows, t->ours.results.sums };
+
+    must(sw_moe_combine(t->route, &sums, NULL));
+}
+
+static void dispatch_theirs(trial *t)
+{
+    moe_mpi_dispatch(t->mpi, &t->theirs.results);
+}
+
+static void combine_theirs(trial *t)
+{
+    moe_mpi_combine(t->mpi, &t->theirs.results);
+}
+
+/* Seconds for an iteration's phases, on all ranks. */
+static void time_round(trial *t, const side *c, int iterations, double *times_s)
+{
+    double dispatch_s = 0;
+
+    MPI_Barrier(MPI_COMM_WORLD);
+    double start_s = clock_seconds(CLOCK_MONOTONIC), now_s = start_s;
+    for (int i = 0; i < iterations; i++) {
+        c->dispatch(t);
+        dispatch_s += clock_seconds(CLOCK_MONOTONIC) - now_s;
+        c->combine(t);
+        now_s = clock_seconds(CLOCK_MONOTONIC);
+    }
+    times_s[DISPATCH] = dispatch_s / iterations;
+    times_s[BOTH] = fmax(now_s - start_s, 1e-9) / iterations;
+    MPI_Allreduce(MPI_IN_PLACE, times_s, PHASES, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    times_s[COMBINE] = times_s[BOTH] - times_s[DISPATCH];
+}
+
+static void choose_iterations(trial *t, side *c)
+{
+    double times_s[PHASES] = { 0 };
+
+    time_round(t, c, 1, times_s); /* it maps the pages */
+    if ((c->iterations = t->opts->iterations) != AUTOMATIC)
+        return;
+    time_round(t, c, 1, times_s);
+    c->iterations = (int)ceil(ROUND_S / times_s[BOTH]);
+}
+
+static void run_round(trial *t, side *c, int round)
+{
+    int warm_ups = t->opts->warm_ups == AUTOMATIC ? (c->iterations + 6) / 8 : t->opts->warm_ups;
+    double times_s[PHASES] = { 0 };
+
+    if (warm_ups)
+        time_round(t, c, warm_ups, times_s);
+    time_round(t, c, c->iterations, times_s);
+    for (int phase = 0; phase < PHASES; phase++)
+        c->times_s[phase][round] = times_s[phase];
+}
+
+static size_t rows_size(const moe_batch *b)
+{
+    return b->row_count * b->hidden * sizeof(bf16);
+}
+
+static void check(trial *t, side *c)
+{
+    const moe_batch *b = &t->batch;
+
+    memset(c->results.rows, 0xff, rows_size(b));
+    memset(c->results.sums, 0xff, b->count * b->hidden * sizeof(bf16));
+    c->dispatch(t);
+    if (t->codes)
+        moe_widen(b, t->codes, t->scales, c->results.rows);
+    moe_run_experts(b, &c->results);
+    c->combine(t);
+    c->wrong += moe_count_wrong(b, c->results.sums, t->codes);
+}
+
+static uint64_t sum_over_ranks(uint64_t value)
+{
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    return value;
+}
+
+/* Both sides must also end with the same rows in the same places. */
+static uint64_t count_wrong(trial *t)
+{
+    for (int i = 0; i < t->opts->checks; i++) {
+        check(t, &t->ours);
+        if (!t->mpi)
+            continue;
+        check(t, &t->theirs);
+        t->ours.wrong +=
+            memcmp(t->ours.results.rows, t->theirs.results.rows, rows_size(&t->batch)) != 0;
+    }
+    if (sum_over_ranks(t->theirs.wrong))
+        die("the baseline gave wrong results");
+    return sum_over_ranks(t->ours.wrong);
+}
+
+static uint64_t network_bytes(const trial *t)
+{
+    sw_comm_stats stats = { sizeof stats };
+
+    must(sw_comm_get_stats(t->comm, &stats));
+    return stats.network_bytes;
+}
+
+static void start_side(const trial *t, side *c, bf16 *rows, int rounds)
+{
+    const moe_batch *b = &t->batch;
+
+    c->results = (moe_results){ rows ? rows : moe_allocate(rows_size(b)),
+                                moe_allocate(b->count * b->hidden * sizeof(bf16)),
+                                allocate(b->local_experts, sizeof(int32_t)) };
+    for (int phase = 0; phase < PHASES; phase++)
+        c->times_s[phase] = allocate((size_t)rounds, sizeof(double));
+}
+
+static void end_side(const trial *t, const side *c)
+{
+    if (c->results.rows != sw_moe_buffer(t->moe))
+        free(c->results.rows);
+    free(c->results.sums);
+    free(c->results.counts);
+    for (int phase = 0; phase < PHASES; phase++)
+        free(c->times_s[phase]);
+}
+
+/* malloc promises more than the machine has, and touching it would wake the OOM killer. */
+static void refuse_too_much_memory(const trial *t)
+{
+    const moe_batch *b = &t->batch;
+    double have = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE), need = 0;
+
+    for (int rank = 0; rank < b->ranks; rank++)
+        if (t->nodes[rank] == t->nodes[b->rank])
+            need += (double)b->count * (double)b->hidden * 2 *
+                    (4 + (double)b->top_k * (t->opts->baseline == VS_MPI ? 6 : 3));
+    if (need > have)
+        die("the buffers need %.1f GiB on this node, which has %.1f GiB; lower --tokens",
+            need / (1 << 30), have / (1 << 30));
+}
+
+static void start_trial(trial *t, int rounds)
+{
+    moe_batch *b = &t->batch;
+    bool lends = t->opts->memory == MEMORY_LIBRARY || (t->opts->memory == MEMORY_MIXED && b->rank);
+
+    refuse_too_much_memory(t);
+    moe_batch_draw(b, t->routing);
+    sw_moe_config config = { sizeof config,
+                             b->hidden,
+                             b->top_k,
+                             b->experts,
+                             b->count,
+                             .mode = t->mode,
+                             .buffer_rows = lends ? b->row_count : 0 };
+    must(sw_moe_create(t->comm, &config, &t->moe));
+    must(sw_moe_route_create(t->moe, &t->route));
+    t->ours = (side){ dispatch_ours, combine_ours };
+    t->theirs = (side){ dispatch_theirs, combine_theirs };
+    start_side(t, &t->ours, sw_moe_buffer(t->moe), rounds);
+    if (t->opts->fp8) {
+        t->codes = moe_allocate(b->row_count * b->hidden);
+        t->scales =
+            moe_allocate(b->row_count * (b->hidden / SW_MOE_SCALE_GROUP + 1) * sizeof(float));
+    }
+    if (t->opts->baseline == VS_MPI) {
+        t->mpi = moe_mpi_new(b);
+        start_side(t, &t->theirs, NULL, rounds);
+    }
+}
+
+static void end_trial(trial *t)
+{
+    end_side(t, &t->ours);
+    if (t->mpi) {
+        end_side(t, &t->theirs);
+        moe_mpi_free(t->mpi);
+    }
+    must(sw_moe_destroy(t->moe));
+    moe_batch_free(&t->batch);
+    free(t->codes);
+    free(t->scales);
+}
+
+static void print_header(const trial *t)
+{
+    const options *opts = t->opts;
+
+    printf("# sw-perf %s: moe, %d ranks, top-%zu of %zu experts, bfloat16%s, memory %s\n# %s\n",
+           SW_PERF_VERSION, t->batch.ranks, t->batch.top_k, t->batch.experts,
+           opts->fp8 ? " sent as FP8" : "", memory_names[opts->memory], describe_platform().cpu);
+    for (char **entry = environ; *entry; entry++)
+        if (is_reported_setting(*entry))
+            printf("# %s\n", *entry);
+    printf("#\n# %6s %6s %11s %8s %10s %10s %10s %10s %6s %12s %6s %6s\n", "tokens", "hidden",
+           "mode", "routing", "dispatch", "combine", "both", "mpi", "ratio", "network", "copies",
+           "#wrong");
+    printf("# %34s %10s %10s %10s %10s %6s %12s\n", "", "(us)", "(us)", "(us)", "(us)", "", "(B)");
+}
+
+static void print_cell(int width, int decimals, bool known, double value)
+{
+    if (known)
+        printf(" %*.*f", width, decimals, value);
+    else
+        printf(" %*s", width, "N/A");
+}
+
+/* `copies` is the network's bytes over those of one row out and one back for each crossing. */
+static void print_row(const trial *t, int rounds, double bytes, uint64_t crossings, uint64_t wrong)
+{
+    const moe_batch *b = &t->batch;
+    double *ratios = allocate((size_t)rounds, sizeof *ratios), hidden = (double)b->hidden;
+    double row_bytes =
+        2 * hidden + (t->codes ? hidden + 4 * ceil(hidden / SW_MOE_SCALE_GROUP) : 2 * hidden);
+
+    for (int round = 0; round < rounds && t->mpi; round++)
+        ratios[round] = t->theirs.times_s[BOTH][round] / t->ours.times_s[BOTH][round];
+    printf("%8zu %6zu %11s %8s", b->count, b->hidden, mode_names[t->mode],
+           routing_names[t->routing]);
+    for (int phase = 0; phase < PHASES; phase++)
+        print_cell(10, 1, true, 1e6 * quartiles_of(t->ours.times_s[phase], rounds).median);
+    print_cell(10, 1, t->mpi,
+               t->mpi ? 1e6 * quartiles_of(t->theirs.times_s[BOTH], rounds).median : 0);
+    print_cell(6, 2, t->mpi, quartiles_of(ratios, rounds).median);
+    print_cell(12, 0, true, bytes);
+    print_cell(6, 3, crossings, bytes / fmax((double)crossings * row_bytes, 1));
+    print_cell(6, 0, t->opts->checks, (double)wrong);
+    printf("\n");
+    fflush(stdout);
+    free(ratios);
+}
+
+/* Returns the number of wrong elements. */
+static uint64_t run_row(trial t)
+{
+    int rounds = t.opts->rounds == AUTOMATIC ? ROUNDS : t.opts->rounds;
+
+    start_trial(&t, rounds);
+    uint64_t before = network_bytes(&t);
+    choose_iterations(&t, &t.ours);
+    double bytes = (double)sum_over_ranks(network_bytes(&t) - before) /
+                   (t.opts->iterations == AUTOMATIC ? 2 : 1);
+    if (t.mpi)
+        choose_iterations(&t, &t.theirs);
+    for (int round = 0; round < rounds; round++) {
+        run_round(&t, &t.ours, round);
+        if (t.mpi)
+            run_round(&t, &t.theirs, round);
+    }
+    uint64_t wrong = count_wrong(&t), crossings = sum_over_ranks(moe_crossings(&t.batch, t.nodes));
+    if (t.batch.rank == 0)
+        print_row(&t, rounds, bytes, crossings, wrong);
+    end_trial(&t);
+    return wrong;
+}
+
+static uint64_t run_shape(trial *t)
+{
+    uint64_t wrong = 0;
+
+    for (int mode = 0; mode < NUM_MODES; mode++) {
+        for (int routing = 0; routing < NUM_ROUTINGS; routing++) {
+            t->mode = (sw_moe_mode)mode;
+            t->routing = (routing_kind)routing;
+            if ((t->opts->mode == EVERY || t->opts->mode == mode) &&
+                (t->opts->routing == EVERY || t->opts->routing == routing))
+                wrong += run_row(*t);
+        }
+    }
+    return wrong;
+}
+
+/* Collective. A node is what the library takes for one. */
+static int *find_nodes(const sw_comm *comm)
+{
+    int *nodes = allocate((size_t)sw_comm_size(comm), sizeof *nodes), first = 0;
+
+    while (first != sw_comm_rank(comm) && strcmp(sw_comm_transport(comm, first), "shm") != 0)
+        first++;
+    MPI_Allgather(&first, 1, MPI_INT, nodes, 1, MPI_INT, MPI_COMM_WORLD);
+    return nodes;
+}
+
+/* The defaults are DeepSeek-V3's shape, when decoding and in prefill. */
+bool moe_fits(options *opts, int ranks)
+{
+    opts->tokens = opts->tokens.count ? opts->tokens : (number_list){ 2, { 128, 4096 } };
+    opts->experts = opts->experts ? opts->experts : 256;
+    opts->top_k = opts->top_k ? opts->top_k : opts->experts < 8 ? opts->experts : 8;
+    (void)ranks;
+    if (opts->top_k > opts->experts)
+        return refuse(opts, "--top_k is %d, but there are %d experts", opts->top_k, opts->experts);
+    if (opts->baseline != VS_NONE && opts->baseline != VS_MPI)
+        return refuse(opts, "moe has only --vs mpi");
+    return !opts->fp8 || opts->baseline == VS_NONE ||
+           refuse(opts, "the baseline sends no FP8; leave out --vs mpi");
+}
+
+int moe_run(const options *opts)
+{
+    sw_comm *comm = connect_natively();
+    int *nodes = find_nodes(comm);
+    trial t = { opts, comm, nodes,
+                .batch = { sw_comm_rank(comm), sw_comm_size(comm), .top_k = (size_t)opts->top_k,
+                           .experts = (size_t)opts->experts } };
+    uint64_t wrong = 0;
+
+    if (t.batch.rank == 0)
+        print_header(&t);
+    t.batch.hidden = (size_t)opts->hidden;
+    for (int i = 0; i < opts->tokens.count; i++) {
+        t.batch.count = (size_t)opts->tokens.values[i];
+        wrong += run_shape(&t);
+    }
+    must(sw_comm_destroy(comm));
+    free(nodes);
+    if (wrong && t.batch.rank == 0)
+        fputs("sw-perf: the library gave wrong results\n", stderr);
+    return wrong ? EXIT_FAILED : EXIT_SUCCESS;
+}
