@@ -28,6 +28,10 @@ target_include_directories(sw_test_gpusim PUBLIC ${PROJECT_SOURCE_DIR}/tests
 target_compile_options(sw_test_gpusim PUBLIC -Wno-unused-parameter)
 target_link_libraries(sw_test_gpusim PUBLIC gpusim Threads::Threads)
 
-foreach(name faults)
-  sw_test(gpusim_${name} SOURCES ${name}_test.c LINK sw_test_gpusim LABELS gpusim ENV ${SW_GPUSIM_ENV})
+foreach(name abi faults hardware memory streams)
+  sw_test(gpusim_${name} SOURCES ${name}_test.c LINK sw_test_gpusim LABELS gpusim
+          ENV ${SW_GPUSIM_ENV})
 endforeach()
+target_sources(test_gpusim_abi PRIVATE abi_ours.c)
+target_link_libraries(test_gpusim_abi PRIVATE sw_driver)
+target_sources(test_gpusim_hardware PRIVATE ../support/reference.c)

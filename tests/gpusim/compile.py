@@ -42,8 +42,9 @@ def add_table(source: str) -> str:
         return f'extern "C" void {name}({parameter}' + "\n" * match[0].count("\n")
 
     source = KERNEL.sub(define, source)
+    table = "".join(rows.values())
     return (
-        f"{source}\nstatic const gpusim_kernel gpusim_kernels[] = {{ {''.join(rows.values())} {{}} }};\n"
+        f"{source}\nstatic const gpusim_kernel gpusim_kernels[] = {{ {table} {{}} }};\n"
         'extern "C" __attribute__((visibility("default"))) const gpusim_module gpusim_contents = '
         "{ __ehdr_start, __bss_start, _end, gpusim_kernels };\n"
     )

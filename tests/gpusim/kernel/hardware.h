@@ -17,10 +17,15 @@
 #define SW_UNROLL
 #define SW_NO_UNROLL
 
+#ifdef __clang_analyzer__ /* clang-tidy reads kernels as they are */
+#define SW_KERNEL(max_threads) extern "C" void
+extern gpusim_core *gpusim;
+#else
 /* compile.py turns this into a definition and a row of the module's table. */
 #define SW_KERNEL(max_threads) gpusim_kernel_begin max_threads gpusim_kernel_end
 
 register gpusim_core *gpusim asm("r15");
+#endif
 
 SW_DEVICE unsigned sw_thread_index()
 {

@@ -1,0 +1,4 @@
+/* The facts, as our own declarations give them. */
+#include "abi_facts.h"
+
+const fact our_facts[] = { FACTS };

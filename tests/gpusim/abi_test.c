@@ -1,0 +1,77 @@
+/* Our declarations of the driver against NVIDIA's, and our loading of it. */
+#include "fixture.h"
+
+#include <cudaTypedefs.h>
+
+#include "abi_facts.h"
+#include "cuda/module.h"
+
+#include <dlfcn.h>
+
+#define SAME_TYPE(name, version, ...) \
+    _Static_assert(                   \
+        __builtin_types_compatible_p(CUresult(*)(__VA_ARGS__), PFN_cu##name##_v##version), #name);
+SW_CUDA_FUNCTIONS(SAME_TYPE)
+
+SW_DECLARE_IMAGE(gpusim_test);
+
+static void constants_and_layouts_are_nvidias(void)
+{
+    const fact theirs[] = { FACTS };
+
+    for (size_t i = 0; i < sizeof theirs / sizeof *theirs; i++)
+        if (our_facts[i].value != theirs[i].value)
+            FAIL("%s is %zu, not %zu", our_facts[i].name, our_facts[i].value, theirs[i].value);
+}
+
+static void no_device_is_a_clear_error(int rank, const void *unused)
+{
+    CHECK_FAILS(sw_cuda_load(), SW_ERR_UNSUPPORTED, "cannot use a GPU: cuInit failed");
+}
+
+static void check_is_simulated(void *function, const char *name)
+{
+    Dl_info where;
+
+    if (!dladdr(function, &where) || !strstr(where.dli_fname, "libcuda.so"))
+        FAIL("the simulator lacks cu%s", name);
+}
+
+static void every_function_is_found_in_the_form_declared(int rank)
+{
+    CHECK_OK(sw_cuda_load());
+#define FOUND(name, ...) check_is_simulated((void *)sw_cu.name, #name);
+    SW_CUDA_FUNCTIONS(FOUND)
+    CHECK(sw_cu.MemAlloc == cuMemAlloc_v2);
+    CHECK(sw_cu.CtxGetDevice == cuCtxGetDevice);
+    CHECK((void *)sw_cu.StreamGetCaptureInfo == dlsym(RTLD_DEFAULT, "cuStreamGetCaptureInfo_v2"));
+}
+
+static void kernels_are_found_by_name_in_each_context(int rank)
+{
+    CUfunction first, again, other;
+    arguments a = { new_zeros(4), new_zeros(4), .count = 1, .value = 6 };
+
+    CHECK_OK(sw_cuda_load());
+    CHECK_OK(sw_cuda_kernel(sw_image_gpusim_test, "add", &first));
+    CHECK_OK(sw_cuda_kernel(sw_image_gpusim_test, "add", &again));
+    CHECK_OK(sw_cuda_launch(first, 1, 32, 0, NULL, &a));
+    CHECK_EQ(count_wrong(a.out, 1, 6, 0), 0);
+    use_device(1);
+    CHECK_OK(sw_cuda_kernel(sw_image_gpusim_test, "add", &other));
+    CHECK(again == first && other != first);
+    CHECK_FAILS(sw_cuda_kernel(sw_image_gpusim_test, "absent", &other), SW_ERR_SYSTEM,
+                "kernel absent");
+    CHECK_FAILS(sw_cuda_kernel((const unsigned char *)"not compiled: absent\n", "add", &other),
+                SW_ERR_UNSUPPORTED, "with nvcc");
+}
+
+int main(void)
+{
+    RUN(constants_and_layouts_are_nvidias);
+    job_run(&(job_spec){ "no_device_is_a_clear_error", 1, .env = "GPUSIM_DEVICES=0",
+                         .run = no_device_is_a_clear_error });
+    RUN_ON_DEVICES(every_function_is_found_in_the_form_declared);
+    RUN_ON_DEVICES(kernels_are_found_by_name_in_each_context);
+    return job_result();
+}
