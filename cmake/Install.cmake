@@ -35,6 +35,7 @@ function(sw_say_what_is_built)
   list(JOIN transports ", " transports)
   message(STATUS "Switchyard ${PROJECT_VERSION}: libswitchyard.so (${transports}), libnccl.so.2, "
                  "sw-info")
+  message(STATUS "  GPU kernels: ${SW_CUDA_SUMMARY}")
   message(STATUS "  sw-perf: ${perf}")
   message(STATUS "  tests: ${tests}")
 endfunction()

@@ -59,6 +59,18 @@ need_build_tools() {
 need_test_tools() {
     need_build_tools pkgconf=pkg-config binutils=readelf python3=python3 python3-venv iproute2=ip \
         nftables=nft ucx-utils=ucx_perftest libfabric-bin=fi_pingpong
+    need g++=g++
+    need_nvcc || say "No nvcc, so no kernels will be compiled, and the GPU tests will be skipped"
+}
+
+# Where there is no CUDA toolkit, install NVIDIA's compiler and headers from their Python packages.
+need_nvcc() {
+    if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME-/usr/local/cuda}/bin/nvcc ]]; then
+        return 0
+    fi
+    need_python nvidia-cuda-nvcc nvidia-cuda-cccl || return 1
+    CUDA_HOME=$(echo "$root"/build-venv/lib/python3*/site-packages/nvidia/cu13)
+    export CUDA_HOME
 }
 
 # need_python NAME... installs these packages, at the versions in requirements.txt, into a virtual
