@@ -1,0 +1,25 @@
+add_library(sw_test_gpu STATIC support/gpu.c)
+target_include_directories(sw_test_gpu PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(sw_test_gpu PUBLIC sw_test_ranks ${CMAKE_DL_LIBS})
+
+# sw_gpu_test(NAME SOURCES ... [KERNELS FILE.cu] [LINK ...] [LABELS ...] [ARGS ...] [ENV ...])
+#
+# Builds test_gpu_NAME on support/gpu.h, and registers a run on the simulator. Started by hand, the
+# program uses a real GPU. KERNELS becomes sw_image_test_NAME. LINK replaces the library.
+function(sw_gpu_test name)
+  cmake_parse_arguments(TEST "" "KERNELS;TIMEOUT" "SOURCES;LINK;LABELS;ARGS;ENV" ${ARGN})
+  if(NOT TEST_LINK)
+    set(TEST_LINK switchyard)
+  endif()
+  sw_test(gpu_${name} SOURCES ${TEST_SOURCES} LINK sw_test_gpu ${TEST_LINK} ARGS ${TEST_ARGS}
+          LABELS gpu ${TEST_LABELS} ENV ${SW_GPUSIM_ENV} ${TEST_ENV} TIMEOUT ${TEST_TIMEOUT})
+  if(TEST_KERNELS)
+    sw_kernels(test_gpu_${name} test_${name} ${TEST_KERNELS} MAY_SPILL)
+  endif()
+  if(TARGET gpusim)
+    add_dependencies(test_gpu_${name} gpusim)
+  endif()
+endfunction()
+
+sw_gpu_test(window SOURCES window_test.c traffic.c KERNELS window_kernels.cu)
+sw_gpu_test(lifetime SOURCES lifetime_test.c traffic.c)
