@@ -201,7 +201,7 @@ static void abort_ends_waiting_kernels(gpu_rank *self)
     enum { SIZE = 4096 };
     sw_window *window = new_window(self->comm, SIZE, NULL, 0);
 
-    CHECK_OK(sw_signal_wait_on_stream(window, self->rank, 0, 1, self->stream));
+    CHECK_OK(sw_signal_wait_on_stream(window, CULPRIT, 0, 1, self->stream));
     if (self->rank == 0)
         CHECK_OK(sw_put_on_stream(window, CULPRIT, 0, sw_window_pointer(window, 0), SIZE, 0,
                                   self->stream));

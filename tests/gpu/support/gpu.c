@@ -90,7 +90,7 @@ int run_gpus(const char *name, void (*test)(gpu_rank *self), const gpu_options *
     const char *more = getenv("TEST_SEEDS");
     uint64_t seeds =
         (uint64_t)(options->seeds ? options->seeds : 1) * (more ? strtoul(more, NULL, 10) : 1);
-    char env[1000], title[160];
+    char seed[24], title[160];
     int result = 0;
 
     if (options->simulated && !gpu_is_simulated()) {
@@ -99,19 +99,17 @@ int run_gpus(const char *name, void (*test)(gpu_rank *self), const gpu_options *
     }
     current_test = test;
     current_options = options;
+    /* Streams that share a hardware queue would keep each other's kernels from starting. */
+    job_setenv("SW_TRANSPORTS=shm,nvlink,tcp CUDA_DEVICE_MAX_CONNECTIONS=32");
     for (current_seed = 1; current_seed <= seeds && !result; current_seed++) {
-        /* Streams that share a hardware queue would keep each other's kernels from starting. */
-        snprintf(env, sizeof env,
-                 "SW_TRANSPORTS=shm,nvlink,tcp CUDA_DEVICE_MAX_CONNECTIONS=32 GPUSIM_DEVICES=8 "
-                 "GPUSIM_SEED=%" PRIu64 " %s",
-                 current_seed, options->env ? options->env : "");
-        snprintf(title, sizeof title, "%s%s, seed %" PRIu64 "%s%s", name,
-                 options->gpus == 1 ? " on one GPU" : "", current_seed, options->env ? ", " : "",
-                 options->env ? options->env : "");
+        snprintf(seed, sizeof seed, "%" PRIu64, current_seed);
+        setenv("GPUSIM_SEED", seed, 1);
+        snprintf(title, sizeof title, "%s, seed %s%s", name, seed,
+                 options->gpus == 1 ? ", on one GPU" : "");
         result = run_ranks(title, run_rank,
                            &(rank_options){ options->ranks, options->deadline_s, options->threads,
-                                            options->killed, env, options->hosts, .owns_comm = true,
-                                            .no_comm = true });
+                                            options->killed, options->env, options->hosts,
+                                            .owns_comm = true, .no_comm = true });
     }
     return result;
 }
