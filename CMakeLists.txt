@@ -73,7 +73,7 @@ sw_library(switchyard transports/registry.c)
 set_target_properties(switchyard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 include(cmake/Install.cmake)
 
-foreach(dir src/nccl tools perf examples)
+foreach(dir src/nccl tools perf examples python)
   add_subdirectory(${dir})
 endforeach()
 if(SW_BUILD_TESTS)

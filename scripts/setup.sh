@@ -93,6 +93,30 @@ need_python() {
     PATH=$venv/bin:$PATH
 }
 
+# PyTorch takes minutes to fetch, so its environment is kept outside the tree. TEST_PYTHON names a
+# Python of your own in its place.
+torch_env=${XDG_CACHE_HOME:-${HOME-/tmp}/.cache}/switchyard/torch-env
+torch_python=${TEST_PYTHON:-$torch_env/bin/python}
+
+# need_torch makes that environment: from conda-forge's CPU build where micromamba is installed, and
+# else from pip's, which is far larger. Returns 1 if it cannot.
+need_torch() (
+    pins=$root/scripts/torch-requirements.txt
+    need g++=c++ git=git
+    [[ ! ${TEST_PYTHON-} ]] || return 0
+    mkdir -p "${torch_env%/*}" && exec 9>"$torch_env.lock" && flock 9 || return 1
+    ! cmp -s "$pins" "$torch_env/has-all" || return 0
+    say "Installing PyTorch into $torch_env"
+    rm -rf "$torch_env"
+    if ! command -v micromamba >/dev/null || ! micromamba create -qy -p "$torch_env" \
+        -c conda-forge "pytorch-cpu=$(sed -n 's/^torch==//p' "$pins")" numpy pip >&2; then
+        need python3=python3 python3-venv python3-dev
+        python3 -m venv --clear "$torch_env" || return 1
+    fi
+    PIP_ROOT_USER_ACTION=ignore "$torch_python" -m pip install -q --disable-pip-version-check \
+        -r "$pins" >&2 && cp "$pins" "$torch_env/has-all"
+)
+
 # configure FOLDER [CMAKE FLAG]... sets up a build folder under the root.
 configure() {
     local folder=$root/$1 generator=()

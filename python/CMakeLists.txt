@@ -1,0 +1,20 @@
+# What a wheel holds beside the Python sources. A wheel has no links, so each library is there once,
+# under its soname.
+set(for_wheel COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES $<TARGET_FILE:switchyard> RENAME $<TARGET_SONAME_FILE_NAME:switchyard> DESTINATION lib
+        ${for_wheel})
+install(TARGETS nccl LIBRARY DESTINATION lib/switchyard NAMELINK_SKIP ${for_wheel})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include ${for_wheel})
+
+# The same package in the build tree, made of links: PYTHONPATH=build/python.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/switchyard)
+file(GLOB entries CONFIGURE_DEPENDS switchyard/[a-z]* switchyard/_*.py)
+file(REMOVE_RECURSE ${package})
+file(MAKE_DIRECTORY ${package})
+foreach(entry ${entries} ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/lib)
+  get_filename_component(name ${entry} NAME)
+  file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
+endforeach()
+file(WRITE ${package}.dist-info/METADATA "Name: switchyard\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${package}.dist-info/entry_points.txt
+     "[torch.backends]\nswitchyard = switchyard.plugin:register\n")

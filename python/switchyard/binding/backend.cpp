@@ -1,0 +1,209 @@
+// The backend's life: its options, its GPU, coalescing, its children and its end.
+#include "backend.hpp"
+
+#include "interrupt.hpp"
+
+namespace switchyard
+{
+
+Backend::Backend(std::shared_ptr<Communicator> comm, Duration timeout)
+    : c10d::Backend(sw_comm_rank(comm->handle), sw_comm_size(comm->handle)),
+      options_(c10::make_intrusive<Options>("switchyard", timeout)), comm_(std::move(comm))
+{
+    init();
+}
+
+std::shared_ptr<Communicator> Backend::communicator()
+{
+    std::lock_guard lock(mutex_);
+
+    TORCH_CHECK_WITH(DistBackendError, comm_, "this switchyard process group has been destroyed");
+    return comm_;
+}
+
+const std::string Backend::getBackendName() const
+{
+    return options_->backend;
+}
+
+c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions()
+{
+    return options_;
+}
+
+void Backend::setTimeout(Duration timeout)
+{
+    communicator()->set_timeout(timeout);
+    options_->timeout = timeout;
+}
+
+c10d::ErrorType Backend::getError()
+{
+    switch (sw_comm_error(communicator()->handle)) {
+    case SW_OK:
+        return c10d::ErrorType::SUCCESS;
+    case SW_ERR_TIMEOUT:
+        return c10d::ErrorType::TIMEOUT;
+    case SW_ERR_REMOTE:
+        return c10d::ErrorType::REMOTE_ERROR;
+    default:
+        return c10d::ErrorType::COMM_ERROR;
+    }
+}
+
+// Every rank counts from 0, so there is nothing to agree on.
+void Backend::setSequenceNumberForGroup()
+{
+}
+
+uint64_t Backend::getSequenceNumberForGroup()
+{
+    return call_count_;
+}
+
+void Backend::count_call()
+{
+    call_count_++;
+}
+
+std::optional<c10::Stream> Backend::attached_stream()
+{
+    std::lock_guard lock(mutex_);
+
+    return side_stream_;
+}
+
+c10::Stream Backend::side_stream(c10::Device device)
+{
+    auto stream = attached_stream();
+
+    if (!stream) {
+        stream = attach_gpu(*communicator(), device);
+        std::lock_guard lock(mutex_);
+        side_stream_ = stream;
+    }
+    TORCH_CHECK_VALUE(stream->device() == device, "this switchyard process group works on ",
+                      stream->device(), ", not on ", device);
+    return *stream;
+}
+
+void Backend::eagerConnectSingleDevice(at::Device device)
+{
+    if (device.is_cuda())
+        side_stream(device);
+}
+
+// Only streams need it. Without it, batch_isend_irecv returns a work for each message, as on Gloo.
+bool Backend::supportsCoalescing() const
+{
+    return at::hasCUDA();
+}
+
+bool Backend::is_coalescing() const
+{
+    return bundle_.has_value();
+}
+
+void Backend::startCoalescing()
+{
+    // PyTorch does not end a block that an exception leaves, so its calls may still be here.
+    if (!bundle_)
+        bundle_.emplace();
+}
+
+void Backend::add_to_bundle(const c10::intrusive_ptr<Work> &work)
+{
+    if (bundle_)
+        bundle_->push_back(work);
+}
+
+WorkPtr Backend::endCoalescing()
+{
+    TORCH_CHECK(bundle_, "endCoalescing without startCoalescing");
+    auto parts = *std::exchange(bundle_, std::nullopt);
+    std::vector<StreamWork *> on_streams;
+
+    for (auto &part : parts)
+        if (auto *work = dynamic_cast<StreamWork *>(part.get()))
+            on_streams.push_back(work);
+    StreamWork::launch(on_streams);
+    return c10::make_intrusive<Bundle>(rank_, std::move(parts));
+}
+
+Backend::Pointer Backend::make_child(std::shared_ptr<Communicator> comm, Duration timeout)
+{
+    auto child = c10::make_intrusive<Backend>(std::move(comm), timeout);
+
+    if (auto stream = attached_stream())
+        child->side_stream(stream->device());
+    return child;
+}
+
+bool Backend::supportsSplitting() const
+{
+    return true;
+}
+
+// The members meet through the store, so the other ranks have nothing to do.
+Backend::Pointer Backend::split(const c10::intrusive_ptr<c10d::Store> &store,
+                                const std::vector<int> &ranks,
+                                const c10::intrusive_ptr<Options> &options)
+{
+    auto own = std::find(ranks.begin(), ranks.end(), rank_);
+    Duration timeout = (options ? options : options_)->timeout;
+
+    if (own == ranks.end())
+        return nullptr;
+    return make_child(
+        Communicator::meet(*store, int(own - ranks.begin()), int(ranks.size()), timeout), timeout);
+}
+
+#if SW_TORCH_SINCE(10)
+bool Backend::supportsShrinking() const
+{
+    return true;
+}
+
+Backend::Pointer Backend::shrink(const std::vector<int64_t> &excluded, int flags,
+                                 const c10::intrusive_ptr<Options> &options)
+{
+    constexpr int SHRINK_ABORT = 1;
+    Duration timeout = (options ? options : options_)->timeout;
+
+    if (flags & SHRINK_ABORT)
+        abort();
+    return make_child(communicator()->shrink({ excluded.begin(), excluded.end() }, timeout),
+                      timeout);
+}
+#endif
+
+void Backend::waitForPendingWorks()
+{
+    communicator()->finish_sending();
+    raise_interruption();
+    if (auto stream = attached_stream())
+        stream->synchronize();
+}
+
+void Backend::abort()
+{
+    std::unique_lock lock(mutex_);
+    auto comm = comm_;
+
+    lock.unlock();
+    if (comm)
+        sw_comm_revoke(comm->handle);
+}
+
+void Backend::shutdown()
+{
+    std::unique_lock lock(mutex_);
+    auto comm = std::move(comm_);
+
+    lock.unlock();
+    if (comm)
+        comm->drain();
+    raise_interruption();
+}
+
+} // namespace switchyard

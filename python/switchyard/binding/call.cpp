@@ -1,0 +1,320 @@
+// From tensors and options to the library's arguments.
+#include "call.hpp"
+
+namespace switchyard
+{
+namespace
+{
+
+std::optional<sw_type> type_of(at::ScalarType dtype)
+{
+    static constexpr std::pair<at::ScalarType, sw_type> types[] = {
+        { at::kFloat, SW_F32 },
+        { at::kBFloat16, SW_BF16 },
+        { at::kHalf, SW_F16 },
+        { at::kDouble, SW_F64 },
+        { at::kByte, SW_U8 },
+        { at::kBool, SW_U8 },
+        { at::kChar, SW_I8 },
+        { at::kShort, SW_I16 },
+        { at::kInt, SW_I32 },
+        { at::kLong, SW_I64 },
+        { at::kUInt32, SW_U32 },
+        { at::kUInt64, SW_U64 },
+        { at::kFloat8_e4m3fn, SW_F8E4M3 },
+        { at::kFloat8_e5m2, SW_F8E5M2 },
+    };
+
+    for (auto [theirs, ours] : types)
+        if (theirs == c10::toRealValueType(dtype))
+            return ours;
+    return std::nullopt;
+}
+
+at::Tensor premultiplier(const at::Tensor &tensor, const c10d::ReduceOp &reduce_op)
+{
+    auto *factor = static_cast<c10d::NCCLPreMulSumSupplement *>(reduce_op.supplement_.get());
+    auto dtype = c10::toRealValueType(tensor.scalar_type());
+
+    TORCH_CHECK_VALUE(factor, "PREMUL_SUM has no factor");
+    if (!factor->tensor_factor.defined())
+        return at::scalar_tensor(factor->double_factor, at::kDouble).to(dtype);
+    return factor->tensor_factor.to(tensor.is_cpu() ? at::kCPU : factor->tensor_factor.device(),
+                                    dtype);
+}
+
+bool is_plain(const at::Tensor &tensor)
+{
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+at::Tensor empty_row(int64_t count, const at::Tensor &like)
+{
+    return at::empty({ count }, like.options());
+}
+
+at::Tensor plain_copy(const at::Tensor &tensor)
+{
+    at::AutoDispatchBelowADInplaceOrView below_autograd;
+
+    return at::empty(tensor.sizes(), tensor.options()).copy_(tensor);
+}
+
+int64_t total_count(at::TensorList tensors)
+{
+    int64_t count = 0;
+
+    for (auto &tensor : tensors)
+        count += tensor.numel();
+    return count;
+}
+
+// Copy between tensors and their places in `packed`. Small tensors cost far less by memcpy than
+// through PyTorch's dispatcher.
+void copy_packed(const at::Tensor &packed, at::TensorList tensors, bool into_packed)
+{
+    int64_t offset = 0;
+
+    for (auto &tensor : tensors) {
+        if (packed.is_cpu() && is_plain(tensor) && tensor.numel()) {
+            void *place = static_cast<char *>(packed.data_ptr()) + offset * packed.itemsize();
+
+            memcpy(into_packed ? place : tensor.data_ptr(),
+                   into_packed ? tensor.const_data_ptr() : place, tensor.nbytes());
+        } else {
+            at::Tensor place = packed.narrow(0, offset, tensor.numel()).view(tensor.sizes());
+
+            into_packed ? place.copy_(tensor) : tensor.copy_(place);
+        }
+        offset += tensor.numel();
+    }
+}
+
+} // namespace
+
+bool prefers_rooted_calls(at::TensorList blocks)
+{
+    constexpr size_t MOST_RANKS = 8, SMALLEST_BLOCK = 128 << 10;
+
+    return blocks.size() <= MOST_RANKS &&
+           total_count(blocks) * blocks[0].itemsize() >= blocks.size() * SMALLEST_BLOCK;
+}
+
+std::vector<size_t> uneven_counts(at::TensorList blocks, Elements elements)
+{
+    std::vector<size_t> counts;
+
+    if (std::any_of(blocks.begin(), blocks.end(),
+                    [&](auto &block) { return block.numel() != blocks[0].numel(); }))
+        for (auto &block : blocks)
+            counts.push_back(elements.in(block));
+    return counts;
+}
+
+Elements Elements::of(const at::Tensor &tensor)
+{
+    sw_type type = type_of(tensor.scalar_type()).value_or(SW_U8);
+
+    return { type, tensor.itemsize() / sw_type_size(type) };
+}
+
+Reduction::Reduction(const char *name, const at::Tensor &tensor, const c10d::ReduceOp &reduce_op)
+    : Elements(of(tensor))
+{
+    // In the order of ReduceOp. For bool, a sum is "or" and a product is "and".
+    static constexpr sw_op ops[] = { SW_SUM,  SW_AVG, SW_PROD, SW_MIN,       SW_MAX,
+                                     SW_BAND, SW_BOR, SW_BXOR, SW_PREMUL_SUM };
+    auto dtype = tensor.scalar_type();
+
+    TORCH_CHECK_VALUE(reduce_op.op_ < std::size(ops), name, ": unknown ReduceOp");
+    TORCH_CHECK_TYPE(type_of(dtype), name, " cannot reduce tensors of dtype ", dtype);
+    op = ops[reduce_op.op_];
+    bool scales = op == SW_AVG || op == SW_PREMUL_SUM;
+    TORCH_CHECK_TYPE(dtype != at::kBool || !scales, name, " cannot average or scale bool tensors");
+    TORCH_CHECK_VALUE(!tensor.is_complex() || op == SW_SUM || scales, name,
+                      " can only sum or average complex tensors");
+    if (dtype == at::kBool && op == SW_SUM)
+        op = SW_MAX;
+    if (op == SW_PREMUL_SUM) {
+        TORCH_CHECK_TYPE(!at::isIntegralType(dtype, true), name,
+                         ": PREMUL_SUM takes floating tensors, not ", dtype);
+        scalar = premultiplier(tensor, reduce_op);
+    }
+}
+
+Call::Call(Backend &backend, c10d::OpType type, const char *title, at::TensorList inputs,
+           Manner manner)
+    : name(title), backend_(backend), comm_(backend.communicator()), manner_(manner),
+      device_(inputs.empty() ? at::kCPU : inputs[0].device()),
+      patience_(comm_.get(), manner.async ? 0ms : manner.timeout)
+{
+    for (auto &tensor : inputs)
+        expect(tensor);
+    if (device_.is_cpu()) {
+        auto work = c10::make_intrusive<HostWork>(comm_, type, name, inputs);
+
+        host_ = work.get();
+        host_->timeout = manner.timeout;
+        work_ = std::move(work);
+        return;
+    }
+    TORCH_CHECK_VALUE(device_.is_cuda(), name, " takes CPU and CUDA tensors, not ", device_);
+    guard_.reset_device(device_);
+    c10::Stream side = backend.side_stream(device_);
+    grouped_ = backend.is_coalescing();
+    auto work = c10::make_intrusive<StreamWork>(
+        comm_, type, name, inputs, manner.async || grouped_ ? side : current_stream(device_));
+    stream_ = work.get();
+    stream_->is_returned = manner.async || grouped_;
+    work_ = std::move(work);
+}
+
+// After an exception, the calls that did start still need their buffers.
+Call::~Call()
+{
+    if (!work_ || std::none_of(work_->requests.begin(), work_->requests.end(),
+                               [](sw_request *request) { return request; }))
+        return;
+    sw_comm_revoke(comm_->handle);
+    sw_wait_all(work_->requests.data(), work_->requests.size());
+}
+
+void Call::expect(const at::Tensor &tensor) const
+{
+    TORCH_CHECK_VALUE(tensor.layout() == at::kStrided, name, " takes dense tensors, not ",
+                      tensor.layout());
+    TORCH_CHECK_VALUE(tensor.device() == device_, name, ": one tensor is on ", device_,
+                      " and another on ", tensor.device());
+}
+
+void Call::expect(const at::Tensor &tensor, const at::Tensor &like, int64_t count) const
+{
+    expect(tensor);
+    TORCH_CHECK_TYPE(tensor.scalar_type() == like.scalar_type(), name, ": one tensor has dtype ",
+                     like.scalar_type(), " and another ", tensor.scalar_type());
+    TORCH_CHECK_VALUE(tensor.numel() == count, name, ": a tensor of shape ", tensor.sizes(),
+                      " should have ", count, " elements");
+}
+
+void Call::expect_blocks(at::TensorList blocks, const at::Tensor &own, bool even) const
+{
+    int rank = sw_comm_rank(comm_->handle), size = sw_comm_size(comm_->handle);
+
+    TORCH_CHECK_VALUE(blocks.size() == size_t(size), name, " needs a list of ", size,
+                      " tensors, one for each rank, not ", blocks.size());
+    for (int i = 0; i < size; i++)
+        expect(blocks[i], own, (even || i == rank ? own : blocks[i]).numel());
+}
+
+void Call::expect_pairs(at::TensorList outputs, at::TensorList inputs) const
+{
+    TORCH_CHECK_VALUE(outputs.size() == inputs.size(), name, " has ", inputs.size(),
+                      " inputs, but ", outputs.size(), " outputs");
+}
+
+void *Call::keep(at::Tensor tensor)
+{
+    return work_->kept.emplace_back(std::move(tensor)).data_ptr();
+}
+
+const void *Call::read(const at::Tensor &tensor)
+{
+    return work_->kept.emplace_back(is_plain(tensor) ? tensor : plain_copy(tensor))
+        .const_data_ptr();
+}
+
+void *Call::write(const at::Tensor &tensor)
+{
+    return is_plain(tensor) ? keep(tensor) : write_packed(tensor);
+}
+
+void *Call::update(const at::Tensor &tensor)
+{
+    return is_plain(tensor) ? keep(tensor) : update_packed(tensor);
+}
+
+at::Tensor Call::pack(at::TensorList tensors) const
+{
+    at::AutoDispatchBelowADInplaceOrView below_autograd;
+    at::Tensor packed = empty_row(total_count(tensors), tensors[0]);
+
+    copy_packed(packed, tensors, true);
+    return packed;
+}
+
+void *Call::unpack_later(at::Tensor packed, at::TensorList tensors)
+{
+    work_->kept.insert(work_->kept.end(), tensors.begin(), tensors.end());
+    work_->finishing_steps.emplace_back(
+        [packed, targets = tensors.vec()] { copy_packed(packed, targets, false); });
+    return keep(std::move(packed));
+}
+
+const void *Call::read_packed(at::TensorList tensors)
+{
+    return keep(pack(tensors));
+}
+
+void *Call::write_packed(at::TensorList tensors)
+{
+    return unpack_later(empty_row(total_count(tensors), tensors[0]), tensors);
+}
+
+void *Call::update_packed(at::TensorList tensors)
+{
+    return unpack_later(pack(tensors), tensors);
+}
+
+void Call::use(const Reduction &reduction)
+{
+    scalar_ = reduction.scalar;
+    if (scalar_.defined())
+        keep(scalar_);
+}
+
+int *Call::source()
+{
+    return host_ ? &host_->source : nullptr;
+}
+
+sw_call_options Call::next_options()
+{
+    sw_call_options options{};
+
+    options.size = sizeof options;
+    if (scalar_.defined()) {
+        options.scalar = scalar_.const_data_ptr();
+        options.flags |= scalar_.is_cpu() ? 0 : SW_CALL_DEVICE_SCALAR;
+    }
+    if (stream_) {
+        options.flags |= SW_CALL_STREAM;
+        options.stream = stream_->prepare_stream();
+    }
+    bool in_background = host_ && manner_.async;
+    if (grouped_ && !in_background)
+        options.flags |= SW_CALL_GROUPED;
+    if (grouped_ || in_background)
+        options.request = &work_->requests.emplace_back();
+    return options;
+}
+
+WorkPtr Call::finish(at::TensorList outputs)
+{
+    auto work = std::move(work_);
+
+    if (manner_.async)
+        work->outputs = outputs.vec();
+    backend_.count_call();
+    if (host_ && manner_.async)
+        host_->leave_running();
+    else if (host_)
+        host_->wait(kNoTimeout);
+    else if (!backend_.is_coalescing())
+        StreamWork::launch(stream_);
+    // After a blocking collective, the results of earlier ones must be in place too.
+    comm_->reap();
+    backend_.add_to_bundle(work);
+    return manner_.async ? work : nullptr;
+}
+
+} // namespace switchyard

@@ -1,0 +1,126 @@
+// One call of PyTorch's, while it is being started: its tensors as buffers, and its manner.
+#pragma once
+
+#include "backend.hpp"
+
+#include <c10/core/DeviceGuard.h>
+
+namespace switchyard
+{
+
+struct Elements {
+    sw_type type;
+    size_t per_value; // so many of the library's elements make one of the tensor's
+
+    // For calls that only move data, which take any dtype.
+    static Elements of(const at::Tensor &tensor);
+    size_t in(const at::Tensor &tensor) const
+    {
+        return size_t(tensor.numel()) * per_value;
+    }
+};
+
+struct Reduction : Elements {
+    Reduction(const char *name, const at::Tensor &tensor, const c10d::ReduceOp &reduce_op);
+
+    sw_op op = SW_SUM;
+    at::Tensor scalar;
+};
+
+struct Manner {
+    Manner(bool is_async = false) : async(is_async)
+    {
+    }
+    template <class Options>
+    Manner(const Options &options) : async(options.asyncOp), timeout(options.timeout)
+    {
+    }
+
+    bool async;
+    Duration timeout{ 0 };
+};
+
+// The tensor of a call that takes a list of one.
+template <class Item> Item &only(const char *name, std::vector<Item> &list)
+{
+    TORCH_CHECK_VALUE(list.size() == 1, name, " takes one tensor or list a rank, not ",
+                      list.size());
+    return list[0];
+}
+
+// Whether a list of a block for each rank is better served by a rooted call for each block, which
+// saves packing them. All ranks come to the same answer.
+bool prefers_rooted_calls(at::TensorList blocks);
+
+// The blocks' counts, or none if they are all the same.
+std::vector<size_t> uneven_counts(at::TensorList blocks, Elements elements);
+
+class Call
+{
+  public:
+    // The first of `inputs` decides between a host call and a stream call.
+    Call(Backend &backend, c10d::OpType type, const char *title, at::TensorList inputs,
+         Manner manner);
+    ~Call();
+
+    // Throw unless the tensor is dense and on the call's device; and of `like`'s dtype, with
+    // `count` elements.
+    void expect(const at::Tensor &tensor) const;
+    void expect(const at::Tensor &tensor, const at::Tensor &like, int64_t count) const;
+
+    // Throw unless there is a block for each rank, of `own`'s dtype. This rank's has as many
+    // elements as `own`; so have the others, if they must be `even`.
+    void expect_blocks(at::TensorList blocks, const at::Tensor &own, bool even) const;
+    void expect_pairs(at::TensorList outputs, at::TensorList inputs) const;
+
+    // The tensor's values, contiguous. What is written gets back into a tensor that is not.
+    const void *read(const at::Tensor &tensor);
+    void *write(const at::Tensor &tensor);
+    void *update(const at::Tensor &tensor);
+    // The same for several tensors of one dtype, packed one after another.
+    const void *read_packed(at::TensorList tensors);
+    void *write_packed(at::TensorList tensors);
+    void *update_packed(at::TensorList tensors);
+
+    // The library's calls from here on depend on each other, so none may wait for its end.
+    void group()
+    {
+        grouped_ = true;
+    }
+
+    // Make one of the library's calls, leaving out its communicator and its options.
+    template <class Function, class... Arguments> void run(Function function, Arguments... args)
+    {
+        sw_call_options options = next_options();
+
+        check(function(comm_->handle, args..., &options), name);
+    }
+    // The next calls are for this reduction.
+    void use(const Reduction &reduction);
+    int *source();
+
+    // NULL for a call that is not asynchronous, as with PyTorch's NCCL backend.
+    WorkPtr finish(at::TensorList outputs);
+
+    const char *const name;
+
+  private:
+    sw_call_options next_options();
+    void *keep(at::Tensor tensor);
+    void *unpack_later(at::Tensor packed, at::TensorList tensors);
+    at::Tensor pack(at::TensorList tensors) const;
+
+    Backend &backend_;
+    const std::shared_ptr<Communicator> comm_;
+    const Manner manner_;
+    const c10::Device device_;
+    const Communicator::Patience patience_;
+    c10::OptionalDeviceGuard guard_;
+    c10::intrusive_ptr<Work> work_;
+    HostWork *host_ = nullptr; // one of these two is work_
+    StreamWork *stream_ = nullptr;
+    at::Tensor scalar_;
+    bool grouped_ = false;
+};
+
+} // namespace switchyard

@@ -1,0 +1,91 @@
+// A process group's communicator: making it, its errors, and its unfinished work.
+#pragma once
+
+#include "completer.hpp"
+
+#include <switchyard.h>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include <atomic>
+#include <chrono>
+#include <list>
+#include <memory>
+#include <mutex>
+
+namespace switchyard
+{
+
+using namespace std::chrono_literals;
+using Duration = std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+
+// This rank has ended the call.
+struct Aborted : c10::DistBackendError {
+    using DistBackendError::DistBackendError;
+};
+
+// Throw for a failed call: what a signal handler raised if that ended it, ValueError for a bad
+// argument, and otherwise DistBackendError.
+[[noreturn]] void fail(sw_status status, const char *name);
+
+inline void check(sw_status status, const char *name)
+{
+    if (status)
+        fail(status, name);
+}
+
+// Whoever may make a call shares it, so no thread ever finds the handle freed.
+class Communicator
+{
+  public:
+    using Works = std::list<c10::intrusive_ptr<HostWork>>;
+
+    static std::shared_ptr<Communicator> meet(c10d::Store &store, int rank, int size,
+                                              Duration timeout);
+    std::shared_ptr<Communicator> shrink(const std::vector<int> &excluded, Duration timeout);
+    explicit Communicator(sw_comm *handle);
+    ~Communicator();
+
+    void set_timeout(Duration timeout);
+
+    // Work stays listed until it ends, which keeps its tensors alive if the caller drops it.
+    Works::iterator enlist(c10::intrusive_ptr<HostWork> work);
+    void strike(Works::iterator place, bool is_message);
+    // End the listed work that has finished. It never blocks.
+    void reap();
+    // End the listed collectives and sends.
+    void finish_sending();
+    // End all listed work. Receives that are left have no sender, so they revoke the communicator.
+    void drain();
+
+    Completer &completer(bool for_messages)
+    {
+        return for_messages ? message_completer_ : collective_completer_;
+    }
+
+    // Replaces the timeout while it lives, if `timeout` is set.
+    class Patience
+    {
+      public:
+        Patience(Communicator *comm, Duration timeout);
+        ~Patience();
+
+      private:
+        Communicator *comm_;
+    };
+
+    sw_comm *const handle;
+
+  private:
+    Works listed(bool messages);
+    void reap_oldest(const Works &works);
+
+    const int owner_pid_;
+    std::atomic<uint64_t> timeout_ms_{ 0 };
+    std::mutex mutex_;
+    Works collectives_, messages_;
+    size_t sweep_at_ = 0;
+    Completer collective_completer_{ true }, message_completer_{ false };
+};
+
+} // namespace switchyard

@@ -1,0 +1,24 @@
+// Ctrl-C, and Python's other signal handlers, while a call is blocked.
+#pragma once
+
+namespace switchyard
+{
+
+// Call it with the GIL, before a communicator is made.
+void prepare_interrupts();
+
+// For sw_comm_set_interrupt. On the main thread it runs Python's signal handlers, and answers 1 if
+// one has raised an exception.
+int interrupted(void *unused);
+
+// Throw that exception, if this thread has one.
+void raise_interruption();
+
+// From now on, `interrupted` answers 1 on this thread once Ctrl-C is pressed. It serves threads
+// that complete futures, since Future.wait keeps the main thread where no handler can run.
+void watch_for_ctrl_c();
+
+// Have it answer 1 on all such threads for good.
+void interrupt_watchers();
+
+} // namespace switchyard

@@ -1,0 +1,139 @@
+// Work in stream order.
+#include "stream.hpp"
+
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <pybind11/pybind11.h>
+
+namespace switchyard
+{
+namespace
+{
+
+template <class Stream> void *native_handle(const Stream &stream)
+{
+    if constexpr (requires { stream.native_handle(); }) {
+        return stream.native_handle();
+    } else { // older releases tell only Python
+        using namespace pybind11::literals;
+        pybind11::gil_scoped_acquire gil;
+        pybind11::object same = pybind11::module_::import("torch.cuda")
+                                    .attr("Stream")("stream_id"_a = stream.id(),
+                                                    "device_index"_a = int(stream.device_index()),
+                                                    "device_type"_a = int(stream.device_type()));
+
+        return PyLong_AsVoidPtr(same.attr("cuda_stream").ptr());
+    }
+}
+
+} // namespace
+
+c10::Stream current_stream(c10::Device device)
+{
+    return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
+}
+
+c10::Stream attach_gpu(Communicator &comm, c10::Device device)
+{
+    c10::DeviceGuard guard(device);
+
+    // Setting a device is lazy; a call that needs its context makes that current.
+    current_stream(device).synchronize();
+    check(sw_comm_attach_gpu(comm.handle, nullptr), "switchyard:attach_gpu");
+    return c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device, true);
+}
+
+StreamWork::StreamWork(const std::shared_ptr<Communicator> &comm, c10d::OpType type,
+                       const char *title, at::TensorList inputs, c10::Stream stream)
+    : Work(comm, type, title, inputs), stream_(stream), done_(stream.device_type())
+{
+}
+
+void *StreamWork::prepare_stream()
+{
+    c10::Stream current = current_stream(stream_.device());
+
+    if (current != stream_) {
+        c10::Event ready(stream_.device_type());
+
+        ready.record(current);
+        ready.block(stream_);
+    }
+    return native_handle(stream_);
+}
+
+void StreamWork::launch(c10::ArrayRef<StreamWork *> works)
+{
+    std::vector<sw_request *> group;
+
+    for (StreamWork *work : works)
+        for (sw_request *request : std::exchange(work->requests, {}))
+            group.push_back(request);
+    if (!group.empty())
+        check(sw_wait_all(group.data(), group.size()), works[0]->name);
+    for (StreamWork *work : works)
+        work->seal();
+}
+
+void StreamWork::seal()
+{
+    c10::impl::VirtualGuardImpl device(stream_.device_type());
+
+    // The caching allocator must not hand these out again before our stream is past the work.
+    if (stream_ != current_stream(stream_.device()))
+        for (auto &tensor : kept)
+            if (tensor.device() == stream_.device())
+                device.recordDataPtrOnStream(tensor.storage().data_ptr(), stream_);
+    c10::StreamGuard guard(stream_);
+    take_finishing_steps();
+    kept.clear();
+    if (is_returned)
+        done_.record(stream_);
+    finish();
+}
+
+void StreamWork::check_communicator()
+{
+    TORCH_CHECK(c10d::Work::isCompleted(), name, " starts only when its coalescing block ends");
+    if (auto comm = comm_.lock())
+        check(sw_comm_error(comm->handle), name);
+}
+
+bool StreamWork::isCompleted()
+{
+    return c10d::Work::isCompleted() && done_.query();
+}
+
+void StreamWork::synchronize()
+{
+    done_.block(current_stream(stream_.device()));
+}
+
+void StreamWork::blockCurrentStream()
+{
+    synchronize();
+}
+
+bool StreamWork::wait(Duration limit)
+{
+    check_communicator();
+    synchronize();
+    if (limit > 0ms) {
+        poll_for(limit);
+        check_communicator();
+    }
+    return true;
+}
+
+// The future is complete at once, and orders the streams of those who use it after ours.
+c10::intrusive_ptr<Future> StreamWork::getFuture()
+{
+    check_communicator();
+    auto future = make_future({ stream_.device() });
+    c10::StreamGuard guard(stream_);
+
+    future->markCompleted(outputs);
+    return future;
+}
+
+} // namespace switchyard

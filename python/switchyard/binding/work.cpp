@@ -1,0 +1,249 @@
+// Waiting for work, and completing its future.
+#include "work.hpp"
+
+#include "completer.hpp"
+#include "interrupt.hpp"
+
+#include <ATen/record_function.h>
+
+#include <thread>
+
+namespace switchyard
+{
+
+c10::intrusive_ptr<Future> make_future(std::vector<c10::Device> devices)
+{
+    return c10::make_intrusive<Future>(c10::ListType::ofTensors(), std::move(devices));
+}
+
+// Without a profiler, the base class is spared making a record for it.
+Work::Work(const std::shared_ptr<Communicator> &comm, c10d::OpType type, const char *title,
+           at::TensorList inputs)
+    : c10d::Work(sw_comm_rank(comm->handle), type, at::hasCallbacks() ? title : nullptr,
+                 at::hasCallbacks() ? std::optional(inputs.vec()) : std::nullopt),
+      name(title), comm_(comm)
+{
+}
+
+Tensors Work::result()
+{
+    return outputs;
+}
+
+void Work::abort()
+{
+    if (auto comm = comm_.lock())
+        sw_comm_revoke(comm->handle);
+}
+
+void Work::take_finishing_steps()
+{
+    // Any thread may get here, so the steps must not depend on its grad or inference mode.
+    at::AutoDispatchBelowADInplaceOrView below_autograd;
+
+    for (auto &step : std::exchange(finishing_steps, {}))
+        step();
+}
+
+bool HostWork::is_receive() const
+{
+    return opType_ == c10d::OpType::RECV || opType_ == c10d::OpType::RECVANYSOURCE;
+}
+
+bool HostWork::is_message() const
+{
+    return opType_ == c10d::OpType::SEND || is_receive();
+}
+
+void HostWork::leave_running()
+{
+    std::lock_guard driving(driver_);
+
+    place_ = comm_.lock()->enlist(c10::intrusive_ptr<HostWork>::reclaim_copy(this));
+}
+
+void HostWork::complete(Future &future)
+{
+    if (auto error = exception())
+        future.setError(error);
+    else
+        future.markCompleted(outputs);
+}
+
+void HostWork::end(sw_status status, std::unique_lock<std::timed_mutex> &driving)
+{
+    std::exception_ptr error;
+    Tensors released = std::move(kept); // freeing one may take the GIL, so not under the lock
+
+    try {
+        check(status, name);
+        take_finishing_steps();
+    } catch (...) {
+        error = std::current_exception();
+    }
+    finish(error);
+    ended_ = true;
+    driving.unlock();
+    if (auto comm = place_ ? comm_.lock() : nullptr)
+        comm->strike(*place_, is_message());
+
+    std::unique_lock lock(mutex_);
+    auto future = future_;
+    future_is_late_ = true;
+    lock.unlock();
+    if (future)
+        complete(*future);
+}
+
+bool HostWork::poll()
+{
+    std::unique_lock driving(driver_, std::try_to_lock);
+
+    if (!driving || ended_)
+        return ended_;
+    // A failure ends every request of the communicator, so the wait below then does not block.
+    for (int done = 1; !requests.empty(); requests.pop_back())
+        if (sw_status status = sw_test(&requests.back(), &done)) {
+            sw_wait_all(requests.data(), requests.size());
+            end(status, driving);
+            return true;
+        } else if (!done) {
+            return false;
+        }
+    end(SW_OK, driving);
+    return true;
+}
+
+void HostWork::block()
+{
+    std::unique_lock driving(driver_, std::try_to_lock);
+
+    while (!driving && !ended_ && !driving.try_lock_for(50ms))
+        if (interrupted(nullptr))
+            abort();
+    if (ended_)
+        return;
+    auto comm = timeout > 0ms ? comm_.lock() : nullptr;
+    sw_status status = SW_OK;
+    if (!requests.empty()) {
+        Communicator::Patience patience(comm.get(), timeout);
+
+        status = sw_wait_all(requests.data(), requests.size());
+    }
+    end(status, driving);
+}
+
+void Work::poll_for(Duration limit)
+{
+    for (auto start = Clock::now(); !isCompleted();) {
+        auto waited = Clock::now() - start;
+
+        TORCH_CHECK_WITH(DistBackendError, waited < limit, name, " has not ended within the ",
+                         limit.count(), " ms timeout of this wait");
+        if (waited < 2ms)
+            std::this_thread::yield();
+        else
+            std::this_thread::sleep_for(200us);
+        if (interrupted(nullptr))
+            abort();
+    }
+}
+
+bool HostWork::isCompleted()
+{
+    return poll();
+}
+
+bool HostWork::wait(Duration limit)
+{
+    if (limit > 0ms)
+        poll_for(limit);
+    else
+        block();
+    raise_interruption();
+    std::unique_lock lock(mutex_);
+    auto future = future_;
+    lock.unlock();
+    // The thread that ended the work may not have got to its future yet.
+    if (future)
+        future->wait();
+    return c10d::Work::wait(kNoTimeout);
+}
+
+int HostWork::sourceRank() const
+{
+    TORCH_CHECK(is_receive() && ended_, "only a receive that has ended has a source rank");
+    return source;
+}
+
+c10::intrusive_ptr<Future> HostWork::getFuture()
+{
+    // A future's callback may start a collective and wait for it, as PowerSGD's do. The thread that
+    // would complete it is then this one.
+    if (!is_message() && Completer::is_this_thread())
+        block();
+    std::unique_lock lock(mutex_);
+    if (future_)
+        return future_;
+    auto future = future_ = make_future();
+    bool late = future_is_late_;
+    lock.unlock();
+    if (late)
+        complete(*future);
+    else if (auto comm = poll() ? nullptr : comm_.lock())
+        comm->completer(is_message()).add(c10::intrusive_ptr<HostWork>::reclaim_copy(this));
+    return future;
+}
+
+Bundle::Bundle(int rank, std::vector<WorkPtr> parts)
+    : c10d::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts))
+{
+}
+
+bool Bundle::isCompleted()
+{
+    return std::all_of(parts_.begin(), parts_.end(),
+                       [](const WorkPtr &part) { return part->isCompleted(); });
+}
+
+bool Bundle::wait(Duration limit)
+{
+    for (auto &part : parts_)
+        part->wait(limit);
+    return true;
+}
+
+Tensors Bundle::result()
+{
+    Tensors all;
+
+    for (auto &part : parts_)
+        for (auto &tensor : part->result())
+            all.push_back(tensor);
+    return all;
+}
+
+c10::intrusive_ptr<Future> Bundle::getFuture()
+{
+    c10::List<c10::intrusive_ptr<Future>> futures(
+        c10::FutureType::create(c10::ListType::ofTensors()));
+    std::vector<c10::Device> devices;
+
+    for (auto &part : parts_) {
+        futures.push_back(part->getFuture());
+        if (devices.empty())
+            devices = futures.get(futures.size() - 1)->devices();
+    }
+    auto whole = make_future(devices);
+    c10::collectAll(futures)->addCallback([whole, futures, all = result()](Future &parts) {
+        if (parts.hasError())
+            return whole->setError(parts.exception_ptr());
+        // On a GPU, this orders the current stream after each part.
+        for (size_t i = 0; i < futures.size(); i++)
+            futures.get(i)->wait();
+        whole->markCompleted(all);
+    });
+    return whole;
+}
+
+} // namespace switchyard

@@ -1,0 +1,106 @@
+"""The Switchyard communicator behind a process group of any backend."""
+
+import ctypes
+import weakref
+from ctypes import byref, c_int, c_size_t, c_void_p
+
+import torch
+import torch.distributed as dist
+
+from switchyard import capi, interrupt
+
+_AllGather = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_void_p, c_size_t)
+_init = capi.function(
+    "sw_comm_init_from_callback", c_void_p, c_int, c_int, _AllGather, c_void_p, c_void_p
+)
+_destroy = capi.query("sw_comm_destroy", c_int, c_void_p)
+_culprits = capi.function("sw_comm_culprits", c_void_p, c_void_p, c_int, c_void_p)
+_error = capi.function("sw_comm_error", c_void_p)
+
+
+class Communicator:
+    """`handle` is a sw_comm, which stays valid as long as this object, even past its group."""
+
+    def __init__(self, handle: int, rank: int, size: int, owner: object = None) -> None:
+        self.handle = handle
+        self.rank = rank
+        self.size = size
+        self._owner = owner
+        self._gpu: torch.device | None = None
+
+    def use_device(self, device: torch.device) -> None:
+        """Get ready for calls on this device's tensors. The first use of a GPU is collective."""
+        if device.type == "cpu" or device == self._gpu:
+            return
+        if device.type != "cuda":
+            raise ValueError(f"Switchyard takes CPU and CUDA tensors, not {device}")
+        with torch.cuda.device(device):
+            # Setting a device is lazy; a call that needs its context makes that current.
+            torch.cuda.current_stream().synchronize()
+            capi.function("sw_comm_attach_gpu", c_void_p, c_void_p)(self.handle, None)
+        self._gpu = device
+
+    def check(self) -> None:
+        """Raise the error that has ended the communicator, if one has."""
+        _error(self.handle)
+
+
+_made: weakref.WeakKeyDictionary[dist.ProcessGroup, Communicator] = weakref.WeakKeyDictionary()
+
+
+def _borrow(group: dist.ProcessGroup) -> Communicator | None:
+    for device in group._device_types:
+        backend = group._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)  # TORCH_DISTRIBUTED_DEBUG=DETAIL
+        if type(backend).__name__ == "ProcessGroupSwitchyard":
+            owner = backend.communicator()
+            return Communicator(owner.handle, group.rank(), group.size(), owner)
+    return None
+
+
+def _make(group: dist.ProcessGroup) -> Communicator:
+    errors: list[BaseException] = []
+
+    def all_gather(_: int, mine: int, everyones: int, size: int) -> int:
+        parts = [b""] * group.size()
+        try:
+            dist.all_gather_object(parts, ctypes.string_at(mine, size), group)
+        except BaseException as error:
+            errors.append(error)
+            return 1
+        ctypes.memmove(everyones, b"".join(parts), size * len(parts))
+        return 0
+
+    handle = c_void_p()
+    try:
+        _init(byref(handle), group.rank(), group.size(), _AllGather(all_gather), None, None)
+    finally:
+        if errors:
+            raise errors[0]
+    assert handle.value
+    interrupt.allow(handle.value)
+    made = Communicator(handle.value, group.rank(), group.size())
+    # At exit the library does what is needed, and other threads may still be in calls.
+    weakref.finalize(made, _destroy, handle.value).atexit = False
+    return made
+
+
+def of(group: dist.ProcessGroup | None = None) -> Communicator:
+    """The communicator of `group`, or of the default group. For a backend other than ours, the
+    first call is collective: it makes one through the group."""
+    if group is None:
+        group = dist.distributed_c10d._get_default_group()
+    if not isinstance(group, dist.ProcessGroup):
+        raise ValueError(f"expected a process group that holds this rank, not {group!r}")
+    found = _made.get(group)
+    if found is None:
+        found = _made[group] = _borrow(group) or _make(group)
+    return found
+
+
+def culprits(group: dist.ProcessGroup | None = None) -> list[int]:
+    """The group's ranks that are known to have died, left or stalled, for `shrink_group`."""
+    comm = of(group)
+    ranks, count = (c_int * comm.size)(), c_int()
+    _culprits(comm.handle, ranks, comm.size, byref(count))
+    return list(ranks[: count.value])

@@ -1,0 +1,149 @@
+"""Compiles the C++ binding against the installed PyTorch, once, and loads it.
+
+PyTorch's C++ classes change with every release, and a wheel cannot know which one it will meet.
+"""
+
+import atexit
+import contextlib
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from types import ModuleType
+
+from switchyard import capi, paths
+
+_MODULE = "switchyard_binding"
+_SOURCES = Path(__file__).absolute().parent / "binding"
+_OLDEST_TORCH = (2, 9)
+
+
+class BindingError(RuntimeError):
+    """The binding cannot be compiled or loaded. The text says what to do."""
+
+
+def _torch_folder() -> Path:
+    try:
+        import torch
+    except ImportError as error:
+        raise BindingError(f"the backend needs PyTorch ({error}); pip install torch") from error
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < _OLDEST_TORCH:
+        oldest = ".".join(map(str, _OLDEST_TORCH))
+        raise BindingError(f"the backend needs PyTorch {oldest} or later, not {torch.__version__}")
+    return Path(torch.__file__).parent
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    missing = f"CXX is {chosen[0]!r}, which was not found" if chosen else "none was found"
+    raise BindingError(
+        f"a C++20 compiler is needed once, to build the binding for this PyTorch, but {missing}. "
+        "Install one (apt-get install g++) or set CXX; or run `python -m switchyard build` "
+        "where there is one, and share the result through TORCH_EXTENSIONS_DIR"
+    )
+
+
+def _header_folders(torch_folder: Path) -> list[Path]:
+    python = Path(sysconfig.get_path("include"))
+    if not (python / "Python.h").exists():
+        raise BindingError(f"Python.h is not in {python}; install it (apt-get install python3-dev)")
+    # conda keeps PyTorch's headers beside its libraries, outside the Python package.
+    beside_libraries = (torch_folder / "lib" / "libtorch_cpu.so").resolve().parent.parent
+    roots = dict.fromkeys([torch_folder / "include", beside_libraries / "include"])
+    return [python, *roots, *(root / "torch/csrc/api/include" for root in roots)]
+
+
+def _command(torch_folder: Path, output: Path) -> list[str]:
+    import torch
+
+    return [
+        *_compiler(),
+        *("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread"),
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *shlex.split(os.environ.get("CXXFLAGS", "")),
+        f"-I{paths.include_path()}",
+        *(f"-isystem{folder}" for folder in _header_folders(torch_folder)),
+        *("-x", "c++", "-", "-x", "none", "-o", str(output), str(paths.library_path())),
+        f"-L{torch_folder / 'lib'}",
+        *("-lc10", "-ltorch_cpu", "-ltorch_python"),
+    ]
+
+
+def _compile(torch_folder: Path, target: Path) -> None:
+    # As one unit, since reading PyTorch's headers takes most of the time.
+    unit = "".join(f'#include "{source}"\n' for source in sorted(_SOURCES.glob("*.cpp")))
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        output = Path(scratch) / target.name
+        command = _command(torch_folder, output)
+        print("switchyard: compiling the binding for this PyTorch, once", file=sys.stderr)
+        done = subprocess.run(command, input=unit, text=True, capture_output=True, check=False)
+        if done.returncode:
+            raise BindingError(
+                f"cannot compile the binding, which needs gcc 11, clang 14 or later:\n"
+                f"{shlex.join(command)}\n{done.stderr[:6000]}"
+            )
+        output.replace(target)
+
+
+def _cached_path() -> Path:
+    import torch
+
+    digest = hashlib.sha256()
+    facts = (torch.__version__, torch.version.git_version, torch.compiled_with_cxx11_abi())
+    digest.update(repr((facts, torch.version.cuda, sysconfig.get_config_var("SOABI"))).encode())
+    digest.update(str((_torch_folder() / "lib" / "libtorch_cpu.so").stat().st_size).encode())
+    for source in sorted(_SOURCES.glob("*.[ch]pp")):
+        digest.update(source.read_bytes())
+    if chosen := os.environ.get("TORCH_EXTENSIONS_DIR"):
+        cache = Path(chosen).expanduser()
+    else:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "switchyard" / f"binding-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
+
+
+def _build(torch_folder: Path, target: Path) -> None:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.with_suffix(".lock").open("a") as lock:
+            # The lock only saves work, since the result appears by a rename. Some network file
+            # systems have none.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not target.exists():
+                _compile(torch_folder, target)
+    except OSError as error:
+        raise BindingError(
+            f"cannot keep the compiled binding in {target.parent} ({error}); "
+            "set TORCH_EXTENSIONS_DIR to a folder that you can write to"
+        ) from error
+
+
+@functools.cache
+def binding() -> ModuleType:
+    """The compiled binding. Of ranks that start together, one compiles and the others wait."""
+    torch_folder = _torch_folder()
+    target = _cached_path()
+    if not target.exists():
+        _build(torch_folder, target)
+    capi.library()  # The binding names it, like torch's libraries, without a path.
+    spec = importlib.util.spec_from_file_location(_MODULE, target)
+    assert spec and spec.loader
+    try:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except ImportError as error:
+        raise BindingError(f"cannot load the binding ({error}); remove {target}") from error
+    capi.interruption_sources.append(module.raise_interruption)
+    atexit.register(module.stop_threads)
+    return module

@@ -1,0 +1,49 @@
+"""Ctrl-C for communicators that are made without the compiled binding."""
+
+import ctypes
+import itertools
+import threading
+from collections.abc import Iterator
+from ctypes import c_int, c_void_p
+
+from switchyard import capi
+
+_raised: list[BaseException] = []
+
+
+def _catch() -> Iterator[int]:
+    # Python runs signal handlers as soon as it runs any code, which in a function is before its
+    # `try`. A generator resumes inside it.
+    while True:
+        try:
+            while True:
+                yield len(_raised)
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            _raised.append(error)
+
+
+def _answers() -> Iterator[int]:
+    """Whether a handler has raised, for whichever thread asks. For the same reason, only built-ins
+    may come between the library and `_catch`."""
+    catcher = _catch()
+    next(catcher)
+    by_thread = {threading.main_thread().ident: catcher}
+    never = itertools.repeat(itertools.repeat(0))
+    return map(next, map(by_thread.get, iter(threading.get_ident, None), never))
+
+
+def _raise_interruption() -> None:
+    if _raised and threading.current_thread() is threading.main_thread():
+        raise _raised.pop()
+
+
+_callback = ctypes.CFUNCTYPE(c_int)(_answers().__next__)
+_set_interrupt = capi.function("sw_comm_set_interrupt", c_void_p, c_void_p, c_void_p)
+capi.interruption_sources.append(_raise_interruption)
+
+
+def allow(handle: int) -> None:
+    """Let signal handlers run, and end the call, while the main thread waits on this sw_comm."""
+    _set_interrupt(handle, _callback, None)

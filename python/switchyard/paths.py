@@ -1,0 +1,21 @@
+"""Where the package keeps the C library, its NCCL stand-in and their headers."""
+
+from pathlib import Path
+
+# Links are not followed: a build tree makes the package out of links to the sources.
+_PACKAGE = Path(__file__).absolute().parent
+
+
+def library_path() -> Path:
+    """libswitchyard.so.0, which the package itself uses."""
+    return _PACKAGE / "lib" / "libswitchyard.so.0"
+
+
+def nccl_library_path() -> Path:
+    """libnccl.so.2, for LD_PRELOAD or a setting such as VLLM_NCCL_SO_PATH."""
+    return _PACKAGE / "lib" / "switchyard" / "libnccl.so.2"
+
+
+def include_path() -> Path:
+    """The folder that holds switchyard.h."""
+    return _PACKAGE / "include"

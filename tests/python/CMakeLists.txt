@@ -1,0 +1,17 @@
+# The Python package, as python/CMakeLists.txt lays it out in the build tree. Python cannot load a
+# library that was built with sanitizers.
+if(SW_SANITIZE)
+  return()
+endif()
+
+# sw_python_test(NAME ARGUMENT OF python...)
+function(sw_python_test name)
+  sw_test_run(python_${name} ${CMAKE_CURRENT_SOURCE_DIR}/with_torch.sh ARGS ${ARGN} LABELS slow
+              TIMEOUT 900 ENV PYTHONPATH=${PROJECT_BINARY_DIR}/python GLOO_SOCKET_IFNAME=lo
+                              OMP_NUM_THREADS=1 TEST_BUILD_DIR=${PROJECT_BINARY_DIR})
+  set_tests_properties(python_${name} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+endfunction()
+
+foreach(name collectives groups requests window)
+  sw_python_test(${name} test_${name}.py)
+endforeach()

@@ -1,0 +1,169 @@
+"""Making process groups, and what becomes of them when ranks fail."""
+
+import os
+import signal
+import threading
+import unittest
+from collections.abc import Callable
+from datetime import timedelta
+
+import switchyard
+import torch
+import torch.distributed as dist
+from forked import meet, new_store, on_ranks
+from torch.distributed import DistBackendError
+from torch.distributed.device_mesh import init_device_mesh
+
+BRIEF = timedelta(milliseconds=300)
+
+
+def sum_of(value: int, group: dist.ProcessGroup | None = None) -> int:
+    tensor = torch.tensor([value])
+    dist.all_reduce(tensor, group=group)
+    return int(tensor)
+
+
+class Making(unittest.TestCase):
+    @on_ranks(4)
+    def test_subgroups_and_meshes(self, rank: int, size: int) -> None:
+        some = dist.new_group([1, 3])
+        if rank % 2:
+            self.assertEqual(sum_of(10**rank, some), 1010)
+        mesh = init_device_mesh("cpu", (2, 2))
+        self.assertEqual(sum_of(10**rank, mesh.get_group(0)), 1010 if rank % 2 else 101)
+        self.assertEqual(sum_of(10**rank, mesh.get_group(1)), 1100 if rank // 2 else 11)
+        half = dist.group.WORLD.split_group(
+            [0, 1] if rank < 2 else [2, 3], group_name=f"h{rank//2}"
+        )
+        self.assertEqual(sum_of(10**rank, half), 1100 if rank // 2 else 11)
+
+    @on_ranks(3, backend=None)
+    def test_one_store_serves_one_group_after_another(self, rank: int, size: int) -> None:
+        store = new_store("reused")
+        for backend in ("switchyard", "switchyard", "cpu:switchyard", "SWITCHYARD") * 3:
+            dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+            self.assertEqual(sum_of(rank), 3)
+            world = dist.group.WORLD
+            dist.destroy_process_group()
+            with self.assertRaisesRegex(DistBackendError, "has been destroyed"):
+                world.allreduce(torch.ones(1))
+
+    @on_ranks(2, backend="gloo")
+    def test_beside_gloo(self, rank: int, size: int) -> None:
+        ours = dist.new_group(backend="switchyard")
+        self.assertEqual((sum_of(1, ours), sum_of(2), dist.get_backend(ours)), (2, 4, "switchyard"))
+
+    @on_ranks(2, backend=None)
+    def test_a_bad_setting_on_rank_0_is_told_to_all(self, rank: int, size: int) -> None:
+        if rank == 0:
+            os.environ["SW_SLOT_SIZE"] = "48K"
+        with self.assertRaisesRegex(DistBackendError, 'rank 0: SW_SLOT_SIZE is "48K"'):
+            dist.init_process_group("switchyard", store=new_store("s"), rank=rank, world_size=size)
+
+    @on_ranks(2, backend=None)
+    def test_a_rank_that_never_comes_is_named(self, rank: int, size: int) -> None:
+        store = new_store(f"alone{rank}")
+        with self.assertRaisesRegex(DistBackendError, f"rank {1 - rank} did not"):
+            dist.init_process_group("switchyard", None, BRIEF, size, rank, store)
+
+
+class Failing(unittest.TestCase):
+    @on_ranks(3, killed=[1])
+    def test_survivors_shrink_the_group(self, rank: int, size: int) -> None:
+        dist.barrier()
+        meet()
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with self.assertRaisesRegex(RuntimeError, r"rank 1 \(host .*, pid \d+\) .*died"):
+            dist.all_reduce(torch.ones(9), async_op=True).get_future().wait()
+        with self.assertRaisesRegex(DistBackendError, r"rank 1 \(host .*, pid \d+\) .*died"):
+            dist.barrier()
+        self.assertEqual(switchyard.culprits(), [1])
+        if hasattr(dist, "shrink_group"):
+            dist.shrink_group(switchyard.culprits())
+            self.assertEqual((dist.get_rank(), dist.get_world_size()), (rank // 2, 2))
+            self.assertEqual(sum_of(10**rank), 101)
+
+    @on_ranks(2)
+    def test_calls_that_differ_are_both_described(self, rank: int, size: int) -> None:
+        with self.assertRaises(DistBackendError) as caught:
+            dist.all_reduce(torch.ones(100 + rank))
+        self.assertRegex(str(caught.exception), "100.*101|101.*100")
+        meet()
+
+    @on_ranks(2)
+    def test_each_kind_of_timeout_names_the_late_rank(self, rank: int, size: int) -> None:
+        options = dist.BarrierOptions()
+        options.timeout = BRIEF
+        for_call, for_group = dist.new_group(), dist.new_group()
+        if rank == 0:
+            for_group._get_backend(torch.device("cpu")).set_timeout(BRIEF)
+            for work in (for_call.barrier(options), for_group.barrier()):
+                with self.assertRaisesRegex(DistBackendError, "timeout error: rank 1.*300 ms"):
+                    work.wait()
+        meet()
+
+    @on_ranks(3)
+    def test_a_monitored_barrier_names_who_is_missing(self, rank: int, size: int) -> None:
+        dist.group.WORLD.monitored_barrier(timedelta(seconds=100))
+        if rank != 1:
+            with self.assertRaisesRegex(DistBackendError, "Rank 1 failed to pass"):
+                dist.group.WORLD.monitored_barrier(timedelta(seconds=3))
+        meet()
+
+    @on_ranks(2)
+    def test_another_thread_aborts_a_blocked_call(self, rank: int, size: int) -> None:
+        if rank == 0:
+            threading.Timer(0.1, dist.group.WORLD.abort).start()
+        with self.assertRaisesRegex(DistBackendError, "rank 0.* revoked"):
+            dist.recv(torch.empty(1), 1 - rank)
+        meet()
+
+
+class CtrlC(unittest.TestCase):
+    def interrupt(self, call: Callable[[], object]) -> None:
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with self.assertRaises(KeyboardInterrupt):
+            call()
+
+    @on_ranks(2)
+    def test_ends_every_kind_of_wait(self, rank: int, size: int) -> None:
+        waits: list[Callable[[dist.ProcessGroup], object]] = [
+            lambda group: sum_of(1, group),
+            lambda group: dist.recv(torch.empty(1), 1, group),
+            lambda group: group.barrier().wait(timedelta(hours=1)),
+            lambda group: group.barrier().get_future().wait(),
+            lambda group: dist.irecv(torch.empty(1), 1, group).get_future().wait(),
+            lambda group: switchyard.Window(1, group=group),
+        ]
+        for wait in waits:
+            group = dist.new_group()
+            if rank == 0:
+                self.interrupt(lambda: wait(group))  # noqa: B023
+            meet()
+        self.assertEqual(sum_of(1), 2)
+
+    @on_ranks(2, backend="gloo")
+    def test_ends_a_wait_on_another_backends_window(self, rank: int, size: int) -> None:
+        window = switchyard.Window(1)
+        if rank == 0:
+            self.interrupt(lambda: window.wait(1, 1))
+        meet()
+
+    @on_ranks(2, backend=None)
+    def test_ends_init(self, rank: int, size: int) -> None:
+        store = new_store(f"alone{rank}")
+        self.interrupt(lambda: dist.init_process_group("switchyard", None, None, size, rank, store))
+
+    @on_ranks(2)
+    def test_a_handler_that_returns_lets_the_call_go_on(self, rank: int, size: int) -> None:
+        if rank == 0:
+            signal.signal(signal.SIGALRM, lambda *_: meet())
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+        else:
+            meet()
+        self.assertEqual(sum_of(1), 2)
+
+
+if __name__ == "__main__":
+    unittest.main()

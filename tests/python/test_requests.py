@@ -1,0 +1,171 @@
+"""Work that goes on in the background: asynchronous collectives, futures and messages."""
+
+import gc
+import threading
+import time
+import unittest
+import weakref
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from forked import DEADLINE_S, meet, on_ranks, same, strided, values
+
+LARGE = 3 << 20  # elements: more than the staging holds
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + DEADLINE_S / 2
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+class Asynchronous(unittest.TestCase):
+    @on_ranks(2)
+    def test_work_advances_while_its_caller_is_elsewhere(self, rank: int, size: int) -> None:
+        tensor = values(rank, LARGE)
+        if rank == 0:
+            work = dist.all_reduce(tensor, async_op=True)
+            self.assertFalse(work.is_completed())
+            meet()
+            meet()  # which rank 1 reaches only with the result
+            work.wait()
+        else:
+            meet()
+            dist.all_reduce(tensor)
+            meet()
+        same(tensor, values(0, LARGE) + values(1, LARGE))
+
+    @on_ranks(2)
+    def test_a_future_completes_with_nobody_waiting(self, rank: int, size: int) -> None:
+        seen: list[Any] = []
+        if rank == 1:
+            meet()
+        future = dist.all_reduce(strided(values(rank, 9)), async_op=True).get_future()
+        future.then(lambda done: seen.append(done.value()))
+        if rank == 0:
+            meet()
+        eventually(lambda: seen)
+        same(seen[0], [values(0, 9) + values(1, 9)])
+
+    @on_ranks(2)
+    def test_a_callback_may_wait_for_another_collective(self, rank: int, size: int) -> None:
+        def again(done: Any) -> Any:
+            return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()
+
+        if rank == 1:
+            meet()
+        future = dist.all_reduce(torch.ones(4), async_op=True).get_future().then(again)
+        if rank == 0:
+            meet()
+        same(future.wait(), [torch.full((4,), 4.0)])
+
+    @on_ranks(2)
+    def test_tensors_live_just_as_long_as_their_work_needs(self, rank: int, size: int) -> None:
+        source, output = values(rank, LARGE), strided(torch.zeros(2 * LARGE))
+        storage = weakref.ref(source.untyped_storage())
+        if rank == 1:
+            meet()
+        dist.all_gather_into_tensor(output, source, async_op=True)
+        del source
+        gc.collect()
+        if rank == 0:
+            self.assertIsNotNone(storage())
+            meet()
+        dist.barrier()
+        same(output, torch.cat([values(0, LARGE), values(1, LARGE)]))
+        self.assertIsNone(storage())
+
+    @on_ranks(2)
+    def test_blocked_calls_release_the_gil(self, rank: int, size: int) -> None:
+        for call in (dist.barrier, lambda: dist.barrier(async_op=True).wait()):
+            if rank == 0:
+                threading.Timer(0.1, meet).start()
+            else:
+                meet()
+            call()
+
+    @on_ranks(3)
+    def test_many_may_be_waited_for_in_any_order(self, rank: int, size: int) -> None:
+        tensors = [torch.full((1 + 997 * (i % 7),), float(i + rank)) for i in range(300)]
+        works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+        futures = [work.get_future() for work in works[::3]]
+        for i in torch.randperm(300, generator=torch.Generator().manual_seed(rank)).tolist():
+            works[i].wait()
+            same(tensors[i], torch.full_like(tensors[i], 3 * i + 3))
+        self.assertTrue(all(future.done() for future in futures))
+
+    @on_ranks(2)
+    def test_a_wait_that_times_out_may_be_repeated(self, rank: int, size: int) -> None:
+        tensor = torch.ones(2)
+        if rank == 1:
+            meet()
+        work = dist.all_reduce(tensor, async_op=True)
+        if rank == 0:
+            with self.assertRaisesRegex(dist.DistBackendError, "20 ms timeout"):
+                work.wait(timedelta(milliseconds=20))
+            meet()
+        work.wait(timedelta(seconds=DEADLINE_S))
+        same(work.result(), [torch.full((2,), 2.0)])
+
+    @on_ranks(2)
+    def test_the_profiler_sees_calls(self, rank: int, size: int) -> None:
+        with torch.autograd.profiler.profile(record_shapes=True) as profile:
+            dist.all_reduce(torch.ones(5))
+            dist.all_reduce(torch.ones(6), async_op=True).wait()
+        ours = [e for e in profile.function_events if e.name == "switchyard:all_reduce"]
+        self.assertEqual([event.input_shapes for event in ours], [[[5]], [[6]]])
+
+
+class Messages(unittest.TestCase):
+    @on_ranks(2)
+    def test_tags_let_messages_pass_each_other(self, rank: int, size: int) -> None:
+        sizes = {7: LARGE, 8: 3, 9: 0}
+        if rank == 0:
+            for work in [dist.isend(strided(values(t, n)), 1, tag=t) for t, n in sizes.items()]:
+                work.wait()
+            return
+        for tag in reversed(sizes):
+            tensor = strided(torch.empty(sizes[tag]))
+            dist.recv(tensor, 0, tag=tag)
+            same(tensor, values(tag, sizes[tag]))
+
+    @on_ranks(3)
+    def test_any_source_names_the_sender(self, rank: int, size: int) -> None:
+        if rank:
+            dist.send(values(rank, 8), 0)
+            return
+        tensors = [torch.empty(8), torch.empty(8)]
+        senders = [dist.recv(tensor) for tensor in tensors]
+        self.assertEqual(sorted(senders), [1, 2])
+        same(tensors, [values(sender, 8) for sender in senders])
+
+    @on_ranks(3)
+    def test_a_batch_around_a_ring(self, rank: int, size: int) -> None:
+        before, received = (rank - 1) % size, torch.empty(LARGE)
+        batch = [
+            dist.P2POp(dist.isend, values(rank, LARGE), (rank + 1) % size),
+            dist.P2POp(dist.irecv, received, before),
+        ]
+        for work in dist.batch_isend_irecv(batch):
+            work.wait()
+        same(received, values(before, LARGE))
+
+    @on_ranks(2)
+    def test_an_open_receive_holds_up_no_future(self, rank: int, size: int) -> None:
+        if rank == 0:
+            dist.irecv(torch.empty(1), 1, tag=1).get_future()
+            future = dist.irecv(torch.empty(4), 1, tag=2).get_future()
+        dist.barrier(async_op=True).get_future().wait()
+        if rank == 0:
+            same(future.wait(), [values(1, 4)])
+        else:
+            dist.send(values(1, 4), 0, tag=2)
+        meet()  # Nor does it hold up destroy_process_group.
+
+
+if __name__ == "__main__":
+    unittest.main()

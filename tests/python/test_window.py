@@ -1,0 +1,69 @@
+"""Windows as tensors."""
+
+import os
+import unittest
+
+import torch
+import torch.distributed as dist
+from forked import meet, new_store, on_ranks, same, strided, values
+from switchyard import Window
+
+
+class Windows(unittest.TestCase):
+    def pass_around(self, rank: int, size: int) -> None:
+        after, before = (rank + 1) % size, (rank - 1) % size
+        with Window((2 + rank, 50_000), torch.bfloat16) as window:
+            window.put(strided(values(rank, 50_000, torch.bfloat16)), after, signal=3, notify=False)
+            window.put(values(rank + 9, 50_000, torch.bfloat16), after, 50_000, signal=3)
+            window.wait(before, 1, signal=3)
+            expected = torch.zeros_like(window.tensor)
+            expected[0], expected[1] = values(before, 50_000), values(before + 9, 50_000)
+            same(window.tensor, expected)
+            self.assertEqual((window.count(before, 3), window.count(before)), (1, 0))
+        same(window.tensor, expected)
+
+    @on_ranks(1, 3)
+    def test_puts_are_visible_with_their_signal(self, rank: int, size: int) -> None:
+        self.pass_around(rank, size)
+
+    @on_ranks(3, backend=None)
+    def test_between_nodes_and_through_another_backend(self, rank: int, size: int) -> None:
+        os.environ["SW_HOST_ID"] = str(rank)
+        dist.init_process_group("gloo", store=new_store("s"), rank=rank, world_size=size)
+        self.pass_around(rank, size)
+        with Window(1) as window:
+            self.assertIsNone(window.peer((rank + 1) % size))
+
+    @on_ranks(2)
+    def test_a_peers_tensor_takes_stores_and_outlives_all(self, rank: int, size: int) -> None:
+        window = Window(5, torch.int32)
+        theirs = window.peer(1 - rank)
+        assert theirs is not None
+        theirs.fill_(rank + 1)
+        window.signal(1 - rank)
+        window.wait(1 - rank, 1)
+        same(window.tensor, torch.full((5,), 2 - rank, dtype=torch.int32))
+        dist.destroy_process_group()
+        window.close()
+        meet()
+        same(theirs, torch.full((5,), rank + 1, dtype=torch.int32))
+        meet()
+
+    @on_ranks(2)
+    def test_bad_input_is_named_and_writes_nothing(self, rank: int, size: int) -> None:
+        with Window(4 * rank, signals=2) as window:
+            for text, call in {
+                "window holds torch.float32": lambda: window.put(torch.ones(1).int(), 1),
+                "sw_put_signal": lambda: window.put(torch.ones(2), 1, 3),
+                "offset is -1": lambda: window.put(torch.ones(1), 1, -1),
+                "rank is 4294967297": lambda: window.put(torch.ones(1), (1 << 32) + 1),
+                "signal is 2": lambda: window.signal(1, 2),
+            }.items():
+                self.assertRaisesRegex(ValueError, text, call)
+        same(window.tensor, torch.zeros(4 * rank))
+        self.assertRaisesRegex(ValueError, "closed", window.signal, 0)
+        window.close()
+
+
+if __name__ == "__main__":
+    unittest.main()
