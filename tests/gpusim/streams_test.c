@@ -117,7 +117,7 @@ static void set(void *flag)
 
 static void a_user_object_outlives_a_running_graph(int rank)
 {
-    static atomic_bool destroyed;
+    static atomic_bool destroyed, reached;
     volatile uint32_t *gate = new_pinned_zeros(4);
     CUstream stream = new_stream();
     CUstreamCaptureStatus status;
@@ -134,9 +134,9 @@ static void a_user_object_outlives_a_running_graph(int rank)
     CU(cuGraphLaunch(exec, stream));
     CU(cuGraphExecDestroy(exec));
     /* Callbacks run in order, so a destructor that was due has run before this one. */
-    CU(cuLaunchHostFunc(NULL, set, &(atomic_bool){ false }));
+    CU(cuLaunchHostFunc(NULL, set, &reached));
     CU(cuStreamSynchronize(NULL));
-    CHECK(!destroyed);
+    CHECK(reached && !destroyed);
     *gate = 1;
     while (!destroyed)
         job_sleep_ms(1);

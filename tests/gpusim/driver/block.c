@@ -207,17 +207,16 @@ static block *take_block(void)
 {
     if (spare_blocks.count)
         return spare_blocks.at[--spare_blocks.count];
-    size_t head = round_up(sizeof(block), PAGE) + PAGE,
-           size = head + (size_t)MAX_THREADS * STACK_SIZE;
-    block *b = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
-                    -1, 0);
+    size_t size = (size_t)MAX_THREADS * STACK_SIZE;
+    block *b = allocate(sizeof *b);
 
-    if (b == MAP_FAILED) {
+    b->stacks = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (b->stacks == MAP_FAILED) {
         say("the host has no room for a block's stacks");
         abort();
     }
-    madvise(b, size, MADV_NOHUGEPAGE);
-    b->stacks = (char *)b + head;
+    madvise(b->stacks, size, MADV_NOHUGEPAGE);
     return b;
 }
 

@@ -42,8 +42,8 @@ typedef struct {
 typedef struct {
     gpusim_core core;
     /* switch.S knows where these three are. */
-    _Alignas(128) int64_t accesses_left; /* until the running fiber is preempted */
-    _Alignas(128) translation coarse[TLB_SIZE], fine[TLB_SIZE]; /* by 2 MiB, and by 4 KiB */
+    int64_t accesses_left; /* until the running fiber is preempted */
+    _Alignas(16) translation coarse[TLB_SIZE], fine[TLB_SIZE]; /* by 2 MiB, and by 4 KiB */
 
     operation *launch;
     void *parameters[GPUSIM_MAX_PARAMETERS];

@@ -30,7 +30,7 @@ static void context_reset(CUcontext context)
 
 static CUresult context_check(CUcontext context)
 {
-    REQUIRE(is_handle(context, CONTEXT), INVALID_CONTEXT);
+    REQUIRE(context && is_handle(context, CONTEXT), INVALID_CONTEXT);
     return context->retained ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
 }
 

@@ -2,8 +2,8 @@
 #include "block.h"
 #include "memory.h"
 
-_Static_assert(offsetof(block, accesses_left) == 128 && offsetof(block, coarse) == 256 &&
-                   offsetof(block, fine) == 256 + TLB_SIZE * sizeof(translation),
+_Static_assert(offsetof(block, accesses_left) == 112 && offsetof(block, coarse) == 128 &&
+                   offsetof(block, fine) == 128 + TLB_SIZE * sizeof(translation),
                "see switch.S");
 
 static const gpusim_module *module_of(const block *b)
