@@ -81,8 +81,8 @@ static void deliver(const fused *f, uint64_t row)
                         (sw_extent){ row * f->norm.row_size, f->norm.row_size });
 }
 
-/* Both passes over a row. `more` says that its sources go on with another. */
-static void normalize(const fused *f, uint64_t row, sw_row_sum sum, bool more)
+/* Both passes over a row. */
+static void normalize(const fused *f, uint64_t row, sw_row_sum sum)
 {
     const sw_norm *norm = &f->norm;
     float squares = f->kernels->add(&sum);
@@ -93,22 +93,15 @@ static void normalize(const fused *f, uint64_t row, sw_row_sum sum, bool more)
                                sw_norm_factor(squares, (uint32_t)norm->hidden, norm->eps),
                                norm->bias };
 
-    if (more) {
-        scaling.ahead[0] = sum.first + sum.size;
-        scaling.ahead[1] = sum.second ? sum.second + sum.size : NULL;
-        scaling.ahead[2] = sum.residual ? sum.residual + norm->residual.stride : NULL;
-    }
     f->kernels->scale(&scaling);
     deliver(f, row);
 }
 
-static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second,
-                   bool is_sent_on)
+static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second)
 {
     const fused *f = (fused *)epilogue;
     const sw_norm *norm = &f->norm;
 
-    (void)is_sent_on;
     for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p)) {
         char *kept = piece_of(norm->residual_out, norm->first_kept, p);
         sw_row_sum sum = { first + p.done, second ? second + p.done : NULL,
@@ -116,7 +109,7 @@ static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, c
                            kept ? kept : piece_of(f->out, 0, p), p.size };
 
         if (!f->base.needs_closing) {
-            normalize(f, p.row, sum, p.done + p.size < p.total);
+            normalize(f, p.row, sum);
             continue;
         }
         f->kernels->add(&sum);
@@ -125,17 +118,15 @@ static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, c
     }
 }
 
-static void receive(sw_epilogue *epilogue, sw_extent extent, const char *data, bool is_sent_on)
+static void receive(sw_epilogue *epilogue, sw_extent extent, const char *data)
 {
     const fused *f = (fused *)epilogue;
 
-    (void)is_sent_on;
     for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p)) {
         char *to = piece_of(f->sent, 0, p);
 
         if (f->sends_r && !f->base.needs_closing) {
-            normalize(f, p.row, (sw_row_sum){ data + p.done, .r = to, .size = p.size },
-                      p.done + p.size < p.total);
+            normalize(f, p.row, (sw_row_sum){ data + p.done, .r = to, .size = p.size });
             continue;
         }
         f->setting.copy.cached(to, data + p.done, p.size);
@@ -150,7 +141,7 @@ static void close_rows(sw_epilogue *epilogue, sw_extent extent)
     uint64_t row_size = f->norm.row_size, end = (extent.offset + extent.size) / row_size;
 
     for (uint64_t row = extent.offset / row_size; row < end; row++)
-        normalize(f, row, (sw_row_sum){ row_of(f->sent, row), .size = row_size }, false);
+        normalize(f, row, (sw_row_sum){ row_of(f->sent, row), .size = row_size });
 }
 
 static const char *find(sw_epilogue *epilogue, sw_buffer buffer, sw_extent extent, char *room,
@@ -263,7 +254,7 @@ sw_status sw_rmsnorm(const sw_rmsnorm_args *args)
                            row_of(norm->residual_out.data ? norm->residual_out : f.out, row),
                            norm->row_size };
 
-        normalize(&f, row, sum, row + 1 < norm->tokens && norm->x.stride == norm->row_size);
+        normalize(&f, row, sum);
     }
     sw_fp_leave(mode);
     free(workspace.data);

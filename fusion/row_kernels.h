@@ -122,10 +122,32 @@ static void settle_row(sw_type type, char *r, size_t size)
     }
 }
 
+/* These loops have too many instructions for many loads to be in flight, and the CPU's prefetcher
+ * stops at each page. Asking ahead saved a fifth of a large call on Zen 5, and also covers the
+ * start of the next row. Fetching the next chunk, or storing past the cache, added nothing to that.
+ */
+INLINE void fetch_ahead(sw_type type, const char *row, size_t at)
+{
+    enum { DISTANCE = 2048 };
+
+    if (!row)
+        return;
+    __builtin_prefetch(row + at + DISTANCE);
+    if (step_size(type) > CACHE_LINE)
+        __builtin_prefetch(row + at + DISTANCE + CACHE_LINE);
+}
+
 INLINE void add_steps(sw_type type, sw_row_sum row, wide *columns)
 {
-    for (size_t step = 0; step < row.size / step_size(type); step++)
-        add_squares(columns, step, add_step(type, row, step * step_size(type)));
+    for (size_t step = 0; step < row.size / step_size(type); step++) {
+        size_t at = step * step_size(type);
+
+        fetch_ahead(type, row.first, at);
+        fetch_ahead(type, row.second, at);
+        fetch_ahead(type, row.residual, at);
+        fetch_ahead(type, row.r, at);
+        add_squares(columns, step, add_step(type, row, at));
+    }
 }
 
 INLINE float add_row(sw_type type, sw_row_sum row)
@@ -176,12 +198,7 @@ INLINE void scale_row(sw_type type, sw_row_scaling row)
     size_t at = 0;
 
     for (; at + step_size(type) <= row.size; at += step_size(type)) {
-#pragma GCC unroll 2
-        for (size_t line = 0; line < step_size(type); line += CACHE_LINE)
-#pragma GCC unroll 3
-            for (int i = 0; i < SW_ROW_AHEAD; i++)
-                if (row.ahead[i])
-                    __builtin_prefetch(row.ahead[i] + at + line, 0, 2);
+        fetch_ahead(type, row.out, at);
         scale_step(type, row.out + at, row.r + at, row.weight + at, row.factor, row.bias);
     }
     if (at < row.size) {

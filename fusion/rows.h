@@ -13,16 +13,11 @@ typedef struct {
     size_t size;
 } sw_row_sum;
 
-enum { SW_ROW_AHEAD = 3 };
-
 typedef struct {
     const char *r, *weight;
     char *out; /* may equal r */
     size_t size;
     float factor, bias;
-    /* Rows of this size that are needed next, or NULL. This pass works in the cache, so fetching
-     * them meanwhile is free. */
-    const char *ahead[SW_ROW_AHEAD];
 } sw_row_scaling;
 
 typedef struct {

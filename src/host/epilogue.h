@@ -19,7 +19,6 @@ typedef struct {
     sw_copiers copy;
     bool whole_rows;   /* no extent cuts a row; the same on all ranks */
     bool has_partials; /* the plan keeps partial sums in its output */
-    bool is_large;     /* what is written will not stay in the cache */
     sw_workspace *workspace;
     sw_tiles *arrivals; /* to be told of finished rows, or NULL */
 } sw_epilogue_setting;
@@ -32,10 +31,9 @@ typedef struct {
     const char *(*find)(sw_epilogue *epilogue, sw_buffer buffer, sw_extent extent, char *room,
                         bool *stays);
     /* Finish the sum of `first` and `second`, which may be NULL. */
-    void (*finish)(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second,
-                   bool is_sent_on);
+    void (*finish)(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second);
     /* Take in what another rank's `finish` made. */
-    void (*receive)(sw_epilogue *epilogue, sw_extent extent, const char *data, bool is_sent_on);
+    void (*receive)(sw_epilogue *epilogue, sw_extent extent, const char *data);
     /* No step will touch this extent again, nor any before it in its row. */
     void (*close)(sw_epilogue *epilogue, sw_extent extent);
 } sw_epilogue_ops;

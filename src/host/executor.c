@@ -261,7 +261,6 @@ static __attribute__((noinline)) void run_epilogue(sw_executor *executor, const 
 {
     sw_epilogue *epilogue = executor->epilogue;
     const char *first = executor->sources[0], *second = NULL;
-    bool is_sent_on = !(step->flags & SW_STEP_UNREAD);
 
     if (step->flags & SW_STEP_MIXED) {
         reduce_mixed(executor, step, executor->summed, extent.size);
@@ -274,9 +273,9 @@ static __attribute__((noinline)) void run_epilogue(sw_executor *executor, const 
     }
     sw_fp_mode mode = sw_fp_enter();
     if (step->kind == SW_STEP_REDUCE)
-        epilogue->ops->finish(epilogue, extent, first, second, is_sent_on);
+        epilogue->ops->finish(epilogue, extent, first, second);
     else
-        epilogue->ops->receive(epilogue, extent, first, is_sent_on);
+        epilogue->ops->receive(epilogue, extent, first);
     sw_fp_leave(mode);
 }
 

@@ -199,7 +199,6 @@ static sw_status prepare_epilogue(sw_executor *executor, const sw_call *call)
         .copy = executor->staging->copy,
         .whole_rows = executor->schedule.keeps_granule,
         .has_partials = executor->schedule.plan->has_partials,
-        .is_large = call->output_size >= executor->streamed_output_size,
         .workspace = &executor->workspace,
         .arrivals = call->tiles[SW_OUTPUT],
     };
