@@ -45,7 +45,7 @@ static void load(sw_library *library)
                                         : dlsym(handle, symbol->name);
 
         memcpy(symbol->place, &address, sizeof address);
-        if (!address)
+        if (!address && !symbol->optional)
             snprintf(library->why, sizeof library->why, "%s is too old: it lacks %s", library->file,
                      symbol->name);
     }

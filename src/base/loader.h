@@ -11,6 +11,7 @@
 typedef struct {
     const char *name, *version; /* the latter is NULL for the default */
     void *place;                /* of a pointer to a function */
+    bool optional;
 } sw_symbol;
 
 typedef struct {

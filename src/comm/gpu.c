@@ -153,7 +153,7 @@ static sw_status probe_nics(const sw_gpu_hold *hold)
     sw_window *direct = NULL;
     sw_status status = SW_OK;
 
-    if (gpu->cards[0].gpudirect && hold->comm->topology.node_count > 1)
+    if (gpu->cards[0].gpudirect)
         status =
             sw_gpu_register(hold, &(sw_part){ gpu->control.base, gpu->control.size }, 1, &direct);
     for (int rank = 0; rank < gpu->fabric->size; rank++)

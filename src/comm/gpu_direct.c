@@ -37,14 +37,6 @@ static sw_gpu_range describe(const sw_gpu *gpu, const sw_part *own)
     return range;
 }
 
-static sw_port *network_of(const sw_fabric *fabric)
-{
-    for (int peer = 0; peer < fabric->size; peer++)
-        if (fabric->links[peer].port && !fabric->links[peer].beacon)
-            return fabric->links[peer].port;
-    return NULL;
-}
-
 static sw_status adopt(const sw_gpu_hold *hold, sw_port *port, sw_window *direct,
                        const sw_part *own)
 {
@@ -67,13 +59,10 @@ sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t 
                           sw_window **direct)
 {
     sw_fabric *fabric = &hold->comm->fabric;
-    sw_port *port = network_of(fabric);
+    sw_port *port = sw_gpu_network(fabric);
     sw_window_shape shape = { own->size, own->data, signal_count, .on_gpu = true };
 
     *direct = NULL;
-    /* All ranks have the same transport between nodes. */
-    if (!port || !port->transport->adopt)
-        return SW_OK;
     sw_status status = sw_host_window_create(hold->comm, SW_OK, &shape, direct);
     if (!status)
         status = sw_comm_agree(hold->comm, own->size ? adopt(hold, port, *direct, own) : SW_OK,

@@ -35,6 +35,17 @@ static bool can_order_writes(sw_gpu *gpu)
                 CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST);
 }
 
+sw_port *sw_gpu_network(const sw_fabric *fabric)
+{
+    for (int peer = 0; peer < fabric->size; peer++) {
+        sw_port *port = fabric->links[peer].port;
+
+        if (port && port->transport->adopt)
+            return port;
+    }
+    return NULL;
+}
+
 static sw_status fill_card(sw_gpu *gpu, const sw_settings *settings, sw_gpu_card *card)
 {
     int device = gpu->device;
@@ -52,7 +63,7 @@ static sw_status fill_card(sw_gpu *gpu, const sw_settings *settings, sw_gpu_card
     card->vmm = settings->gpu_vmm && sw_gpu_has_vmm(device);
     card->multicast = settings->multicast && card->vmm && card->architecture >= 90 &&
                       sw_multicast_granule(device, 2);
-    card->gpudirect = settings->gpudirect &&
+    card->gpudirect = settings->gpudirect && sw_gpu_network(gpu->fabric) &&
                       sw_cuda_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) &&
                       can_order_writes(gpu);
     return SW_OK;

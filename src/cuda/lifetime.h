@@ -9,6 +9,9 @@
 sw_status sw_gpu_open(sw_fabric *fabric, const sw_settings *settings, CUcontext context,
                       sw_gpu **gpu);
 
+/* The port between nodes, if its NICs can be given GPU memory; otherwise NULL. */
+sw_port *sw_gpu_network(const sw_fabric *fabric);
+
 /* Whether this GPU can map the memory that `peer` offers, and then whether with atomics. */
 bool sw_gpu_probe(sw_gpu *gpu, int peer, const sw_gpu_ticket *ticket, int fd);
 

@@ -201,8 +201,10 @@ sw_status sw_gpu_window_settle(sw_gpu *gpu, sw_gpu_window *window)
     const sw_gpu_window_state *state = window->state;
     sw_status status = SW_OK;
 
+    if (state->direct && state->direct->flush)
+        status = state->direct->flush(state->direct->flush_context);
     if (!state->registered || !state->inboxes.host)
-        return SW_OK;
+        return status;
     for (int peer = 0; peer < gpu->fabric->size; peer++) {
         const sw_device_inbox *inbox = (sw_device_inbox *)state->inboxes.host + peer;
         const sw_queue *kept = &state->peers[peer].kept;

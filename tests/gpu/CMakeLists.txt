@@ -21,5 +21,15 @@ function(sw_gpu_test name)
   endif()
 endfunction()
 
-sw_gpu_test(window SOURCES window_test.c traffic.c KERNELS window_kernels.cu)
-sw_gpu_test(lifetime SOURCES lifetime_test.c traffic.c)
+add_library(sw_test_traffic STATIC traffic.c)
+target_link_libraries(sw_test_traffic PUBLIC sw_test_gpu)
+sw_kernels(sw_test_traffic test_window window_kernels.cu MAY_SPILL)
+sw_gpu_test(window SOURCES window_test.c LINK sw_test_traffic switchyard ENV TEST_SEEDS=2)
+sw_gpu_test(lifetime SOURCES lifetime_test.c LINK sw_test_traffic switchyard)
+
+# The whole library, with a NIC that reaches GPU memory in the place of verbs.
+sw_library(sw_test_direct direct_nic.c)
+target_include_directories(sw_test_direct PRIVATE ..)
+set_target_properties(sw_test_direct PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+sw_gpu_test(window_direct SOURCES window_test.c LINK sw_test_traffic sw_test_direct ARGS direct
+            ENV TEST_SEEDS=2)

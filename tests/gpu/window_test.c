@@ -153,8 +153,8 @@ static void registered_memory_is_mapped(gpu_rank *self)
 
         CHECK(sw_window_pointer(window, self->rank) == memory);
         for (int peer = 0; peer < self->size; peer++)
-            CHECK_EQ(!sw_window_pointer(window, peer),
-                     !strcmp(sw_comm_gpu_path(self->comm, peer), "staged"));
+            CHECK_EQ(sw_window_pointer(window, peer) != NULL,
+                     peer == self->rank || !strcmp(sw_comm_gpu_path(self->comm, peer), "nvlink"));
         exchange(self, self->comm, window, source, SIZE, 1);
         CHECK_OK(sw_window_destroy(window));
     }
@@ -172,13 +172,22 @@ static void memory_that_cannot_be_mapped_is_staged(gpu_rank *self)
     for (int peer = 0; peer < self->size; peer++)
         CHECK_EQ(!sw_window_pointer(window, peer), peer == 1 && self->rank != 1);
     exchange(self, self->comm, window, source, SIZE, 1);
-    /* Nobody waits for this one. */
-    write_pattern(self, source, SIZE, 99);
-    if (self->rank == 0)
-        CHECK_OK(sw_put_on_stream(window, 1, 3, source, SIZE, SW_NO_SIGNAL, self->stream));
     CHECK_OK(sw_window_destroy(window));
-    if (self->rank == 1)
-        check_pattern(self, memory + 3, SIZE, 99);
+}
+
+/* Nobody waits for them. The source changes as soon as the stream allows. */
+static void destroying_lands_every_put(gpu_rank *self)
+{
+    enum { SIZE = 70000 };
+    char *memory = gpu_alloc(self, NULL, 2 * (size_t)SIZE);
+    int next = (self->rank + 1) % self->size, previous = (self->rank + self->size - 1) % self->size;
+    sw_window *window = new_window(self->comm, 2 * (size_t)SIZE, memory, 0);
+
+    write_pattern(self, memory, SIZE, (uint64_t)self->rank);
+    CHECK_OK(sw_put_on_stream(window, next, SIZE, memory, SIZE, SW_NO_SIGNAL, self->stream));
+    CHECK_CU(cu.MemsetD8Async(gpu_address(memory), 0, SIZE, self->stream));
+    CHECK_OK(sw_window_destroy(window));
+    check_pattern(self, memory + SIZE, SIZE, (uint64_t)previous);
 }
 
 /* The argument has a letter for each rank that shares an NVSwitch, and '-' for one that does not.
@@ -252,7 +261,35 @@ static void run_on_every_path(const char *name, void (*test)(gpu_rank *), int ra
 
 #define ON_EVERY_PATH(test, ranks) run_on_every_path(#test, test, ranks)
 
-int main(void)
+static void the_network_path_is(gpu_rank *self)
+{
+    CHECK_CONTAINS(sw_comm_gpu_path(self->comm, !self->rank), self->argument);
+    exchange_once(self, self->comm);
+}
+
+/* Without shm, each rank is a node. */
+static int run_on_direct_nic(void)
+{
+    static const char *const modes[] = { "SW_TRANSPORTS=verbs",
+                                         "SW_TRANSPORTS=verbs DIRECT_NIC=ordered",
+                                         "SW_TRANSPORTS=verbs DIRECT_NIC=refuse",
+                                         "SW_TRANSPORTS=verbs SW_GPUDIRECT=0" };
+
+    for (int i = 0; i < 4; i++) {
+        gpu_options options = { 3, .threads = true, .env = modes[i], .simulated = true,
+                                .argument = i < 2 ? "gpudirect" : "staged" };
+
+        run_gpus("the_network_path_is", the_network_path_is, &options);
+        run_gpus("any_size_and_alignment_arrives", any_size_and_alignment_arrives, &options);
+        run_gpus("kernels_pass_words_round_a_ring", kernels_pass_words_round_a_ring, &options);
+        run_gpus("registered_memory_is_mapped", registered_memory_is_mapped, &options);
+        run_gpus("destroying_lands_every_put", destroying_lands_every_put, &options);
+    }
+    return job_result();
+}
+
+/* With an argument, it is linked with direct_nic.c. */
+int main(int argc, char **argv)
 {
     static const bad_call bad_calls[] = {
         { { .peer = 2 }, "named 2, which is not a rank from 0 to 1" },
@@ -261,6 +298,8 @@ int main(void)
           "put 5 bytes at offset 60, which are out of range" },
     };
 
+    if (argc > 1 && !strcmp(argv[1], "direct"))
+        return run_on_direct_nic();
     RUN_GPUS(paths_are_as_expected, 1, .argument = "a");
     RUN_GPUS(paths_are_as_expected, 3, .gpus = 1, .argument = "aaa");
     RUN_GPUS(paths_are_as_expected, 3, .env = "NCCL_P2P_DISABLE=1", .argument = "abc");
@@ -276,6 +315,7 @@ int main(void)
     ON_EVERY_PATH(any_size_and_alignment_arrives, 4);
     ON_EVERY_PATH(kernels_pass_words_round_a_ring, 4);
     ON_EVERY_PATH(many_threads_share_a_signal, 2);
+    ON_EVERY_PATH(destroying_lands_every_put, 4);
     ON_EVERY_PATH(registered_memory_is_mapped, 4);
     RUN_GPUS(kernels_pass_words_round_a_ring, 8, .hosts = "aaaabbbb", .seeds = 2);
     RUN_GPUS(a_put_needs_nothing_of_its_target, 2);

@@ -105,21 +105,24 @@ static void drop_handle(sw_nic *nic, void *region_or_key)
     sw_handle_free(&gone->listed);
 }
 
-static sw_status make_region(sw_ofi_nic *self, void *base, uint64_t size, uint64_t access,
-                             sw_ofi_handle **region)
+static sw_status make_region(sw_ofi_nic *self, void *base, uint64_t size, const sw_gpu_range *gpu,
+                             uint64_t access, sw_ofi_handle **region)
 {
     sw_status status = (*region = add_handle(self)) ? SW_OK : sw_fail_memory("a region");
 
     for (int i = 0; i < self->rail_count && !status; i++)
-        status = sw_ofi_rail_register(&self->rails[i], base, size, access, &(*region)->mrs[i]);
+        status = sw_ofi_rail_register(&self->rails[i], base, size, gpu, access, &(*region)->mrs[i]);
     return status;
 }
 
-static sw_status ofi_add_region(sw_nic *nic, void *base, uint64_t size, void **region, sw_blob *key)
+/* `gpu` is NULL for host memory. */
+static sw_status add_any_region(sw_nic *nic, void *base, uint64_t size, const sw_gpu_range *gpu,
+                                void **region, sw_blob *key)
 {
     sw_ofi_nic *self = (sw_ofi_nic *)nic;
     sw_ofi_handle *made;
-    sw_status status = make_region(self, base, size, FI_WRITE | (key ? FI_REMOTE_WRITE : 0), &made);
+    sw_status status =
+        make_region(self, base, size, gpu, FI_WRITE | (key ? FI_REMOTE_WRITE : 0), &made);
 
     *region = made;
     if (status || !key)
@@ -129,6 +132,11 @@ static sw_status ofi_add_region(sw_nic *nic, void *base, uint64_t size, void **r
     made->key.by_address = (self->provider.mr_mode & FI_MR_VIRT_ADDR) != 0;
     memcpy(key->bytes, &made->key, key->size = sizeof made->key);
     return SW_OK;
+}
+
+static sw_status ofi_add_region(sw_nic *nic, void *base, uint64_t size, void **region, sw_blob *key)
+{
+    return add_any_region(nic, base, size, NULL, region, key);
 }
 
 static sw_status ofi_add_key(sw_nic *nic, int peer, const sw_blob *blob, void **key)
@@ -189,6 +197,7 @@ static sw_status add_rail(sw_ofi_nic *self, struct fi_info *device)
         return sw_fail_memory("a transport");
     if (rail->fd >= 0 && !sw_epoll_set(self->nic.fd, EPOLL_CTL_ADD, rail->fd, EPOLLIN, NULL))
         return sw_fail_errno(NULL, "cannot watch %s", rail->address.device);
+    self->nic.takes_gpu = rail->takes_gpu && (!index || self->nic.takes_gpu);
     self->nic.largest_write = sw_min(self->nic.largest_write, device->ep_attr->max_msg_size);
     return SW_OK;
 }
@@ -214,7 +223,7 @@ static sw_status start(sw_ofi_nic *self)
     for (int i = 0; i < self->provider.device_count && !status; i++)
         status = add_rail(self, self->provider.devices[i]);
     if (!status && self->provider.mr_mode & FI_MR_LOCAL)
-        status = make_region(self, pool, OPERATIONS_SIZE, FI_SEND | FI_RECV, &self->notes);
+        status = make_region(self, pool, OPERATIONS_SIZE, NULL, FI_SEND | FI_RECV, &self->notes);
     return status ? status : sw_ofi_start_traffic(self);
 }
 
@@ -246,6 +255,7 @@ static const sw_nic_ops operations = {
     .join = ofi_join,
     .leave = ofi_leave,
     .add_region = ofi_add_region,
+    .add_gpu_region = add_any_region,
     .drop_region = drop_handle,
     .add_key = ofi_add_key,
     .drop_key = drop_handle,

@@ -77,7 +77,7 @@ static bool has_core(const char *provider, const char *core)
 }
 
 /* What `name`, or any provider if that is empty, offers. No order is asked for. */
-static int ask(const char *name, struct fi_info **list)
+static int ask(const char *name, bool for_gpu, struct fi_info **list)
 {
     uint32_t version =
         (uint32_t)sw_min(sw_fi.version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
@@ -98,6 +98,10 @@ static int ask(const char *name, struct fi_info **list)
     hints->domain_attr->av_type = FI_AV_TABLE;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    if (for_gpu) {
+        hints->caps |= FI_HMEM;
+        hints->domain_attr->mr_mode |= FI_MR_HMEM;
+    }
     int error = sw_fi.getinfo(version, NULL, NULL, 0, hints, list);
     /* efa-direct takes this mode whenever it is offered, and is faster without. */
     if (error == -FI_ENODATA) {
@@ -106,6 +110,21 @@ static int ask(const char *name, struct fi_info **list)
     }
     sw_fi.freeinfo(hints);
     return error;
+}
+
+/* Only a rank that has a GPU at init asks, since the provider then starts CUDA. The answer must not
+ * change the fabric, which ranks without one have to share. */
+static void ask_for_gpu(const sw_settings *settings, const char *name, sw_provider *provider)
+{
+    struct fi_info *list = NULL;
+
+    if (!SW_FI_SINCE(1, 18) || !settings->gpudirect || !settings->near_gpu[0] ||
+        !has_core(name, "efa") || ask(name, true, &list) || !list)
+        return;
+    bool alike = !strcmp(list->fabric_attr->name, provider->list->fabric_attr->name);
+    sw_fi.freeinfo(alike ? provider->list : list);
+    if (alike)
+        provider->list = list;
 }
 
 static bool uses_sockets(const struct fi_info *info)
@@ -247,9 +266,10 @@ sw_status sw_provider_choose(const sw_nic_config *config, sw_provider *provider)
 
     if (!name[0] && machine_has_efa())
         name = "efa";
-    int error = ask(name, &provider->list);
+    int error = ask(name, false, &provider->list);
     if (error || !provider->list)
         return explain_absence(name, error);
+    ask_for_gpu(config->settings, name, provider);
     sw_status status = choose_devices(config->settings, provider);
     if (status)
         return status;

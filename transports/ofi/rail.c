@@ -70,6 +70,20 @@ static bool emulates_writes(const sw_ofi_rail *rail)
     return emulated;
 }
 
+/* Left alone, a provider may copy with CUDA, which a waiting kernel can hold up. It refuses this
+ * where the NIC cannot reach the GPU. */
+static bool forbid_cuda(const sw_ofi_rail *rail)
+{
+#if SW_FI_SINCE(1, 18)
+    return rail->info->caps & FI_HMEM &&
+           !fi_setopt(&rail->ep->fid, FI_OPT_ENDPOINT, FI_OPT_CUDA_API_PERMITTED, &(bool){ false },
+                      sizeof(bool));
+#else
+    (void)rail;
+    return false;
+#endif
+}
+
 sw_status sw_ofi_rail_open(sw_ofi_rail *rail, struct fi_info *info, int ranks, size_t cq_size)
 {
     struct fi_av_attr table = { .type = FI_AV_TABLE, .count = (size_t)ranks };
@@ -88,8 +102,10 @@ sw_status sw_ofi_rail_open(sw_ofi_rail *rail, struct fi_info *info, int ranks, s
         rail->ep = NULL; /* some providers leave what they have freed */
         return fail(rail, "an endpoint", error);
     }
+    bool without_cuda = forbid_cuda(rail);
     if ((error = enable(rail)))
         return fail(rail, "an endpoint", error);
+    rail->takes_gpu = without_cuda && !emulates_writes(rail);
     sw_log(SW_LOG_INFO, "ofi uses %s (%s, %s)%s%s", rail->address.device,
            info->fabric_attr->prov_name, info->fabric_attr->name,
            emulates_writes(rail) ? "; the provider may emulate writes" : "",
@@ -117,8 +133,29 @@ void sw_ofi_rail_close(sw_ofi_rail *rail)
         fi_close(&rail->fabric->fid);
 }
 
-sw_status sw_ofi_rail_register(sw_ofi_rail *rail, void *base, uint64_t size, uint64_t access,
-                               struct fid_mr **mr)
+/* Where a dma-buf does not do, the device's driver may take GPU memory by its address. */
+static int register_gpu(sw_ofi_rail *rail, struct iovec range, const sw_gpu_range *gpu,
+                        uint64_t access, uint64_t key, struct fid_mr **mr)
+{
+    struct fi_mr_attr wanted = { .iov_count = 1,
+                                 .access = access,
+                                 .requested_key = key,
+                                 .iface = FI_HMEM_CUDA,
+                                 .device.cuda = gpu->device };
+
+#if SW_FI_SINCE(1, 20)
+    wanted.dmabuf = &(struct fi_mr_dmabuf){ gpu->dmabuf, gpu->offset, range.iov_len,
+                                            (char *)range.iov_base - gpu->offset };
+    if (gpu->dmabuf >= 0 && sw_fi.version() >= FI_VERSION(1, 20) &&
+        !fi_mr_regattr(rail->domain, &wanted, FI_MR_DMABUF, mr))
+        return 0;
+#endif
+    wanted.mr_iov = &range;
+    return fi_mr_regattr(rail->domain, &wanted, 0, mr);
+}
+
+sw_status sw_ofi_rail_register(sw_ofi_rail *rail, void *base, uint64_t size,
+                               const sw_gpu_range *gpu, uint64_t access, struct fid_mr **mr)
 {
     const struct fi_domain_attr *domain = rail->info->domain_attr;
     int error = -FI_ENOKEY;
@@ -132,14 +169,15 @@ sw_status sw_ofi_rail_register(sw_ofi_rail *rail, void *base, uint64_t size, uin
             return status;
         if (domain->mr_key_size < sizeof key)
             key &= (UINT64_C(1) << 8 * domain->mr_key_size) - 1;
-        error = fi_mr_reg(rail->domain, base, size, access, 0, key, 0, mr, NULL);
+        error = gpu ? register_gpu(rail, (struct iovec){ base, size }, gpu, access, key, mr)
+                    : fi_mr_reg(rail->domain, base, size, access, 0, key, 0, mr, NULL);
     }
     if (error)
         *mr = NULL;
     else if (domain->mr_mode & FI_MR_ENDPOINT && !(error = fi_mr_bind(*mr, &rail->ep->fid, 0)))
         error = fi_mr_enable(*mr);
-    if (error != -FI_ENOMEM && error != -EPERM)
-        return error ? fail(rail, "a region", error) : SW_OK;
+    if (gpu || (error != -FI_ENOMEM && error != -EPERM))
+        return error ? fail(rail, gpu ? "a region of GPU memory" : "a region", error) : SW_OK;
     errno = -error;
     return sw_fail_to_register(rail->address.device, size);
 }

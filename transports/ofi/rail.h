@@ -22,6 +22,7 @@ typedef struct {
     struct fid_ep *ep;
     int fd; /* the provider's, or -1 if it can only be polled */
     sw_ofi_address address;
+    bool takes_gpu;
 } sw_ofi_rail;
 
 /* The caller closes it, also on failure. */
@@ -32,7 +33,7 @@ void sw_ofi_rail_stop(sw_ofi_rail *rail);
 void sw_ofi_rail_close(sw_ofi_rail *rail);
 
 /* The caller closes *mr if it is set, also on failure. */
-sw_status sw_ofi_rail_register(sw_ofi_rail *rail, void *base, uint64_t size, uint64_t access,
-                               struct fid_mr **mr);
+sw_status sw_ofi_rail_register(sw_ofi_rail *rail, void *base, uint64_t size,
+                               const sw_gpu_range *gpu, uint64_t access, struct fid_mr **mr);
 
 #endif

@@ -43,6 +43,7 @@ typedef struct {
     uint64_t largest_write;
     /* Sources above this size must lie in a region; UINT64_MAX if none need. */
     uint64_t largest_unregistered;
+    bool takes_gpu; /* `add_gpu_region` may be tried */
 } sw_nic;
 
 typedef struct {
@@ -54,6 +55,7 @@ typedef struct {
     void *key;             /* of the peer's region */
     uint64_t base, offset; /* that region's address in the peer, and where in it to write */
     void *cookie;
+    bool from_gpu; /* the CPU must not read the data */
 } sw_nic_write;
 
 typedef struct {
@@ -72,6 +74,10 @@ typedef struct {
 
     /* Register memory on all rails: as a source, and with `key` also for peers to write. */
     sw_status (*add_region)(sw_nic *nic, void *base, uint64_t size, void **region, sw_blob *key);
+    /* The same for GPU memory, to and from which the NIC must then write with no help from the CPU
+     * or CUDA. On failure *region is NULL or is to be dropped. */
+    sw_status (*add_gpu_region)(sw_nic *nic, void *base, uint64_t size, const sw_gpu_range *where,
+                                void **region, sw_blob *key);
     void (*drop_region)(sw_nic *nic, void *region);
     sw_status (*add_key)(sw_nic *nic, int peer, const sw_blob *blob, void **key);
     void (*drop_key)(sw_nic *nic, void *key);

@@ -154,7 +154,9 @@ static sw_status post(sw_rdma_port *self, int peer, const sw_write *write, bool 
         out.base = target->base;
         out.offset = write->offset - target->start;
     }
-    if (write->size > self->nic->largest_unregistered)
+    if (write->size && (out.region = sw_setup_find_gpu_source(self, write)))
+        out.from_gpu = true;
+    else if (write->size > self->nic->largest_unregistered)
         status = provide_source(self, write, &out);
     if (!status && (out.data || !out.size))
         status = self->ops->post(self->nic, &out, taken);
@@ -369,6 +371,7 @@ static void rdma_close(sw_port *port)
     if (self->bounces)
         munmap(self->bounces, BOUNCES_SIZE);
     sw_setup_free_regions(self->regions);
+    sw_setup_free_regions(self->gpu_regions);
     sw_queue_free(&self->blocked);
     sw_queue_free(&self->arrivals);
     sw_queue_free(&self->endings);
@@ -397,6 +400,7 @@ static sw_status start(sw_rdma_port *self, const sw_port_config *config, sw_card
     self->transport.largest_write = self->nic->largest_unregistered < self->nic->largest_write
                                         ? sw_min(self->nic->largest_write, SW_BOUNCE_SIZE)
                                         : self->nic->largest_write;
+    self->transport.adopt = self->nic->takes_gpu ? sw_setup_adopt : NULL;
     if (!(self->peers = calloc((size_t)self->size, sizeof(sw_rdma_peer *))))
         return sw_fail_memory("a transport");
     if ((self->port.fd = sw_fd_open(SW_FD_EPOLL, 0)) < 0 ||

@@ -64,7 +64,7 @@ typedef struct {
     sw_queue blocked;     /* of the ranks for which writes are waiting */
     sw_queue arrivals, endings;
     bool short_of_memory, moved;
-    sw_region *regions;
+    sw_region *regions, *gpu_regions;
 
     sw_posting postings[SW_NIC_WRITES], *free_posting;
     int posted;
@@ -89,6 +89,11 @@ sw_status sw_setup_find_key(sw_rdma_port *self, int peer, const sw_write *write,
 
 /* Our region that holds a source, or NULL if it lies in no window. */
 sw_status sw_setup_find_source(sw_rdma_port *self, const sw_write *write, void **handle);
+
+sw_status sw_setup_adopt(sw_port *port, const sw_range *range, const sw_gpu_range *where);
+
+/* The region of GPU memory that holds a source, or NULL. */
+void *sw_setup_find_gpu_source(const sw_rdma_port *self, const sw_write *write);
 
 void sw_setup_forget(sw_rdma_port *self, uint32_t window);
 void sw_setup_free_regions(sw_region *regions);

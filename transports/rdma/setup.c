@@ -89,7 +89,8 @@ static sw_status own_region(sw_rdma_port *self, const sw_range *range, sw_region
     sw_setup setup;
     void *handle;
 
-    if ((*region = find(&self->regions, range->window, range->start, range->size)))
+    if ((*region = find(&self->regions, range->window, range->start, range->size)) ||
+        (*region = find(&self->gpu_regions, range->window, range->start, range->size)))
         return SW_OK;
     setup = (sw_setup){ range->window, range->start, range->size, (uintptr_t)range->base };
     sw_status status =
@@ -97,6 +98,29 @@ static sw_status own_region(sw_rdma_port *self, const sw_range *range, sw_region
     if (!status && !(*region = add_to(&self->regions, &setup, handle, setup.blob.size)))
         status = sw_fail_memory("a region");
     return status;
+}
+
+sw_status sw_setup_adopt(sw_port *port, const sw_range *range, const sw_gpu_range *where)
+{
+    sw_rdma_port *self = (sw_rdma_port *)port;
+    sw_setup setup = { range->window, range->start, range->size, (uintptr_t)range->base };
+    void *handle = NULL;
+    sw_status status =
+        self->ops->add_gpu_region(self->nic, range->base, range->size, where, &handle, &setup.blob);
+
+    if (!status && !add_to(&self->gpu_regions, &setup, handle, setup.blob.size))
+        status = sw_fail_memory("a region");
+    if (status && handle)
+        self->ops->drop_region(self->nic, handle);
+    return status;
+}
+
+void *sw_setup_find_gpu_source(const sw_rdma_port *self, const sw_write *write)
+{
+    for (const sw_region *region = self->gpu_regions; region; region = region->next)
+        if (sw_fits((uintptr_t)write->data - region->base, write->size, region->size))
+            return region->handle;
+    return NULL;
 }
 
 sw_status sw_setup_find_source(sw_rdma_port *self, const sw_write *write, void **handle)
@@ -231,6 +255,7 @@ static void forget_in(sw_rdma_port *self, sw_region **list, uint32_t window,
 void sw_setup_forget(sw_rdma_port *self, uint32_t window)
 {
     forget_in(self, &self->regions, window, self->ops->drop_region);
+    forget_in(self, &self->gpu_regions, window, self->ops->drop_region);
     for (int peer = 0; peer < self->size; peer++)
         if (self->peers[peer])
             forget_in(self, &self->peers[peer]->regions, window, self->ops->drop_key);

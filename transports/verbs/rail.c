@@ -20,6 +20,7 @@ static const sw_symbol symbols[] = {
     { "ibv_create_comp_channel", "IBVERBS_1.0", &sw_ibv.create_comp_channel },
     { "ibv_destroy_comp_channel", "IBVERBS_1.0", &sw_ibv.destroy_comp_channel },
     { "ibv_reg_mr_iova2", "IBVERBS_1.8", &sw_ibv.reg_mr_iova2 },
+    { "ibv_reg_dmabuf_mr", "IBVERBS_1.12", &sw_ibv.reg_dmabuf_mr, .optional = true },
     { "ibv_query_port", "IBVERBS_1.1", &sw_ibv.query_port },
     { "_ibv_query_gid_ex", "IBVERBS_1.11", &sw_ibv.query_gid },
     SW_VERBS_FUNCTIONS(SYMBOL){ 0 },

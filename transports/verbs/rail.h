@@ -21,6 +21,7 @@ extern struct sw_verbs_api {
     SW_VERBS_MEMBER(create_comp_channel)
     SW_VERBS_MEMBER(destroy_comp_channel)
     SW_VERBS_MEMBER(reg_mr_iova2)
+    SW_VERBS_MEMBER(reg_dmabuf_mr) /* may be NULL */
     int (*query_port)(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attributes);
     __typeof__(_ibv_query_gid_ex) *query_gid;
 } sw_ibv;

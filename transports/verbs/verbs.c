@@ -272,8 +272,21 @@ static void drop_handle(sw_nic *nic, void *region_or_key)
     sw_handle_free(&gone->listed);
 }
 
-static sw_status verbs_add_region(sw_nic *nic, void *base, uint64_t size, void **region,
-                                  sw_blob *key)
+/* Where a dma-buf does not do, nvidia_peermem lets GPU memory be registered by its address. */
+static struct ibv_mr *register_on(const sw_rail *rail, void *base, uint64_t size,
+                                  const sw_gpu_range *gpu, unsigned access)
+{
+    struct ibv_mr *mr = gpu && gpu->dmabuf >= 0 && sw_ibv.reg_dmabuf_mr
+                            ? sw_ibv.reg_dmabuf_mr(rail->pd, gpu->offset, size, (uintptr_t)base,
+                                                   gpu->dmabuf, (int)access)
+                            : NULL;
+
+    return mr ? mr : sw_ibv.reg_mr_iova2(rail->pd, base, size, (uintptr_t)base, access);
+}
+
+/* `gpu` is NULL for host memory. */
+static sw_status add_any_region(sw_nic *nic, void *base, uint64_t size, const sw_gpu_range *gpu,
+                                void **region, sw_blob *key)
 {
     verbs_nic *self = (verbs_nic *)nic;
     handle *made = *region = add_handle(self);
@@ -283,14 +296,21 @@ static sw_status verbs_add_region(sw_nic *nic, void *base, uint64_t size, void *
     if (!made)
         return sw_fail_memory("a region");
     for (int i = 0; i < self->rail_count; i++) {
-        if (!(made->mrs[i] =
-                  sw_ibv.reg_mr_iova2(self->rails[i].pd, base, size, (uintptr_t)base, access)))
-            return sw_fail_to_register(self->rails[i].name, size);
+        if (!(made->mrs[i] = register_on(&self->rails[i], base, size, gpu, access)))
+            return gpu ? sw_fail_errno("it needs dma-buf or the module nvidia_peermem",
+                                       "%s cannot register GPU memory", self->rails[i].name)
+                       : sw_fail_to_register(self->rails[i].name, size);
         made->rkeys[i] = made->mrs[i]->rkey;
     }
     if (key)
         memcpy(key->bytes, made->rkeys, key->size = sizeof made->rkeys);
     return SW_OK;
+}
+
+static sw_status verbs_add_region(sw_nic *nic, void *base, uint64_t size, void **region,
+                                  sw_blob *key)
+{
+    return add_any_region(nic, base, size, NULL, region, key);
 }
 
 static sw_status verbs_add_key(sw_nic *nic, int peer, const sw_blob *blob, void **key)
@@ -358,7 +378,8 @@ static sw_status verbs_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
                                   ((const handle *)write->region)->mrs[write->rail]->lkey };
         request->sg_list = part;
         request->num_sge = 1;
-        request->send_flags = write->size <= p->inline_size ? IBV_SEND_INLINE : 0;
+        request->send_flags =
+            write->size <= p->inline_size && !write->from_gpu ? IBV_SEND_INLINE : 0;
     }
     if (split) {
         request->opcode = IBV_WR_RDMA_WRITE;
@@ -495,6 +516,7 @@ static sw_status start(verbs_nic *self)
 
     if (status)
         return status;
+    self->nic.takes_gpu = true;
     self->nic.fd = sw_fd_open(SW_FD_EPOLL, 0);
     self->peers = calloc(n, sizeof(connection *));
     for (int i = 0; i < self->rail_count; i++) {
@@ -534,6 +556,7 @@ static const sw_nic_ops operations = {
     .join = verbs_join,
     .leave = verbs_leave,
     .add_region = verbs_add_region,
+    .add_gpu_region = add_any_region,
     .drop_region = drop_handle,
     .add_key = verbs_add_key,
     .drop_key = drop_handle,

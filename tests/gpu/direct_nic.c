@@ -1,0 +1,342 @@
+/* A NIC that reaches GPU memory, in the place of verbs, for ranks that are threads of one process.
+ *
+ * It is as unhelpful as real ones may be: it reads a source late, delivers in any order, and holds
+ * what it writes to a GPU back until the driver's flush. It also has the driver report GPUDirect.
+ * With DIRECT_NIC=refuse, rank 1 cannot register; with DIRECT_NIC=ordered, no flush is needed.
+ */
+#include "bootstrap/descriptor.h"
+#include "support/check.h"
+#include "transports/nvlink/memory.h"
+#include "transports/rdma/handles.h"
+#include "transports/rdma/nic.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+enum { MOST_RANKS = 8, MOST_GPUS = 8 };
+
+/* A region, or the key to one. */
+typedef struct {
+    sw_handle listed;
+    struct extent {
+        char *base;
+        uint64_t size;
+        CUcontext context; /* NULL for host memory */
+        int device;
+    } extent;
+} region;
+
+typedef struct packet packet;
+struct packet {
+    packet *next;
+    sw_nic_write write;
+    struct extent target;
+    int source;
+    char bytes[];
+};
+
+typedef struct {
+    sw_nic nic;
+    sw_nic_config config;
+    sw_handle *handles;
+    packet *posted, *arrived;
+    uint64_t random;
+} direct_nic;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static direct_nic *nics[MOST_RANKS];
+static packet *unflushed[MOST_GPUS];
+static sw_cuda_driver driver;
+
+static bool is_mode(const char *mode)
+{
+    return getenv("DIRECT_NIC") && !strcmp(getenv("DIRECT_NIC"), mode);
+}
+
+static void append(packet **list, packet *last)
+{
+    while (*list)
+        list = &(*list)->next;
+    last->next = NULL;
+    *list = last;
+}
+
+static void copy_with_gpu(CUcontext context, void *to, const void *from, uint64_t size)
+{
+    sw_cuda_scope scope;
+    CUstream stream;
+
+    CHECK_OK(sw_cuda_enter(context, &scope));
+    CHECK_OK(SW_CU(StreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+    CHECK_OK(SW_CU(MemcpyAsync, sw_gpu_address(to), sw_gpu_address(from), size, stream));
+    CHECK_OK(SW_CU(StreamSynchronize, stream));
+    CHECK_OK(SW_CU(StreamDestroy, stream));
+    sw_cuda_leave(&scope);
+}
+
+static void land(packet *landing)
+{
+    char *to = landing->target.base + landing->write.offset;
+
+    if (landing->target.context)
+        copy_with_gpu(landing->target.context, to, landing->bytes, landing->write.size);
+    else if (landing->write.size)
+        memcpy(to, landing->bytes, landing->write.size);
+    free(landing);
+}
+
+static CUresult flush(CUflushGPUDirectRDMAWritesTarget target,
+                      CUflushGPUDirectRDMAWritesScope scope)
+{
+    CUdevice device;
+
+    (void)target, (void)scope;
+    CHECK(!is_mode("ordered") && !driver.CtxGetDevice(&device));
+    pthread_mutex_lock(&lock);
+    for (packet *first; (first = unflushed[device]); land(first))
+        unflushed[device] = first->next;
+    pthread_mutex_unlock(&lock);
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)
+        *value = is_mode("ordered") ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER : 0;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED ||
+             attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS ||
+             attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+        *value = 1;
+    else
+        return driver.DeviceGetAttribute(value, attribute, device);
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_dmabuf(void *fd, CUdeviceptr start, size_t size, CUmemRangeHandleType type,
+                           unsigned long long flags)
+{
+    (void)type, (void)flags;
+    CHECK_EQ((start | size) % (size_t)sysconf(_SC_PAGESIZE), 0);
+    *(int *)fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    return CUDA_SUCCESS;
+}
+
+static void wrap_driver(void)
+{
+    CHECK_OK(sw_cuda_load());
+    driver = sw_cu;
+    sw_cu.DeviceGetAttribute = get_attribute;
+    sw_cu.FlushGPUDirectRDMAWrites = flush;
+    sw_cu.MemGetHandleForAddressRange = get_dmabuf;
+}
+
+static sw_status direct_open(const sw_nic_config *config, sw_nic **nic)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    direct_nic *self = malloc(sizeof *self);
+
+    CHECK(self && config->size <= MOST_RANKS);
+    pthread_once(&once, wrap_driver);
+    *self = (direct_nic){ { sw_fd_open(SW_FD_EVENT, 0), 20000, 0, true },
+                          *config,
+                          .random = (uint64_t)config->rank };
+    pthread_mutex_lock(&lock);
+    nics[config->rank] = self;
+    pthread_mutex_unlock(&lock);
+    *nic = &self->nic;
+    return SW_OK;
+}
+
+static void free_packets(packet *first)
+{
+    for (packet *next; first; first = next) {
+        next = first->next;
+        free(first);
+    }
+}
+
+static void direct_close(sw_nic *nic)
+{
+    direct_nic *self = (direct_nic *)nic;
+
+    pthread_mutex_lock(&lock);
+    nics[self->config.rank] = NULL;
+    pthread_mutex_unlock(&lock);
+    free_packets(self->posted);
+    free_packets(self->arrived);
+    while (self->handles)
+        sw_handle_free(self->handles);
+    sw_fd_close(&nic->fd);
+    free(self);
+}
+
+static sw_status direct_describe(sw_nic *nic, int peer, sw_blob *address)
+{
+    (void)nic, (void)peer;
+    address->size = 0;
+    return SW_OK;
+}
+
+static sw_status direct_join(sw_nic *nic, int peer, const sw_blob *address, int *rail_count)
+{
+    (void)nic, (void)peer, (void)address;
+    *rail_count = 1;
+    return SW_OK;
+}
+
+static void direct_leave(sw_nic *nic, int peer)
+{
+    (void)nic, (void)peer;
+}
+
+static void *add_handle(sw_nic *nic, const void *extent, sw_blob *key)
+{
+    region *made = sw_handle_add(&((direct_nic *)nic)->handles, sizeof *made);
+
+    CHECK(made);
+    memcpy(&made->extent, extent, sizeof made->extent);
+    if (key)
+        memcpy(key->bytes, extent, key->size = sizeof made->extent);
+    return made;
+}
+
+static sw_status direct_add_region(sw_nic *nic, void *base, uint64_t size, void **out, sw_blob *key)
+{
+    *out = add_handle(nic, &(struct extent){ base, size }, key);
+    return SW_OK;
+}
+
+static sw_status direct_add_gpu_region(sw_nic *nic, void *base, uint64_t size,
+                                       const sw_gpu_range *where, void **out, sw_blob *key)
+{
+    struct extent extent = { base, size, .device = where->device };
+
+    CHECK(fcntl(where->dmabuf, F_GETFD) >= 0 && !driver.CtxGetCurrent(&extent.context));
+    CHECK_EQ(where->offset, (uintptr_t)base % (size_t)sysconf(_SC_PAGESIZE));
+    if (is_mode("refuse") && ((direct_nic *)nic)->config.rank == 1)
+        return sw_fail(SW_ERR_SYSTEM, "the test's NIC refuses");
+    *out = add_handle(nic, &extent, key);
+    return SW_OK;
+}
+
+static sw_status direct_add_key(sw_nic *nic, int peer, const sw_blob *blob, void **key)
+{
+    (void)peer;
+    *key = add_handle(nic, blob->bytes, NULL);
+    return SW_OK;
+}
+
+static void direct_drop(sw_nic *nic, void *handle)
+{
+    (void)nic;
+    sw_handle_free(handle);
+}
+
+static sw_status direct_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
+{
+    direct_nic *self = (direct_nic *)nic;
+    packet *made = malloc(sizeof *made + write->size);
+
+    CHECK(made);
+    *made = (packet){ NULL, *write, .source = self->config.rank };
+    if (write->size) {
+        const struct extent *from = &((region *)write->region)->extent;
+
+        made->target = ((region *)write->key)->extent;
+        CHECK_EQ(write->from_gpu, from->context != NULL);
+        CHECK((const char *)write->data >= from->base &&
+              (const char *)write->data + write->size <= from->base + from->size);
+        CHECK(write->offset + write->size <= made->target.size);
+    }
+    append(&self->posted, made);
+    *taken = true;
+    return SW_OK;
+}
+
+static sw_status direct_ring(sw_nic *nic, int peer)
+{
+    (void)nic, (void)peer;
+    return SW_OK;
+}
+
+static void transmit(direct_nic *self, packet *leaving)
+{
+    sw_nic_write write = leaving->write;
+
+    if (write.from_gpu)
+        copy_with_gpu(((region *)write.region)->extent.context, leaving->bytes, write.data,
+                      write.size);
+    else if (write.size)
+        memcpy(leaving->bytes, write.data, write.size);
+    pthread_mutex_lock(&lock);
+    if (nics[write.peer]) {
+        append(&nics[write.peer]->arrived, leaving);
+        eventfd_write(nics[write.peer]->nic.fd, 1);
+    } else {
+        free(leaving);
+    }
+    pthread_mutex_unlock(&lock);
+    self->config.sink.finished(self->config.sink.context, write.cookie);
+}
+
+static sw_status direct_poll(sw_nic *nic)
+{
+    direct_nic *self = (direct_nic *)nic;
+
+    for (packet **place = &self->posted, *found; (found = *place);)
+        if (random_below(&self->random, 8)) {
+            place = &found->next;
+        } else {
+            *place = found->next;
+            transmit(self, found);
+        }
+    pthread_mutex_lock(&lock);
+    for (packet *first; (first = self->arrived);) {
+        self->arrived = first->next;
+        self->config.sink.arrived(self->config.sink.context, first->source, first->write.immediate);
+        if (first->target.context && !is_mode("ordered"))
+            append(&unflushed[first->target.device], first);
+        else
+            land(first);
+    }
+    pthread_mutex_unlock(&lock);
+    return SW_OK;
+}
+
+static sw_status direct_arm(sw_nic *nic, bool *idle)
+{
+    pthread_mutex_lock(&lock);
+    eventfd_read(nic->fd, &(eventfd_t){ 0 });
+    *idle = !((direct_nic *)nic)->arrived;
+    pthread_mutex_unlock(&lock);
+    return SW_OK;
+}
+
+static sw_status open_port(const sw_port_config *config, sw_port **port, sw_card *card)
+{
+    static const sw_nic_ops operations = {
+        .open = direct_open,
+        .close = direct_close,
+        .describe = direct_describe,
+        .join = direct_join,
+        .leave = direct_leave,
+        .add_region = direct_add_region,
+        .add_gpu_region = direct_add_gpu_region,
+        .drop_region = direct_drop,
+        .add_key = direct_add_key,
+        .drop_key = direct_drop,
+        .post = direct_post,
+        .ring = direct_ring,
+        .poll = direct_poll,
+        .arm = direct_arm,
+    };
+
+    return sw_rdma_open("verbs", &operations, config, port, card);
+}
+
+const sw_transport *const sw_transports[SW_NUM_TRANSPORTS] = {
+    [SW_TRANSPORT_SHM] = &sw_shm_transport,
+    [SW_TRANSPORT_TCP] = &sw_tcp_transport,
+    [SW_TRANSPORT_VERBS] = &(const sw_transport){ .name = "verbs", .open = open_port },
+};
