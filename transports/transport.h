@@ -108,6 +108,10 @@ struct sw_transport {
      * is stopped. May be NULL. */
     bool (*unconfirmed)(const sw_port *port, int peer);
 
+    /* Whether a write gets from one NIC of this host to another, each named as in SW_IB_HCA. It
+     * needs no port, and blocks for a second or so if not. May be NULL. */
+    bool (*reaches)(const sw_settings *settings, const char *from, const char *to);
+
     /* Only where memory is shared; NULL elsewhere. */
 
     /* Stop listening, now that every peer on the node is connected. */
@@ -126,7 +130,7 @@ struct sw_transport {
 };
 
 extern const sw_transport sw_shm_transport, sw_tcp_transport;
-/* These have only `name` and `open`, and give each port the rest. */
+/* These have only `name`, `open` and perhaps `reaches`, and give each port the rest. */
 extern const sw_transport sw_verbs_transport, sw_ofi_transport, sw_ucx_transport;
 bool sw_transport_is_built(sw_transport_id id);
 extern const sw_transport *const sw_transports[SW_NUM_TRANSPORTS];

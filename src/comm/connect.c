@@ -221,14 +221,39 @@ static sw_status check_neighbours(setup *s, int *peer)
     return SW_OK;
 }
 
+/* Keep each rank's nearest NICs only if they reach each other. */
+static sw_status align_rails(setup *s, const sw_network_offer *offers, sw_card *card)
+{
+    sw_fabric *fabric = s->fabric;
+    sw_transport_id id = (sw_transport_id)offers[fabric->rank].transport;
+    sw_network_doubt doubt = sw_network_try_rails(fabric, &s->comm->settings, offers);
+    sw_network_doubt *doubts = calloc((size_t)fabric->size, sizeof *doubts);
+    sw_status status = doubts ? gather(s, &(column){ &doubt, doubts, sizeof doubt }, 1)
+                              : sw_fail_memory("a communicator");
+
+    if (!status && sw_network_is_rail_only(fabric, doubts)) {
+        s->comm->locality.first_nics = true;
+        sw_fabric_close_port(fabric, id);
+        status = sw_fabric_open_port(fabric, id, &s->comm->settings, sw_meeting_secret(s->meeting),
+                                     card);
+    }
+    free(doubts);
+    return status;
+}
+
 static sw_status open_network(setup *s, sw_card *card)
 {
     const sw_secret *secret = sw_meeting_secret(s->meeting);
     sw_network_offer offer = { 0 }, *offers = calloc((size_t)s->fabric->size, sizeof *offers);
+
+    s->comm->locality.choice = &offer.nics;
     sw_status status = offers ? sw_network_open(s->fabric, &s->comm->settings, secret, &offer, card)
                               : sw_fail_memory("a communicator");
-
-    if (!status && !(status = gather(s, &(column){ &offer, offers, sizeof offer }, 1)))
+    s->comm->locality.choice = NULL;
+    if (!status && !(status = gather(s, &(column){ &offer, offers, sizeof offer }, 1)) &&
+        sw_network_crosses_rails(offers, s->fabric->size))
+        status = align_rails(s, offers, card);
+    if (!status)
         status =
             sw_network_settle(s->fabric, &s->comm->settings, secret, offers, card, &s->network);
     free(offers);
@@ -281,7 +306,7 @@ static sw_status open_health(setup *s, sw_card *card)
  * brings a GPU from its parent. */
 static sw_status conclude(setup *s)
 {
-    char brings = s->joining->gpu_context != NULL, *all = malloc((size_t)s->fabric->size);
+    char brings = (char)(s->joining->gpu_context != NULL), *all = malloc((size_t)s->fabric->size);
     sw_status status =
         all ? gather(s, &(column){ &brings, all, 1 }, 1) : sw_fail_memory("a communicator");
 

@@ -25,6 +25,7 @@ sw_status sw_network_open(sw_fabric *fabric, const sw_settings *settings, const 
         if (!allows(settings, id))
             continue;
         offer->transport = (int32_t)id;
+        offer->nics = (sw_nic_choice){ 0 };
         sw_status status = sw_fabric_open_port(fabric, id, settings, secret, card);
         if (!status || id == SW_TRANSPORT_TCP)
             return status;
@@ -84,4 +85,57 @@ sw_status sw_network_settle(sw_fabric *fabric, const sw_settings *settings, cons
     sw_status status = sw_fabric_open_port(fabric, SW_TRANSPORT_TCP, settings, secret, card);
     *port = fabric->ports[SW_TRANSPORT_TCP];
     return status;
+}
+
+bool sw_network_crosses_rails(const sw_network_offer *offers, int size)
+{
+    bool differ = false, can_change = false;
+
+    for (int rank = 0; rank < size; rank++) {
+        const sw_nic_choice *nics = &offers[rank].nics;
+
+        if (offers[rank].transport != offers[0].transport)
+            return false;
+        differ |= memcmp(nics->names, offers[0].nics.names, sizeof nics->names) != 0;
+        can_change |= nics->differs_from_first != 0;
+    }
+    return differ && can_change;
+}
+
+sw_network_doubt sw_network_try_rails(const sw_fabric *fabric, const sw_settings *settings,
+                                      const sw_network_offer *offers)
+{
+    sw_network_doubt doubt = { 0 };
+
+    for (int rank = 0; rank < fabric->size; rank++)
+        for (int rail = 0; rail < SW_MAX_RAILS; rail++) {
+            const char *own = offers[fabric->rank].nics.names[rail];
+            char theirs[sizeof *offers->nics.names];
+
+            snprintf(theirs, sizeof theirs, "%.31s", offers[rank].nics.names[rail]);
+            /* The NICs of ofi and ucx are those of verbs too. */
+            if (!own[0] || !theirs[0] || !strcmp(own, theirs) ||
+                (sw_verbs_transport.reaches && sw_verbs_transport.reaches(settings, own, theirs)))
+                continue;
+            snprintf(doubt.why, sizeof doubt.why, "%.31s was not seen to reach %s", own, theirs);
+            return doubt;
+        }
+    return doubt;
+}
+
+bool sw_network_is_rail_only(const sw_fabric *fabric, const sw_network_doubt *doubts)
+{
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+    for (int rank = 0; rank < fabric->size; rank++) {
+        if (!doubts[rank].why[0])
+            continue;
+        if (fabric->rank == 0 && !atomic_flag_test_and_set(&warned))
+            sw_log(SW_LOG_WARN,
+                   "all ranks use the same NICs and not their nearest, since on %s %.95s; "
+                   "SW_IB_HCA can name others",
+                   sw_fabric_name(fabric, rank).text, doubts[rank].why);
+        return true;
+    }
+    return false;
 }

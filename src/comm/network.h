@@ -8,6 +8,7 @@
 typedef struct {
     int32_t transport;
     char why[196]; /* it has nothing better than TCP */
+    sw_nic_choice nics;
 } sw_network_offer;
 
 /* Open the best that SW_TRANSPORTS allows and that starts. One that it names must start. */
@@ -17,5 +18,21 @@ sw_status sw_network_open(sw_fabric *fabric, const sw_settings *settings, const 
 /* Given every rank's offer, keep that port, or replace it by TCP. */
 sw_status sw_network_settle(sw_fabric *fabric, const sw_settings *settings, const sw_secret *secret,
                             const sw_network_offer *offers, sw_card *card, sw_port **port);
+
+/* On a rail-only fabric, ranks whose nearest NICs differ cannot reach each other. Each host stands
+ * for the fabric: a rank tries its own NICs against those of its host that bear the others' names.
+ */
+typedef struct {
+    char why[96]; /* it may not reach some rank; or empty */
+} sw_network_doubt;
+
+/* Whether that has to be tried. All ranks get the same answer. */
+bool sw_network_crosses_rails(const sw_network_offer *offers, int size);
+
+sw_network_doubt sw_network_try_rails(const sw_fabric *fabric, const sw_settings *settings,
+                                      const sw_network_offer *offers);
+
+/* Given every rank's doubt, whether all must open the port again with `first_nics`. It logs why. */
+bool sw_network_is_rail_only(const sw_fabric *fabric, const sw_network_doubt *doubts);
 
 #endif

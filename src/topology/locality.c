@@ -4,6 +4,7 @@
 #include "base/parse.h"
 
 #include <glob.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -174,17 +175,13 @@ static nic_set nearest(const sw_spot *user, const sw_spot *nics, int count)
     return set;
 }
 
-void sw_choose_nics(const sw_locality *locality, sw_nic_option *options, int count, bool named)
+static void choose_nearest(const sw_locality *locality, sw_nic_option *options, int count)
 {
     sw_spot nics[SW_MAX_NICS] = { 0 };
     int sharers = 1, before = 0;
 
-    for (int i = 0; i < count; i++) {
-        options[i].chosen = named && count <= SW_MAX_RAILS;
+    for (int i = 0; i < count; i++)
         nics[i] = spot_of_nic(locality->hardware, options[i].name);
-    }
-    if (!count || options->chosen)
-        return;
 
     nic_set mine = nearest(&locality->users[locality->me], nics, count);
     /* Ranks that each stripe over all of a few NICs load them evenly too, and their rails meet. A
@@ -202,4 +199,20 @@ void sw_choose_nics(const sw_locality *locality, sw_nic_option *options, int cou
     int first = before * mine.count / sharers, end = (before + 1) * mine.count / sharers;
     for (int i = first; i == first || (i < end && i < first + SW_MAX_RAILS); i++)
         options[mine.numbers[i]].chosen = true;
+}
+
+void sw_choose_nics(const sw_locality *locality, sw_nic_option *options, int count, bool named)
+{
+    bool first = locality->first_nics || (named && count <= SW_MAX_RAILS);
+    sw_nic_choice *choice = locality->choice;
+
+    for (int i = 0; i < count; i++)
+        options[i].chosen = first && i < SW_MAX_RAILS;
+    if (count && !first)
+        choose_nearest(locality, options, count);
+    for (int i = 0, rail = 0; choice && i < count; i++) {
+        choice->differs_from_first |= options[i].chosen != (i < SW_MAX_RAILS);
+        if (options[i].chosen)
+            snprintf(choice->names[rail++], sizeof *choice->names, "%.31s", options[i].name);
+    }
 }

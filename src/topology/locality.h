@@ -6,6 +6,14 @@
 #include "topology/hardware.h"
 #include "topology/machine.h"
 
+enum { SW_MAX_RAILS = 4 };
+
+/* The NICs that a rank has taken, for the others to compare. */
+typedef struct {
+    uint32_t differs_from_first;  /* `first_nics` would give others */
+    char names[SW_MAX_RAILS][32]; /* by rail, and empty after the last */
+} sw_nic_choice;
+
 typedef struct {
     sw_hardware *hardware; /* NULL if it is not known, or has nothing to tell */
     bool by_gpu;
@@ -13,6 +21,8 @@ typedef struct {
      * the same NICs in every communicator; or, for a rank without one, the ranks of its host. */
     sw_spot *users;
     int user_count, me;
+    bool first_nics;       /* take the first by name, as all ranks do, and not the nearest */
+    sw_nic_choice *choice; /* if not NULL, a zeroed record for sw_choose_nics to fill in */
 } sw_locality;
 
 /* Load the hardware, and fill in the spot, the domain and the rail of `placement`, which comes from
@@ -27,8 +37,6 @@ void sw_locality_free(sw_locality *locality);
 
 /* The parts of the machine that hold all of these CPUs. */
 sw_spot sw_spot_of_cpus(const sw_hardware *hardware, const uint64_t cpus[SW_CPU_WORDS]);
-
-enum { SW_MAX_RAILS = 4 };
 
 /* A NIC that a transport could use. The name may go on after the device's, as in "mlx5_0:1". */
 typedef struct {

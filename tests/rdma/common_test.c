@@ -53,6 +53,33 @@ static void what_a_rank_sent_outlasts_it(sw_comm *comm, int rank)
     free(data);
 }
 
+/* Enough to use up the receives that rank 1's NIC has posted, and then every bounce buffer. */
+static void a_stopped_rank_holds_up_no_put_to_another(sw_comm *comm, int rank)
+{
+    enum { SIZE = 512, PUTS = 1500 };
+    unsigned char *source = memory_new(SIZE, false, 3);
+    sw_window *window;
+
+    CHECK_OK(sw_window_create(comm, SIZE, &window, NULL));
+    for (int peer = 1; peer < 3 && rank == 0; peer++)
+        CHECK_OK(sw_put_signal(window, peer, 0, source, SIZE, 0));
+    CHECK_OK(rank ? sw_signal_wait(window, 0, 0, 1) : SW_OK);
+    job_barrier();
+    if (rank == 0) {
+        kill(job_pid(1), SIGSTOP);
+        for (int i = 0; i < PUTS; i++)
+            CHECK_OK(sw_put(window, 1, 0, source, SIZE, 0));
+        job_sleep_ms(100);
+        CHECK_OK(sw_put_signal(window, 2, 0, source, SIZE, 0));
+    } else if (rank == 2) {
+        CHECK_OK(sw_signal_wait(window, 0, 0, 2));
+        CHECK(bytes_match(sw_window_pointer(window, rank), SIZE, 3));
+        kill(job_pid(1), SIGCONT);
+    }
+    CHECK_OK(sw_window_destroy(window));
+    free(source);
+}
+
 static void on_signal(int number)
 {
     (void)number;
@@ -80,6 +107,7 @@ int main(int argc, char **argv)
     RUN_EVERYWHERE(a_killed_rank_is_named, .ranks = 3, .hosts = "abc", .killed = 2,
                    .owns_comm = true);
     RUN_EVERYWHERE(what_a_rank_sent_outlasts_it, .ranks = 2, .owns_comm = true);
+    RUN_EVERYWHERE(a_stopped_rank_holds_up_no_put_to_another, .ranks = 3, .hosts = "abc");
     RUN_EVERYWHERE(signal_handlers_are_left_alone, .ranks = 2, .prepare = take_signals);
     return job_result();
 }

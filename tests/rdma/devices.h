@@ -3,6 +3,7 @@
 #define SW_TESTS_RDMA_DEVICES_H
 
 #include "api/trial.h"
+#include "log.h"
 
 #include <sys/resource.h>
 
@@ -29,6 +30,24 @@ static inline void sit_near_device_1(int rank)
 #else
     job_skip("this build has no hwloc");
 #endif
+}
+
+/* Rank 0 is near device 0, and rank 1 near device 1. */
+static inline void sit_apart(int rank)
+{
+    catch_log(rank);
+    sit_near_device_1(rank);
+    if (rank == 0)
+        setenv("SW_NEAR_GPU", "31:00.0", 1);
+}
+
+/* After sit_apart, on the Soft-RoCE devices. */
+static inline void nearest_devices_that_cannot_meet_are_given_up(sw_comm *comm, int rank)
+{
+    CHECK(!strstr(sw_comm_transport(comm, 1 - rank), "tcp"));
+    check_usable(comm);
+    if (rank == 0)
+        CHECK_CONTAINS(log_text(), "rxe0:1 was not seen to reach rxe1:1");
 }
 
 /* `traffic` is run between two readings of the Soft-RoCE devices' counters. */

@@ -256,6 +256,7 @@ int main(int argc, char **argv)
                  .owns_comm = true, .env = "UCX_UD_TIMEOUT=2s");
         RUN_PAIR(puts_cross_the_rdma_device, .prepare = catch_log, .env = "SW_DEBUG=info");
         RUN_PAIR(the_nearest_device_is_taken, .prepare = sit_near_device_1);
+        RUN_PAIR(nearest_devices_that_cannot_meet_are_given_up, .prepare = sit_apart);
         RUN_PAIR(sockets_carry_messages_beside_an_rdma_device, .prepare = catch_log,
                  .env = "SW_DEBUG=info UCX_TLS=tcp");
         RUN_PAIR(abort_ends_puts_to_a_stopped_rank, .owns_comm = true);

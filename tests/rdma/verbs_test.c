@@ -126,6 +126,7 @@ int main(void)
              .env = "SW_DEBUG=info SW_IB_TC=106 SW_IB_SL=3");
     RUN_PAIR(a_pair_uses_the_rails_that_both_have, .prepare = give_rank_1_one_rail);
     RUN_PAIR(the_nearest_device_is_taken, .prepare = sit_near_device_1);
+    RUN_PAIR(nearest_devices_that_cannot_meet_are_given_up, .prepare = sit_apart);
     RUN_PAIR(all_fall_back_if_one_rank_has_no_device, .prepare = give_rank_1_no_rail);
     RUN_PAIR(a_missing_gid_is_refused, .no_comm = true, .env = "SW_IB_GID_INDEX=9");
     RUN_PAIR(a_low_limit_on_locked_memory_is_named, .prepare = limit_rank_1, .no_comm = true,

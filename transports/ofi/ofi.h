@@ -31,12 +31,14 @@ typedef struct {
     int rail_count;
     struct {
         fi_addr_t address;
-        uint32_t credits;    /* writes with CQ data for which the peer has room */
-        uint32_t owed;       /* its writes that we have taken, and not yet told it of */
-        uint64_t refused_ns; /* since when the provider has taken nothing, or 0 */
+        uint32_t credits; /* writes with CQ data for which the peer has room */
+        uint32_t owed;    /* its writes that we have taken, and not yet told it of */
+        /* While the provider takes nothing: when to ping the peer next, and its answers so far. */
+        uint64_t ping_ns;
+        int answers;
         char device[64];
     } rails[SW_MAX_RAILS];
-    bool left, warned;
+    bool left;
     /* The first error, which is reported after a delay. */
     char why[320];
     uint64_t report_ns, report_poll;

@@ -191,12 +191,16 @@ static void add_device(sw_provider *provider, struct fi_info *info)
 static void keep_nearest(const sw_nic_config *config, sw_provider *provider)
 {
     sw_nic_option options[SW_MAX_NICS];
+    sw_locality locality = *config->locality;
     int count = provider->device_count;
 
+    /* Every EFA reaches every other, so ranks need not compare theirs. */
+    if (has_core(provider->devices[0]->fabric_attr->prov_name, "efa"))
+        locality.choice = NULL;
     for (int i = 0; i < count; i++)
         snprintf(options[i].name, sizeof options[i].name, "%s",
                  provider->devices[i]->domain_attr->name);
-    sw_choose_nics(config->locality, options, count, config->settings->ib_hca[0]);
+    sw_choose_nics(&locality, options, count, config->settings->ib_hca[0]);
     provider->device_count = 0;
     for (int i = 0; i < count; i++)
         if (options[i].chosen)

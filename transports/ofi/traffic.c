@@ -18,9 +18,11 @@ enum {
      * port is given this long, and this many passes, to look at it. */
     GRACE_NS = 200 * 1000 * 1000,
     GRACE_POLLS = 64,
+    /* Far more round trips than connecting takes, however slow the hosts are. */
+    ANSWERS = 100,
 };
 
-#define PATIENCE_NS UINT64_C(20000000000)
+#define PATIENCE_NS (30 * SW_SECOND)
 
 static sw_ofi_operation *new_operation(sw_ofi_nic *self, int peer, int rail)
 {
@@ -114,24 +116,32 @@ static ssize_t send_bytes(sw_ofi_nic *self, sw_ofi_operation *op, const sw_nic_w
                        FI_COMPLETION | (with_data ? FI_REMOTE_CQ_DATA : FI_DELIVERY_COMPLETE));
 }
 
-/* ofi_rxm answers so, and gives no error, for as long as it cannot connect. A peer that is stopped
- * looks the same, so this is no reason to give up. */
-static void note_refusal(sw_ofi_nic *self, int rank, int rail)
+/* ofi_rxm takes nothing, and gives no error, for as long as it cannot connect. A peer that is
+ * stopped looks the same, and so does a full queue. So patience runs out only while the peer
+ * answers over TCP, when it is polling its provider too, and while ours holds nothing. */
+static sw_status note_refusal(sw_ofi_nic *self, int rank, int rail)
 {
+    const sw_nic_sink *sink = &self->config.sink;
     sw_ofi_peer *peer = self->peers[rank];
     uint64_t now_ns = sw_now_ns();
+    bool first = !peer->rails[rail].ping_ns, answered;
+    char why[320];
 
-    if (!peer->rails[rail].refused_ns)
-        peer->rails[rail].refused_ns = now_ns;
-    if (peer->warned || now_ns - peer->rails[rail].refused_ns <
-                            sw_min(PATIENCE_NS, self->config.settings->timeout_ns / 4))
-        return;
-    peer->warned = true;
-    sw_log(
-        SW_LOG_WARN,
-        "libfabric takes nothing from %s for rank %d on %s; that rank is stopped, or the devices "
-        "cannot reach each other (see SW_IB_HCA)",
-        self->rails[rail].address.device, rank, peer->rails[rail].device);
+    if (self->sending || now_ns < peer->rails[rail].ping_ns)
+        return SW_OK;
+    peer->rails[rail].ping_ns =
+        now_ns + sw_min(PATIENCE_NS, self->config.settings->timeout_ns / 8) / ANSWERS;
+    if (first)
+        return SW_OK;
+    sw_status status = sink->ping(sink->context, rank, &answered);
+    if (status || (peer->rails[rail].answers += answered) < ANSWERS)
+        return status;
+    snprintf(why, sizeof why,
+             "libfabric from %s to %s: it cannot connect, though both ranks are running; check "
+             "SW_IB_HCA and firewalls",
+             self->rails[rail].address.device, peer->rails[rail].device);
+    sink->failed(sink->context, rank, why);
+    return SW_OK;
 }
 
 sw_status sw_ofi_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
@@ -148,11 +158,11 @@ sw_status sw_ofi_post(sw_nic *nic, const sw_nic_write *write, bool *taken)
     ssize_t error = write->size ? send_bytes(self, op, write) : send_note(self, op);
     if (error == -FI_EAGAIN) {
         finish(self, op);
-        note_refusal(self, write->peer, write->rail);
-        return SW_OK;
+        return note_refusal(self, write->peer, write->rail);
     }
     *taken = true;
-    peer->rails[write->rail].refused_ns = 0;
+    peer->rails[write->rail].ping_ns = 0;
+    peer->rails[write->rail].answers = 0;
     op->cookie = write->cookie;
     peer->rails[write->rail].credits -= cost;
     if (error)

@@ -27,6 +27,9 @@ typedef struct {
     void (*finished)(void *context, void *cookie);
     /* The peer is out of reach. `why` names the device and the cause. */
     void (*failed)(void *context, int peer, const char *why);
+    /* Only inside `post`: ask the peer, over TCP, whether it is running. Sets *answered if it has
+     * answered the last such question; until then, no other is sent. */
+    sw_status (*ping)(void *context, int peer, bool *answered);
 } sw_nic_sink;
 
 typedef struct {
@@ -94,6 +97,10 @@ typedef struct {
 /* A transport's `open`. The port gets the transport's other operations from here. */
 sw_status sw_rdma_open(const char *name, const sw_nic_ops *ops, const sw_port_config *config,
                        sw_port **port, sw_card *card);
+
+/* A transport's `reaches`. The process remembers its latest answers. */
+bool sw_rdma_reaches(const sw_nic_ops *ops, const sw_settings *settings, const char *from,
+                     const char *to);
 
 /* Say how much could not be locked, and what the limit is. errno is the library's. */
 sw_status sw_fail_to_register(const char *device, uint64_t size);

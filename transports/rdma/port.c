@@ -16,6 +16,9 @@ enum {
     BOUNCES_SIZE = SW_BOUNCES * SW_BOUNCE_SIZE + SW_NIC_WRITES * SW_CRUMB_SIZE,
     /* A peer that takes nothing must not hold all that the others need. */
     WRITES_PER_PEER = SW_NIC_WRITES / 8,
+    /* Nor must several, so the last few are only for peers that hold none. */
+    RESERVED_WRITES = SW_NIC_WRITES / 8,
+    RESERVED_BOUNCES = SW_BOUNCES / 4,
     /* Below this, a copy costs less than looking for the source's window. */
     SMALLEST_SOUGHT = 4096,
     /* Descriptors cost system calls, so most passes look only at the NIC. */
@@ -46,8 +49,10 @@ static void release(sw_rdma_port *self, sw_posting *posting)
     self->posted--;
     state->posted--;
     state->posted_data -= posting->has_data;
-    if (posting->bounce >= 0)
+    if (posting->bounce >= 0) {
         self->used_bounces &= ~(1U << posting->bounce);
+        state->bounces--;
+    }
     posting->next_free = self->free_posting;
     self->free_posting = posting;
 }
@@ -106,6 +111,7 @@ static sw_status make_bounces(sw_rdma_port *self)
 static sw_status provide_source(sw_rdma_port *self, const sw_write *write, sw_nic_write *out)
 {
     sw_posting *posting = out->cookie;
+    sw_rdma_peer *state = self->peers[posting->peer];
     sw_status status = SW_OK;
     char *copy;
 
@@ -118,7 +124,8 @@ static sw_status provide_source(sw_rdma_port *self, const sw_write *write, sw_ni
     if (write->size <= SW_CRUMB_SIZE) {
         copy = self->bounces + (size_t)SW_BOUNCES * SW_BOUNCE_SIZE +
                (posting - self->postings) * SW_CRUMB_SIZE;
-    } else if (self->used_bounces != UINT32_MAX) {
+    } else if (__builtin_popcount(~self->used_bounces) > (state->bounces ? RESERVED_BOUNCES : 0)) {
+        state->bounces++;
         posting->bounce = __builtin_ctz(~self->used_bounces);
         self->used_bounces |= 1U << posting->bounce;
         copy = self->bounces + (size_t)posting->bounce * SW_BOUNCE_SIZE;
@@ -139,6 +146,7 @@ static sw_status post(sw_rdma_port *self, int peer, const sw_write *write, bool 
 
     *taken = false;
     if (!posting || state->posted == WRITES_PER_PEER ||
+        (state->posted && self->posted >= SW_NIC_WRITES - RESERVED_WRITES) ||
         (write->size && ((status = sw_setup_find_key(self, peer, write, &target)) || !target)))
         return status;
     self->free_posting = posting->next_free;
@@ -390,7 +398,7 @@ static sw_status start(sw_rdma_port *self, const sw_port_config *config, sw_card
                           config->size,
                           config->settings,
                           !(config->settings->transports & SW_TRANSPORTS_UNNAMED),
-                          { self, note_arrival, note_finished, note_failure },
+                          { self, note_arrival, note_finished, note_failure, sw_setup_ping },
                           config->locality };
     sw_status status;
 

@@ -13,6 +13,8 @@ typedef enum {
     SW_SETUP_JOINED,
     SW_SETUP_ASK_KEY, /* for the region that holds `start` in `window` */
     SW_SETUP_KEY,
+    SW_SETUP_PING,
+    SW_SETUP_PONG,
     SW_NUM_SETUPS
 } sw_setup_kind;
 
@@ -39,9 +41,10 @@ typedef struct {
     uint64_t inbox_size;
     sw_region *regions;
     bool described, joined, ready; /* the last: the peer has joined too */
-    bool asking, listed, closed, lost;
+    bool asking, pinged, ponged, listed, closed, lost;
     int rail_count, next_rail;
     int posted, posted_data; /* unfinished writes, and those of them with bytes */
+    int bounces;             /* the large ones that those hold */
     char *why;               /* the NIC has failed it, which is yet to be passed on */
 } sw_rdma_peer;
 
@@ -82,6 +85,7 @@ typedef struct {
 
 sw_sink sw_setup_sink(sw_rdma_port *self);
 sw_status sw_setup_connect(sw_rdma_port *self, int peer);
+sw_status sw_setup_ping(void *self, int peer, bool *answered);
 
 /* The peer's region for a write, or NULL while its key is on the way. */
 sw_status sw_setup_find_key(sw_rdma_port *self, int peer, const sw_write *write,

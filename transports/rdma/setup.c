@@ -56,6 +56,18 @@ sw_status sw_setup_connect(sw_rdma_port *self, int peer)
     return status ? status : tell(self, peer, SW_SETUP_ADDRESS, &setup);
 }
 
+sw_status sw_setup_ping(void *self, int peer, bool *answered)
+{
+    sw_rdma_peer *state = ((sw_rdma_port *)self)->peers[peer];
+
+    *answered = state->ponged;
+    if (state->pinged && !state->ponged)
+        return SW_OK;
+    state->pinged = true;
+    state->ponged = false;
+    return tell(self, peer, SW_SETUP_PING, &(sw_setup){ 0 });
+}
+
 static sw_region *add_to(sw_region **list, const sw_setup *setup, void *handle, size_t key_size)
 {
     sw_region *region = malloc(sizeof *region + key_size);
@@ -193,6 +205,11 @@ static sw_status take(sw_rdma_port *self, int peer, sw_setup_kind kind, const sw
         return SW_OK;
     case SW_SETUP_ASK_KEY:
         return give_key(self, peer, setup);
+    case SW_SETUP_PING:
+        return tell(self, peer, SW_SETUP_PONG, &(sw_setup){ 0 });
+    case SW_SETUP_PONG:
+        state->ponged = true;
+        return SW_OK;
     default:
         state->asking = false;
         if ((status = self->ops->add_key(self->nic, peer, &setup->blob, &key)))

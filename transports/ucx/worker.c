@@ -93,11 +93,14 @@ static bool add_rdma_ports(const sw_locality *locality, char devices[static DEVI
             snprintf(options[count++].name, sizeof options->name, "%s:%s", name, port);
     globfree(&found);
     qsort(options, (size_t)count, sizeof *options, by_name);
+    if (getenv("UCX_NET_DEVICES"))
+        return count > 0;
     sw_choose_nics(locality, options, count, false);
     for (int i = 0; i < count; i++) {
         size_t used = strlen(devices);
 
-        if (options[i].chosen)
+        /* UCX pairs devices by itself, so ranks that must have the same ones offer it all. */
+        if (options[i].chosen || locality->first_nics)
             snprintf(devices + used, DEVICES_SIZE - used, ",%.71s", options[i].name);
     }
     return count > 0;

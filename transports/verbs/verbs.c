@@ -571,4 +571,9 @@ static sw_status open_port(const sw_port_config *config, sw_port **port, sw_card
     return sw_rdma_open("verbs", &operations, config, port, card);
 }
 
-const sw_transport sw_verbs_transport = { .name = "verbs", .open = open_port };
+static bool reaches(const sw_settings *settings, const char *from, const char *to)
+{
+    return sw_rdma_reaches(&operations, settings, from, to);
+}
+
+const sw_transport sw_verbs_transport = { .name = "verbs", .open = open_port, .reaches = reaches };

@@ -3,6 +3,13 @@ sw_test_run(ofi_conformance test_api_window ARGS ofi ENV ${tcp})
 sw_test_run(ofi_common test_rdma_common ARGS ofi ENV ${tcp})
 sw_test_run(ofi_numerics test_api_numerics ARGS ofi ENV ${tcp})
 
+foreach(suite conformance:test_api_window common:test_rdma_common)
+  string(REPLACE : ";" suite ${suite})
+  list(POP_FRONT suite name program)
+  sw_test_run(ofi_2_${name} ${CMAKE_CURRENT_SOURCE_DIR}/with-libfabric-2 LABELS slow
+              ARGS $<TARGET_FILE:${program}> ofi ENV ${tcp})
+endforeach()
+
 # The wrapper of strict.h.
 find_library(SW_LIBFABRIC fabric REQUIRED)
 add_library(strict_fabric SHARED strict.c)

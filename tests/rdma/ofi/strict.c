@@ -204,7 +204,8 @@ static ssize_t post_write(struct fid_ep *ep, const struct fi_msg_rma *message, u
     RULE(message->iov_count == 1 && message->rma_iov_count == 1 && r.target.len == r.size);
     RULE(message->data <= UINT32_MAX && !(flags & FI_FENCE));
     RULE(flags & (FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE));
-    RULE(r.target.key % 2 == (uint64_t)self->index && r.target.addr >= r.target.key >> KEY_BITS);
+    RULE(r.target.key % 2 == (uint64_t)(self->index ^ is("crossed")) &&
+         r.target.addr >= r.target.key >> KEY_BITS);
     r.target.addr -= r.target.key >> KEY_BITS;
     r.target.key %= 1 << KEY_BITS;
     return hold(self, &r, message->desc ? *message->desc : NULL, FI_WRITE);

@@ -7,6 +7,7 @@
  *   emulated    the fabric "efa" of an old library: no modes, no FI_MR_LOCAL, no descriptor
  *   anonymous   verbs;ofi_rxm, which has FI_SOURCE but gives no source for a write
  *   slow        arrivals pile up for as long as more are coming
+ *   crossed     each device writes to the peer's other one
  *   cut         writes on the second device fail
  *   refusing    nothing is taken, as when ofi_rxm cannot connect
  *   locked      regions above 1 MiB cannot be registered

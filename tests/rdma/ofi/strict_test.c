@@ -41,6 +41,14 @@ static void the_nearest_device_is_taken(sw_comm *comm, int rank)
     CHECK(counts && counts->bytes[0] == 0 && counts->bytes[1] >= SIZE);
 }
 
+static void ranks_keep_different_efa_devices(sw_comm *comm, int rank)
+{
+    const strict_tally *counts = dlsym(libfabric(), "strict_counts");
+
+    check_put_both_ways(comm, "ofi", SIZE);
+    CHECK(counts && counts->bytes[1 - rank] == 0 && counts->bytes[rank] >= SIZE);
+}
+
 static void give_rank_1_one_rail(int rank)
 {
     if (rank == 1)
@@ -102,17 +110,10 @@ static void an_error_completion_names_the_link(sw_comm *comm, int rank)
     check_job_fails(rank, "the link between", "from efa1-rdm to efa1-rdm: No route to host");
 }
 
-static void a_provider_that_never_connects_is_warned_of(sw_comm *comm, int rank)
+static void a_provider_that_never_connects_names_the_link(sw_comm *comm, int rank)
 {
-    sw_request *request;
-
-    CHECK_OK(sw_barrier(comm, REQUEST(&request, 0)));
-    while (!strstr(log_text(), "libfabric takes nothing from efa0-rdm") && !job_posted(0))
-        job_sleep_ms(10);
-    job_post(0);
-    (void)rank;
-    sw_comm_abort(comm);
-    CHECK(sw_wait(&request) != SW_OK);
+    (void)comm;
+    check_job_fails(rank, "the link between", "from efa0-rdm to efa0-rdm: it cannot connect");
 }
 
 static void a_refused_region_points_at_locked_memory(sw_comm *comm, int rank)
@@ -214,12 +215,14 @@ int main(void)
     RUN_PAIR(a_put_is_striped_over_both_rails, .env = OFI "STRICT_OFI=emulated");
     RUN_PAIR(a_pair_uses_the_rails_that_both_have, .env = OFI, .prepare = give_rank_1_one_rail);
     RUN_PAIR(the_nearest_device_is_taken, .env = OFI, .prepare = sit_near_device_1);
+    RUN_PAIR(ranks_keep_different_efa_devices, .env = OFI "STRICT_OFI=crossed",
+             .prepare = sit_apart);
     RUN_RANKS(many_writers_do_not_overrun_a_slow_target, .ranks = 5, .deadline_s = 120,
               .env = OFI "STRICT_OFI=slow SW_IB_HCA=efa0");
     RUN_PAIR(a_program_may_exit_without_destroy, .owns_comm = true,
              .env = OFI "STRICT_OFI=emulated");
     RUN_PAIR(an_error_completion_names_the_link, .no_comm = true, .env = OFI "STRICT_OFI=cut");
-    RUN_PAIR(a_provider_that_never_connects_is_warned_of, .prepare = catch_log, .owns_comm = true,
+    RUN_PAIR(a_provider_that_never_connects_names_the_link, .no_comm = true,
              .env = OFI "STRICT_OFI=refusing SW_TIMEOUT=20s");
     RUN_PAIR(a_refused_region_points_at_locked_memory, .no_comm = true,
              .env = OFI "STRICT_OFI=locked");
