@@ -6,7 +6,8 @@ if(SW_NO_GPUSIM)
 endif()
 
 set(sources allocate.c block.c capture.c context.c copy.c device.c engine.c event.c graph.c grid.c
-    lookup.c memory.c mmu.c module.c multicast.c pointer.c sim.c stream.c switch.S vmm.c)
+    lookup.c memory.c mmu.c module.c multicast.c old_names.c pointer.c sim.c stream.c switch.S
+    vmm.c)
 list(TRANSFORM sources PREPEND driver/)
 set_source_files_properties(driver/switch.S PROPERTIES LANGUAGE C COMPILE_OPTIONS
                             "-x;assembler-with-cpp")
@@ -35,3 +36,5 @@ endforeach()
 target_sources(test_gpusim_abi PRIVATE abi_ours.c)
 target_link_libraries(test_gpusim_abi PRIVATE sw_driver)
 target_sources(test_gpusim_hardware PRIVATE ../support/reference.c)
+# Started by hand it takes the machine's own driver, and so checks the PTX in hardware.cuh.
+set_target_properties(test_gpusim_hardware PROPERTIES SKIP_BUILD_RPATH ON)

@@ -1,4 +1,4 @@
-/* hardware.cuh on the simulator, against values worked out on the host. */
+/* hardware.cuh, on the simulator or a GPU, against values worked out on the host. */
 #include "fixture.h"
 #include "support/reference.h"
 

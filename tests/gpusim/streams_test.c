@@ -48,6 +48,23 @@ static void events_and_the_legacy_stream_order_work(int rank)
     CU(cuEventQuery(event));
 }
 
+static void memory_is_freed_in_stream_order(int rank)
+{
+    volatile uint32_t *gate = new_pinned_zeros(4);
+    CUdeviceptr word, result = new_zeros(4);
+    CUstream stream = new_stream();
+
+    hold(stream, gate);
+    CU(cuMemAllocAsync(&word, 4, stream));
+    CU(cuMemsetD32Async(word, 8, 1, stream));
+    CU(cuMemcpyDtoDAsync(result, word, 4, stream));
+    CU(cuMemFreeAsync(word, stream));
+    *gate = 1;
+    CU(cuStreamSynchronize(stream));
+    CHECK_EQ(count_wrong(result, 1, 8, 0), 0);
+    REFUSED(cuMemFree(word), INVALID_VALUE);
+}
+
 static void try_cuda(void *result)
 {
     *(CUresult *)result = cuCtxSynchronize();
@@ -210,6 +227,7 @@ static void only_a_global_capture_bars_other_threads(int rank)
 int main(void)
 {
     RUN_ON_DEVICES(events_and_the_legacy_stream_order_work);
+    RUN_ON_DEVICES(memory_is_freed_in_stream_order);
     RUN_ON_DEVICES(a_host_function_runs_but_may_not_call_cuda);
     RUN_ON_DEVICES(a_graph_replays_its_forks_and_joins);
     RUN_ON_DEVICES(external_events_tie_a_graph_to_other_streams);

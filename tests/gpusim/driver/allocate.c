@@ -74,6 +74,40 @@ CUresult cuMemFree_v2(CUdeviceptr address)
                    : CUDA_SUCCESS;
 }
 
+static CUresult refuse_memory_node(CUstream stream, const char *call)
+{
+    return stream->capture ? capture_refuse(stream->capture, CUDA_ERROR_NOT_SUPPORTED, call)
+                           : CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    ENTER_STREAM(stream);
+    backing *memory;
+
+    REQUIRE(address && size, INVALID_VALUE);
+    TRY(refuse_memory_node(stream, "cuMemAllocAsync, in the simulator,"));
+    TRY(backing_new(stream->context->device, size, &memory));
+    return place_on_device(ALLOCATED, memory, stream->context, address);
+}
+
+static progress run_free(operation *op)
+{
+    region *place = region_starting(op->work.word.address, 1 << ALLOCATED);
+
+    if (place)
+        region_free(place);
+    return FINISHED;
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    ENTER_STREAM(stream);
+    REQUIRE(region_starting(address, 1 << ALLOCATED), INVALID_VALUE);
+    TRY(refuse_memory_node(stream, "cuMemFreeAsync, in the simulator,"));
+    return stream_add(stream, (work){ run_free, .word = { address } });
+}
+
 CUresult cuMemHostAlloc(void **pointer, size_t size, unsigned flags)
 {
     CUdeviceptr address;

@@ -265,6 +265,11 @@ static void run_fiber(block *b)
     b->core.thread = b->running->index;
     b->accesses_left = 16 << choose(10);
     fiber_switch(&scheduler, b->running->stack_pointer);
+    if ((char *)b->running->stack_pointer < b->stacks + (size_t)b->core.thread * STACK_SIZE) {
+        say("kernel %s needs more than %d bytes of stack",
+            b->launch->work.kernel.function->kernel->name, STACK_SIZE);
+        abort();
+    }
 }
 
 /* One turn: until every thread waits, or for a seeded number of switches. */

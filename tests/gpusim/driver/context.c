@@ -81,11 +81,6 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease(CUdevice device)
-{
-    return cuDevicePrimaryCtxRelease_v2(device);
-}
-
 CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
 {
     ENTER_PRIMARY(context, device);

@@ -145,8 +145,3 @@ CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end)
     *milliseconds = (float)(int64_t)(end_ns - start_ns) / 1e6f;
     return CUDA_SUCCESS;
 }
-
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
-{
-    return cuEventElapsedTime_v2(milliseconds, start, end);
-}

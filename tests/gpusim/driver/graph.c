@@ -170,6 +170,16 @@ CUresult cuGraphInstantiate_v2(CUgraphExec *exec, CUgraph graph, CUgraphNode *ba
     return cuGraphInstantiateWithFlags(exec, graph, 0);
 }
 
+CUresult cuGraphInstantiateWithParams(CUgraphExec *exec, CUgraph graph,
+                                      CUDA_GRAPH_INSTANTIATE_PARAMS *options)
+{
+    REQUIRE(options, INVALID_VALUE);
+    CUresult result = cuGraphInstantiateWithFlags(exec, graph, options->flags);
+
+    options->result_out = result ? CUDA_GRAPH_INSTANTIATE_ERROR : CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    return result;
+}
+
 static progress free_graph(operation *op)
 {
     graph_free(op->state);
