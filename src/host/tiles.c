@@ -16,13 +16,13 @@ static void clear_marks(sw_tiles *tiles)
 
 void sw_tiles_restart(sw_tiles *tiles, sw_tiles_role role, uint64_t buffer_size)
 {
+    /* A send buffer may be marked before its call starts, but old arrivals are no such marks. */
+    if (role != SW_TILES_SEND || tiles->role == SW_TILES_RECV)
+        clear_marks(tiles);
     tiles->role = role;
     tiles->buffer_size = buffer_size;
     tiles->used = sw_divide_up(buffer_size, tiles->tile_size);
     tiles->listed = tiles->given = tiles->awaited_since_ns = 0;
-    if (role == SW_TILES_SEND)
-        return;
-    clear_marks(tiles);
     for (uint64_t i = 0; i < tiles->used; i++)
         tiles->arrived[i] = 0;
 }
