@@ -47,7 +47,7 @@ static inline void nearest_devices_that_cannot_meet_are_given_up(sw_comm *comm, 
     CHECK(!strstr(sw_comm_transport(comm, 1 - rank), "tcp"));
     check_usable(comm);
     if (rank == 0)
-        CHECK_CONTAINS(log_text(), "rxe0:1 was not seen to reach rxe1:1");
+        CHECK_CONTAINS(log_text(), " was not seen to reach rxe1");
 }
 
 /* `traffic` is run between two readings of the Soft-RoCE devices' counters. */

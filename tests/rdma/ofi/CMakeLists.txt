@@ -37,6 +37,8 @@ sw_test_run(ofi_anonymous_conformance test_api_window ARGS ofi
             ENV ${strict} SW_OFI_PROVIDER=verbs FI_OFI_RXM_USE_SRX=1 STRICT_OFI=anonymous)
 
 # Soft-RoCE cannot make queues for ofi_rxm's default number of peers, and is slow to lock buffers.
-sw_softroce_test(ofi_softroce_conformance test_api_window ofi
-                 ENV SW_OFI_PROVIDER=verbs FI_PROVIDER=verbs,ofi_rxm FI_OFI_RXM_USE_SRX=1
-                 FI_UNIVERSE_SIZE=8 FI_OFI_RXM_BUFFER_SIZE=1024)
+set(over_verbs SW_OFI_PROVIDER=verbs FI_PROVIDER=verbs,ofi_rxm FI_OFI_RXM_USE_SRX=1
+    FI_UNIVERSE_SIZE=8 FI_OFI_RXM_BUFFER_SIZE=1024)
+sw_softroce_test(ofi_softroce_conformance test_api_window ofi ENV ${over_verbs})
+sw_softroce_test(ofi_softroce_rails test_rdma_verbs ENV ${over_verbs} SW_TRANSPORTS=ofi
+                 TEST_ONLY=nearest_devices_that_cannot_meet_are_given_up)
