@@ -73,6 +73,18 @@ need_nvcc() {
     export CUDA_HOME
 }
 
+# Debian's libfabric is 1.x. This puts conda-forge's 2.x where the tests look for it, and returns 1
+# if it cannot.
+need_libfabric_2() {
+    local folder=$root/build-libfabric-2
+    [[ ! -e $folder/complete ]] || return 0
+    command -v micromamba >/dev/null || return 1
+    say "Installing libfabric 2 into $folder"
+    rm -rf "$folder"
+    micromamba create -q -y -p "$folder" --override-channels -c conda-forge 'libfabric1=2.6' >&2 &&
+        touch "$folder/complete"
+}
+
 # need_python NAME... installs these packages, at the versions in requirements.txt, into a virtual
 # environment, and puts that on the PATH. Returns 1 if it cannot.
 need_python() {
