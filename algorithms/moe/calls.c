@@ -21,6 +21,9 @@ static sw_status check_entry(const char *name, const sw_moe_route *route,
         return sw_fail(SW_ERR_ARGUMENT, "%s: another call on this sw_moe has not returned", name);
     if (manner.request)
         return sw_fail(SW_ERR_ARGUMENT, "%s takes no request; call its two halves instead", name);
+    if (manner.tiles[SW_INPUT] || manner.tiles[SW_OUTPUT])
+        return sw_fail(SW_ERR_ARGUMENT, "%s takes no tiles; mark them from sw_moe_rows.arrived",
+                       name);
     if (manner.flags & SW_CALL_STREAM)
         return sw_fail(SW_ERR_ARGUMENT, "%s: a stream call needs a sw_moe with SW_MOE_GPU", name);
     *only_check = manner.flags & SW_CALL_CHECK_ONLY;
@@ -170,6 +173,7 @@ static sw_status dispatch(const char *name, sw_moe_route *route, const sw_moe_to
     sw_moe_call *call = start_call(route, SW_MOE_DISPATCH,
                                    d.tokens.flags & ~(uint64_t)SW_MOE_IDS_32, d.tokens.scale_count);
     call->now.header.placement = chooses ? route->moe->placement.hash : 0;
+    call->now.header.attends = whole && !d.rows.arrived;
     call->now.dispatch = d;
     return run(name, call, whole ? SW_MOE_RECEIVED : SW_MOE_SENT);
 }
@@ -263,6 +267,7 @@ static sw_status combine(const char *name, sw_moe_route *route, const sw_moe_sum
     call->now.header.lent_at = find_in_buffer(route, c.sums.rows);
     c.weighted = !(c.sums.flags & SW_MOE_UNWEIGHTED) && config->layout != SW_MOE_BY_TOKEN;
     c.borrows = whole || call->now.header.lent_at || config->mode != SW_MOE_LOW_LATENCY;
+    call->now.header.attends = whole;
     call->now.combine = c;
     return run(name, call, whole ? SW_MOE_RECEIVED : SW_MOE_SENT);
 }

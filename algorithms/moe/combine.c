@@ -11,7 +11,7 @@
 /* One token's choices. */
 typedef struct {
     int source;
-    uint32_t number;
+    uint32_t number, place;
     size_t first; /* of its choices among the source's */
     const sw_seat *seats;
     const float *weights; /* NULL for none */
@@ -24,7 +24,11 @@ static token token_of(const sw_moe_call *call, int source, uint32_t number)
     const float *weights = combine->sums.weights ? combine->sums.weights : choices->weights;
     size_t first = (size_t)number * call->moe->geometry.top_k;
 
-    return (token){ source, number, first, choices->seats + first,
+    return (token){ source,
+                    number,
+                    sw_moe_place_of(call, number),
+                    first,
+                    choices->seats + first,
                     combine->weighted ? weights + first : NULL };
 }
 
@@ -32,6 +36,13 @@ static token token_of(const sw_moe_call *call, int source, uint32_t number)
 static int adder(const token *t, uint32_t k)
 {
     return sw_moe_adds(t->seats[k], t->weights) ? sw_seat_rank(t->seats[k]) : -1;
+}
+
+static uint64_t landing_at(const sw_moe_call *call, const token *t, uint32_t k)
+{
+    const sw_moe_geometry *g = &call->moe->geometry;
+
+    return sw_moe_landing_at(g, t->source, call->slot, (uint64_t)t->place * g->top_k + k);
 }
 
 static uint32_t round_start(const sw_moe_call *call, uint32_t round)
@@ -107,7 +118,7 @@ static int list_parts(const sw_moe_call *call, const token *t, int relay, part *
     const sw_moe *moe = call->moe;
     const sw_moe_geometry *g = &moe->geometry;
     char *place =
-        sw_moe_pointer(moe, relay, sw_moe_parts_at(g, relay, call->slot, t->source, t->number));
+        sw_moe_pointer(moe, relay, sw_moe_parts_at(g, relay, call->slot, t->source, t->place));
     int count = 0;
 
     for (uint32_t k = 0; k < g->top_k; k++) {
@@ -257,7 +268,7 @@ static sw_status return_rows(sw_moe_call *call, const token *t, sw_moe_run *run)
         if (adder(t, k) != moe->rank)
             continue;
         const char *row = row_in_place(call, moe->rank, t, k);
-        uint64_t offset = sw_moe_landing_at(g, t->source, call->slot, t->first + k);
+        uint64_t offset = landing_at(call, t, k);
 
         if (!combine->borrows && !sw_moe_is_near(moe, t->source)) {
             row = memcpy(call->spool + combine->spooled, row, g->row_size);
@@ -271,8 +282,12 @@ static sw_status return_rows(sw_moe_call *call, const token *t, sw_moe_run *run)
 static sw_status offer_round(sw_moe_call *call)
 {
     const sw_moe *moe = call->moe;
-    uint32_t round = call->now.combine.offered++;
-    sw_status status = SW_OK;
+    uint32_t round = call->now.combine.offered;
+    sw_status status = sw_moe_await_place(call, round);
+
+    if (status)
+        return status == SW_BLOCKED ? SW_OK : status;
+    call->now.combine.offered++;
 
     for (int turn = 0; turn < moe->size && !status; turn++) {
         int source = sw_moe_peer_in_turn(moe, turn), reader = reader_for(moe, source);
@@ -370,7 +385,7 @@ static void add_unsummed(const sw_moe_call *call, const token *t, sw_moe_sum *su
 
     for (uint32_t k = 0; k < moe->geometry.top_k; k++) {
         int rank = adder(t, k);
-        uint64_t offset = sw_moe_landing_at(&moe->geometry, moe->rank, call->slot, t->first + k);
+        uint64_t offset = landing_at(call, t, k);
 
         if (rank >= 0)
             add_row(sum,
@@ -403,7 +418,7 @@ static void sum_token(const sw_moe_call *call, uint32_t number)
     run_sum(moe, &sum);
 }
 
-static void sum_round(sw_moe_call *call)
+static sw_status sum_round(sw_moe_call *call)
 {
     const sw_moe *moe = call->moe;
     const sw_moe_geometry *g = &moe->geometry;
@@ -412,12 +427,13 @@ static void sum_round(sw_moe_call *call)
     for (int node = 0; node < g->ranks.node_count && !g->unsummed; node++)
         if (node != moe->node && !sw_moe_reached(call, moe->rank, sw_moe_relay(g, moe->rank, node),
                                                  SW_MOE_SUMS, call->rounds + round + 1))
-            return;
+            return SW_OK;
     for (uint32_t i = round_start(call, round); i < round_end(call, round, moe->rank); i++)
         sum_token(call, i);
     moe->kernels->fence();
     call->now.combine.summed++;
     call->moved = true;
+    return call->now.recycles ? sw_moe_raise_at_all(call, SW_MOE_TAKEN, false) : SW_OK;
 }
 
 /* Each rank's note lists its values in the order of this rank's choices. */
@@ -454,7 +470,7 @@ static sw_status finish(sw_moe_call *call)
             take_values(call);
         call->rounds += call->route->rounds;
         call->moved = true;
-        sw_status status = sw_moe_acknowledge(call);
+        sw_status status = sw_moe_acknowledge(call, call->route->rounds);
         return status ? status : SW_BLOCKED;
     }
     /* The caller gets its rows back, so neither neighbours nor the network may still read them. */
@@ -483,7 +499,7 @@ sw_status sw_moe_combine_step(sw_moe_call *call)
     if (!status && combine->relayed < rounds)
         status = relay_round(call);
     if (!status && combine->summed < combine->relayed)
-        sum_round(call);
+        status = sum_round(call);
     if (status)
         return status;
     return combine->summed < rounds ? SW_BLOCKED : finish(call);

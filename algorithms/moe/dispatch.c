@@ -18,7 +18,8 @@ static char *mailbox_of(const sw_moe_call *call, int source)
 /* From the start of a mailbox. */
 static uint64_t token_at(const sw_moe_call *call, uint32_t token)
 {
-    return 2 * call->moe->geometry.choices_size + (uint64_t)token * call->now.dispatch.format.pitch;
+    return 2 * call->moe->geometry.choices_size +
+           (uint64_t)sw_moe_place_of(call, token) * call->now.dispatch.format.pitch;
 }
 
 /* This rank's relay on the node that is `distance` further round. */
@@ -143,8 +144,10 @@ static sw_status send_chunk(sw_moe_call *call)
     char *mailbox = mailbox_of(call, moe->rank);
     uint32_t first = call->now.dispatch.staged,
              end = sw_moe_chunk_end(moe, first, own->token_count);
-    sw_status status = SW_OK;
+    sw_status status = sw_moe_await_place(call, first / moe->geometry.chunk_tokens);
 
+    if (status)
+        return status == SW_BLOCKED ? SW_OK : status;
     for (uint32_t token = first; token < end; token++)
         if (needs_mailbox(call, own->seats + (size_t)token * moe->geometry.top_k))
             stage_token(call, token, mailbox + token_at(call, token));
@@ -295,7 +298,7 @@ static void write_row(const sw_moe_call *call, const sw_moe_choices *choices, si
         write_scales(call, sw_seat_expert(choices->seats[at]), row, token + format.scales_at);
 }
 
-static void deliver_chunk(sw_moe_call *call, int source)
+static sw_status deliver_chunk(sw_moe_call *call, int source)
 {
     const sw_moe *moe = call->moe;
     const sw_moe_choices *choices = &call->route->sources[source];
@@ -309,35 +312,41 @@ static void deliver_chunk(sw_moe_call *call, int source)
                 write_row(call, choices, at,
                           direct ? callers_token(call, *token) : mailbox + token_at(call, *token));
     call->now.dispatch.unreported = call->moved = true;
+    return call->now.recycles ? sw_moe_raise(call, source, SW_MOE_TAKEN) : SW_OK;
 }
 
 /* One chunk from each source that has one. This rank comes first: its tokens are still cached. */
-static bool deliver_round(sw_moe_call *call)
+static sw_status deliver_round(sw_moe_call *call)
 {
     const sw_moe *moe = call->moe;
+    sw_status status = SW_OK;
     bool finished = true;
 
-    for (int turn = moe->size; turn--;) {
+    for (int turn = moe->size; turn-- && !status;) {
         int source = sw_moe_peer_in_turn(moe, turn);
         const uint32_t *delivered = &call->peers[source].delivered;
         uint32_t count = call->route->sources[source].token_count;
 
         if (*delivered < count &&
             has_arrived(call, source, *delivered / moe->geometry.chunk_tokens + 1))
-            deliver_chunk(call, source);
+            status = deliver_chunk(call, source);
         finished &= *delivered == count;
     }
     moe->kernels->fence();
-    return finished;
+    return status || finished ? status : SW_BLOCKED;
+}
+
+static uint32_t chunks_of(const sw_moe_call *call, int source)
+{
+    return (uint32_t)sw_divide_up(call->peers[source].header.token_count,
+                                  call->moe->geometry.chunk_tokens);
 }
 
 /* After a fault nothing is read, but what is on its way must land before the slot is used again. */
 static bool has_drained(sw_moe_call *call)
 {
     for (int source = 0; source < call->moe->size; source++)
-        if (!has_arrived(call, source,
-                         sw_divide_up(call->peers[source].header.token_count,
-                                      call->moe->geometry.chunk_tokens)))
+        if (!has_arrived(call, source, chunks_of(call, source)))
             return false;
     return true;
 }
@@ -352,12 +361,12 @@ static sw_status receive(sw_moe_call *call)
     if (status)
         return status;
     if (call->now.faulted)
-        return has_drained(call) ? sw_moe_acknowledge(call) : SW_BLOCKED;
+        return has_drained(call) ? sw_moe_acknowledge(call, 0) : SW_BLOCKED;
     if (call->now.goal == SW_MOE_COUNTED)
         return SW_OK;
-    if (!dispatch->arranged && (status = arrange_rows(call)))
+    if ((!dispatch->arranged && (status = arrange_rows(call))) || (status = deliver_round(call)))
         return status;
-    return deliver_round(call) ? sw_moe_acknowledge(call) : SW_BLOCKED;
+    return sw_moe_acknowledge(call, chunks_of(call, call->moe->rank));
 }
 
 sw_status sw_moe_dispatch_step(sw_moe_call *call)

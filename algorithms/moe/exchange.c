@@ -6,6 +6,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+/* From 2 to 4 were equally fast. More let ranks drift further apart before one waits. */
+enum { RECYCLED_CHUNKS = 4 };
+
 static uint32_t index_of(const sw_moe_call *call, sw_moe_signal signal)
 {
     return call->slot * SW_MOE_SIGNALS + signal;
@@ -182,6 +185,14 @@ static const char *first_difference(const sw_moe_header *a, const sw_moe_header 
     return a->placement != b->placement ? "the placement of experts" : NULL;
 }
 
+static bool can_recycle(const sw_moe_call *call)
+{
+    for (int peer = 0; peer < call->moe->size; peer++)
+        if (!call->peers[peer].header.attends || call->peers[peer].header.fault)
+            return false;
+    return call->moe->geometry.ranks.node_count == 1;
+}
+
 /* Every header that has come is compared, so that a late rank does not hide a mismatch. */
 sw_status sw_moe_hear_headers(sw_moe_call *call)
 {
@@ -202,17 +213,39 @@ sw_status sw_moe_hear_headers(sw_moe_call *call)
                            describe(&call->now.header).text, sw_fabric_name(fabric, peer).text,
                            describe(header).text);
         if (peer == call->now.heard) {
-            call->now.heard++;
+            call->now.recycles = ++call->now.heard == moe->size && can_recycle(call);
             call->moved = true;
         }
     }
     return call->now.heard == moe->size ? SW_OK : SW_BLOCKED;
 }
 
-sw_status sw_moe_acknowledge(sw_moe_call *call)
+uint32_t sw_moe_place_of(const sw_moe_call *call, uint32_t token)
+{
+    return call->now.recycles ? token % (RECYCLED_CHUNKS * call->moe->geometry.chunk_tokens)
+                              : token;
+}
+
+/* The first chunks have the same places either way, so they need not wait for the headers. */
+sw_status sw_moe_await_place(sw_moe_call *call, uint32_t chunk)
+{
+    if (chunk < RECYCLED_CHUNKS || !call->now.header.attends ||
+        call->moe->geometry.ranks.node_count > 1)
+        return SW_OK;
+    sw_status status = sw_moe_hear_headers(call);
+    if (status || !call->now.recycles)
+        return status;
+    return sw_moe_reached_by_all(call, SW_MOE_TAKEN,
+                                 call->taken_signals + chunk - RECYCLED_CHUNKS + 1, false)
+               ? SW_OK
+               : SW_BLOCKED;
+}
+
+sw_status sw_moe_acknowledge(sw_moe_call *call, uint32_t chunks)
 {
     if (call->now.acknowledged)
         return SW_OK;
+    call->taken_signals += call->now.recycles ? chunks : 0;
     call->now.acknowledged = true;
     return sw_moe_raise_at_all(call, SW_MOE_DONE, true);
 }

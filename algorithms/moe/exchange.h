@@ -45,8 +45,16 @@ sw_status sw_moe_send_note(sw_moe_call *call, int peer, uint64_t value_count);
 /* SW_OK once every rank's header is in `peers`. Fails if one disagrees with ours. */
 sw_status sw_moe_hear_headers(sw_moe_call *call);
 
-/* Tell every rank, once, that this one has finished with the slot. */
-sw_status sw_moe_acknowledge(sw_moe_call *call);
+/* Where all ranks are on one node and attend the call, writers may wait for readers. Chunks then
+ * recycle the first few places, which stay in the cache. This is a token's place. */
+uint32_t sw_moe_place_of(const sw_moe_call *call, uint32_t token);
+
+/* SW_OK once this rank may write its chunk or round of this number. */
+sw_status sw_moe_await_place(sw_moe_call *call, uint32_t chunk);
+
+/* Tell every rank, once, that this one has finished with the slot. It has written so many chunks
+ * or rounds. */
+sw_status sw_moe_acknowledge(sw_moe_call *call, uint32_t chunks);
 
 /* Whether the network has finished reading all that was put. */
 bool sw_moe_is_flushed(sw_moe_call *call);

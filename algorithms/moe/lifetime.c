@@ -101,7 +101,8 @@ static sw_status prepare(sw_moe *moe, sw_comm *comm, const sw_moe_config *config
     moe->rank = comm->fabric.rank;
     moe->size = topology->size;
     moe->node = topology->node[moe->rank];
-    moe->streamed_size = comm->executor.streamed_output_size;
+    /* Experts read their rows next, so the cache is worth more than to a collective's output. */
+    moe->streamed_size = 2 * comm->executor.streamed_output_size;
     moe->placement.expert_count = (uint32_t)moe->config.expert_count;
     status = sw_moe_geometry_init(&moe->geometry, &moe->config, comm->settings.reproducible,
                                   moe->size, topology->node_count, topology->node);

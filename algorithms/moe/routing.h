@@ -143,6 +143,7 @@ typedef struct {
     uint64_t lent_at;      /* a combine: where its rows lie in the sender's window, or 0 */
     uint32_t token_count;  /* 0 after a fault */
     uint32_t fault, fault_token;
+    uint32_t attends;    /* the sender stays in the call until it has received everything */
     int64_t fault_value; /* the id, or the token count */
 } sw_moe_header;
 

@@ -6,7 +6,9 @@
 #include "algorithms/moe/rows.h"
 #include "reduce/convert.h"
 
-enum { LANES = VECTOR_SIZE / 4, BLOCK = 4 };
+/* A sum reads many short streams, which hardware prefetchers take up too slowly. Fetching 0.5 to
+ * 2 KiB ahead took a quarter off a combine. */
+enum { LANES = VECTOR_SIZE / 4, BLOCK = 4, FETCH_AHEAD = 1024 };
 
 /* Run `call`, in which `fixed` is the type as a constant. */
 #define FOR_TYPE(type, call)               \
@@ -56,6 +58,13 @@ INLINE void store_result(char *out, vector v, size_t size, bool streamed)
         store(out, v);
 }
 
+INLINE void fetch_ahead(const char *in, size_t size)
+{
+#pragma GCC unroll 8
+    for (size_t at = 0; at < size; at += CACHE_LINE)
+        __builtin_prefetch(in + FETCH_AHEAD + at);
+}
+
 /* The sums of `count` vectors, of `size` bytes each, from byte `at` of the rows. */
 INLINE void sum_vectors(sw_type type, const sw_moe_sum *sum, bool streamed, size_t at, int count,
                         size_t size)
@@ -64,6 +73,7 @@ INLINE void sum_vectors(sw_type type, const sw_moe_sum *sum, bool streamed, size
 
     for (const sw_moe_term *term = sum->terms; term < sum->terms + sum->count; term++) {
         if (type != SW_F32 && term->wide) {
+            fetch_ahead(term->row + 2 * at, 2 * (size_t)count * VECTOR_SIZE);
 #pragma GCC unroll 4
             for (int i = 0; i < count; i++) {
                 const char *in = term->row + 2 * (at + (size_t)i * VECTOR_SIZE);
@@ -73,6 +83,7 @@ INLINE void sum_vectors(sw_type type, const sw_moe_sum *sum, bool streamed, size
             }
             continue;
         }
+        fetch_ahead(term->row + at, (size_t)count * VECTOR_SIZE);
 #pragma GCC unroll 4
         for (int i = 0; i < count; i++) {
             wide values = load_values(type, term->row + at + (size_t)i * VECTOR_SIZE, size);

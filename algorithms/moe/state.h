@@ -13,6 +13,7 @@ typedef enum {
     SW_MOE_TOKENS, /* at the relay: once for the seats and weights, then for each chunk */
     SW_MOE_PARTS,  /* a round of a combine's rows is there: at their owner, or at its relay */
     SW_MOE_SUMS,   /* a round of a node's sums is at their owner */
+    SW_MOE_TAKEN,  /* where a call recycles: the sender has read a chunk or a round */
     SW_MOE_DONE,   /* the sender has finished with the slot */
     SW_MOE_SIGNALS
 } sw_moe_signal;
@@ -77,8 +78,8 @@ typedef struct sw_moe_call {
     sw_moe *moe;
     sw_moe_route *route; /* NULL if there is no call */
     uint32_t slot;
-    uint64_t uses;                  /* of the slot, this one included */
-    uint64_t token_signals, rounds; /* raised by earlier calls */
+    uint64_t uses;                                 /* of the slot, this one included */
+    uint64_t token_signals, rounds, taken_signals; /* raised by earlier calls */
     sw_moe_peer *peers;
     char *notes; /* for other nodes, until they have left */
     char *spool; /* rows, likewise */
@@ -88,6 +89,7 @@ typedef struct sw_moe_call {
         sw_moe_header header;
         sw_moe_goal goal;
         bool announced, acknowledged, faulted;
+        bool recycles; /* as exchange.h says; known once all headers have been heard */
         bool streamed; /* the output is too large to cache */
         int heard;     /* the ranks below this one have shown a header that agrees with ours */
         union {

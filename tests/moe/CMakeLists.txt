@@ -7,3 +7,5 @@ sw_test(moe_random SOURCES $<TARGET_OBJECTS:moe_random> LINK sw_test_moe_model s
 sw_test(moe_random_reorder SOURCES $<TARGET_OBJECTS:moe_random> LINK sw_test_moe_model
         sw_test_reorder ARGS reorder ENV REORDER_SEED=1)
 sw_test_run(moe_random_threads test_moe_random ARGS threads LABELS threads)
+sw_test(moe_errors SOURCES errors_test.c LINK sw_test_trials switchyard)
+sw_test(moe_promises SOURCES promises_test.c LINK sw_test_moe_model switchyard)

@@ -18,11 +18,17 @@ typedef struct {
 /* Ranks share `all`, and each has an `own` for what it may decide alone. */
 typedef struct {
     uint64_t all, own;
+    bool never_splits;
 } dice;
 
 static bool chance(uint64_t *random, uint64_t one_in)
 {
     return random_below(random, one_in) == 0;
+}
+
+static bool splits(dice *d)
+{
+    return !d->never_splits && chance(&d->own, 2);
 }
 
 static void note_arrival(void *context, int expert, size_t first_row, size_t row_count)
@@ -83,7 +89,7 @@ static void prepare_dispatch(batch *b, dice *d)
     b->row_size = b->m.config.hidden * (fp8 ? 1 : sw_type_size(b->m.config.type));
     b->reported = model_alloc(b->rows.capacity * b->row_size);
     b->reported_rows = 0;
-    b->rows.arrived = chance(&d->own, 2) ? note_arrival : NULL;
+    b->rows.arrived = splits(d) ? note_arrival : NULL;
     b->rows.context = b;
 }
 
@@ -125,7 +131,7 @@ static void receive_dispatch(batch *b, dice *d)
 
 static void run_dispatch(batch *b, dice *d)
 {
-    if (chance(&d->own, 2)) {
+    if (splits(d)) {
         send_dispatch(b);
         receive_dispatch(b, d);
         return;
@@ -180,7 +186,7 @@ static void check_combine(batch *b)
 static void run_combine(batch *b, dice *d)
 {
     prepare_combine(b, d, true);
-    if (chance(&d->own, 2)) {
+    if (!splits(d)) {
         CHECK_OK(sw_moe_combine(b->route, &b->sums, NULL));
     } else {
         send_combine(b);
@@ -329,6 +335,26 @@ static void batches_of_several_chunks_match_the_model(sw_comm *comm, int rank)
     }
 }
 
+/* Places are recycled after four chunks, if every rank makes a whole call. */
+static void long_batches_on_one_node_match_the_model(sw_comm *comm, int rank)
+{
+    dice d = new_dice(comm, 5);
+
+    (void)rank;
+    for (int variant = 0; variant < 12; variant++) {
+        sw_moe_config config = draw_config(&d, variant / 2);
+
+        config.hidden = 2;
+        config.top_k = 3;
+        config.expert_count = 4;
+        config.max_tokens = 1800;
+        config.buffer_rows *= 10;
+        d.never_splits = variant % 2;
+        if (config.layout != SW_MOE_FIXED)
+            run_job(comm, config, 3, &d);
+    }
+}
+
 static void thousands_of_steps_follow_each_other(sw_comm *comm, int rank)
 {
     dice d = new_dice(comm, 3);
@@ -373,7 +399,6 @@ int main(int argc, char **argv)
     layouts_select(argc, argv);
     RUN_EVERYWHERE(every_shape_matches_the_model, .ranks = 3);
     RUN_EVERYWHERE(batches_of_several_chunks_match_the_model, .ranks = 4, .hosts = "abab");
-    RUN_EVERYWHERE(thousands_of_steps_follow_each_other, .ranks = 3, .hosts = "aab");
     RUN_EVERYWHERE(every_shape_matches_the_model, .ranks = 7, .hosts = "abcbcbb");
     if (!layouts_are_usual())
         return job_result();
@@ -382,8 +407,9 @@ int main(int argc, char **argv)
     RUN_RANKS(every_shape_matches_the_model, .ranks = 2, .env = "SW_SIMD=portable");
     RUN_RANKS(every_shape_matches_the_model, .ranks = 5, .hosts = "aabab",
               .prepare = use_each_simd_level);
-    RUN_RANKS(batches_of_several_chunks_match_the_model, .ranks = 3);
+    RUN_RANKS(long_batches_on_one_node_match_the_model, .ranks = 3);
     RUN_RANKS(thousands_of_steps_follow_each_other, .ranks = 2);
+    RUN_RANKS(thousands_of_steps_follow_each_other, .ranks = 3, .hosts = "aab");
     RUN_RANKS(the_widest_choice_matches_the_model, .ranks = 5, .hosts = "aaabb");
     return job_result();
 }
