@@ -25,9 +25,9 @@ enum {
     /* Check the arguments and return. Nothing starts, and no request is made. */
     SW_CALL_CHECK_ONLY = 2,
     /* A stream call: the buffers are memory that the communicator's GPU can reach, and the call
-     * runs in the order of sw_call_options.stream. It returns, and its request ends, once it is on
-     * the stream; what goes wrong later shows in sw_comm_error. A communicator's stream calls run
-     * in the order in which they were made, whatever their streams.
+     * runs in the order of sw_call_options.stream. It returns once it is on the stream, and leaves
+     * no request; what goes wrong later shows in sw_comm_error. A communicator's stream calls run
+     * in the order in which they were made, whatever their streams. It needs sw_comm_attach_gpu.
      *
      * All ranks of a collective, and both ends of a message, must agree on this flag. They must
      * also agree on capturing a collective in a graph, and replay their graphs in the same order.

@@ -32,7 +32,9 @@ ALWAYS_INLINE sw_status check_operator(const arguments *args, const sw_manner *m
     if (args->op == SW_PREMUL_SUM && !manner->scalar)
         return sw_fail(SW_ERR_ARGUMENT, "%s: SW_PREMUL_SUM needs sw_call_options.scalar",
                        args->name);
-    if (args->op == SW_PREMUL_SUM)
+    if (args->op == SW_PREMUL_SUM && manner->flags & SW_CALL_DEVICE_SCALAR)
+        call->device_scalar = manner->scalar;
+    else if (args->op == SW_PREMUL_SUM)
         call->factor = sw_factor_of(args->type, manner->scalar);
     return SW_OK;
 }
@@ -54,6 +56,8 @@ ALWAYS_INLINE sw_status begin(const arguments *args, sw_manner *manner, sw_call 
     call->buffers[SW_OUTPUT] = args->recv;
     call->extents[SW_INPUT] = call->extents[SW_OUTPUT] = NULL;
     call->granule = 0;
+    call->on_stream = false;
+    call->device_scalar = NULL;
     call->terms = 0;
     call->epilogue = NULL;
     call->tiles[SW_INPUT] = call->tiles[SW_OUTPUT] = NULL;
@@ -84,6 +88,7 @@ ALWAYS_INLINE sw_status check_buffers(const arguments *args, sw_call *call, uint
 
     if (status || (status = sw_check_buffer(args->name, "recv", args->recv, recv_size)))
         return status;
+    call->input_size = send_size;
     call->output_size = recv_size;
     call->in_place = overlap(send, send_size, recv, recv_size);
     return SW_UNLIKELY(call->in_place && send != recv + shift) ? partial_overlap(args) : SW_OK;
@@ -286,12 +291,11 @@ static sw_status describe_all_to_all(const arguments *args, const block_list lis
                                      sw_call *call, sw_extent *extents)
 {
     int n = args->comm->fabric.size, rank = args->comm->fabric.rank;
-    uint64_t send_size;
     sw_status status;
 
-    if ((status = measure(args, lists[SW_INPUT], call, extents, &send_size)) ||
+    if ((status = measure(args, lists[SW_INPUT], call, extents, &call->input_size)) ||
         (status = measure(args, lists[SW_OUTPUT], call, extents + n, &call->output_size)) ||
-        (status = sw_check_buffer(args->name, "send", args->send, send_size)) ||
+        (status = sw_check_buffer(args->name, "send", args->send, call->input_size)) ||
         (status = sw_check_buffer(args->name, "recv", args->recv, call->output_size)))
         return status;
     if (extents[rank].size != extents[n + rank].size)

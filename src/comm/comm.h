@@ -18,7 +18,11 @@ struct sw_request {
     sw_request *next, *previous;
     bool is_collective;
     bool in_background;
-    uint64_t start_ns; /* of a transfer, if there is a trace */
+    bool on_stream; /* it ends when it has been launched */
+    bool stands_in; /* for a stream call, in the order of collectives; nobody waits for it */
+    void *stream;
+    sw_label signature; /* of either, once it has its number */
+    uint64_t start_ns;  /* of a transfer, if there is a trace */
     sw_status status;
     atomic_bool done; /* its release store is the last access by whoever ends the request */
     sw_extent extents[];
@@ -27,6 +31,26 @@ struct sw_request {
 typedef struct {
     sw_request *first, *last;
 } sw_requests;
+
+static inline void sw_requests_append(sw_requests *list, sw_request *request)
+{
+    request->next = NULL;
+    request->previous = list->last;
+    *(list->last ? &list->last->next : &list->first) = request;
+    list->last = request;
+}
+
+/* A request with its own copy of the call, or NULL. */
+sw_request *sw_request_for(const sw_comm *comm, const sw_call *call);
+
+/* End a request that is in no list. Whoever waits for it may then free it. */
+void sw_request_end(sw_request *request, sw_status status);
+
+static inline bool sw_request_awaits_launch(sw_request *request)
+{
+    return request && request->on_stream &&
+           !atomic_load_explicit(&request->done, memory_order_acquire);
+}
 
 struct sw_comm {
     sw_fabric fabric; /* first, so that the engine's pointer is the communicator's */
@@ -44,7 +68,9 @@ struct sw_comm {
     void *interrupt_context;
     sw_requests collectives; /* in order; only the first runs */
     sw_requests transfers;
-    bool started; /* the first of the collectives has been given to the executor */
+    sw_requests grouped;        /* stream calls that wait for sw_wait_all */
+    struct sw_streams *streams; /* comes and goes with the GPU */
+    bool started;               /* the first of the collectives has been given to the executor */
     sw_stall stall;
     sw_settings settings;
     sw_topology topology;
@@ -131,6 +157,13 @@ static inline sw_status sw_comm_leave(sw_comm *comm, sw_status status)
     return status;
 }
 
+/* sw_comm_fail, for a caller that does not hold the lock. */
+static inline sw_status sw_comm_give_up(sw_comm *comm, sw_status status)
+{
+    sw_site_lock(&comm->fabric.site);
+    return sw_comm_leave(comm, status);
+}
+
 /* Something other than a request to wait for. `check` returns SW_BLOCKED until it holds, having set
  * the peer that it needs, and a number that grows as that peer makes progress. */
 typedef struct sw_condition sw_condition;
@@ -151,6 +184,7 @@ typedef struct {
     sw_request **request;
     const void *scalar;
     uint64_t flags;
+    void *stream;
     sw_tiles *tiles[2]; /* only with a request, and not on a stream */
 } sw_manner;
 

@@ -7,6 +7,15 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+void sw_request_end(sw_request *request, sw_status status)
+{
+    request->status = status;
+    /* Pairs with the acquire of whoever waits. */
+    atomic_store_explicit(&request->done, true, memory_order_release);
+    sw_engine_notify();
+}
 
 static void finish(sw_request *request, sw_status status)
 {
@@ -19,10 +28,10 @@ static void finish(sw_request *request, sw_status status)
         atomic_fetch_sub(&comm->fabric.site.background, 1);
     if (request->is_collective && SW_UNLIKELY(request->call.terms))
         sw_tiles_detach(&request->call);
-    request->status = status;
-    /* Pairs with the acquire of whoever waits, who may then free the request. */
-    atomic_store_explicit(&request->done, true, memory_order_release);
-    sw_engine_notify();
+    if (SW_UNLIKELY(request->stands_in))
+        free(request);
+    else
+        sw_request_end(request, status);
 }
 
 static void trace_transfer(const sw_request *request)
@@ -62,6 +71,11 @@ sw_status sw_comm_fail(sw_comm *comm, sw_status status)
         finish(comm->collectives.first, status);
     while (comm->transfers.first)
         finish(comm->transfers.first, status);
+    for (sw_request *request = comm->grouped.first, *next; request; request = next) {
+        next = request->next;
+        sw_request_end(request, status);
+    }
+    comm->grouped = (sw_requests){ 0 };
     return status;
 }
 
@@ -84,6 +98,11 @@ static sw_status advance_collectives(sw_comm *comm, bool thorough)
     sw_status status = SW_OK;
 
     while (!status && comm->collectives.first) {
+        if (SW_UNLIKELY(comm->collectives.first->stands_in)) {
+            sw_executor_pass(executor, comm->collectives.first->signature);
+            finish(comm->collectives.first, SW_OK);
+            continue;
+        }
         if (!comm->started)
             status = sw_executor_start(executor, &comm->collectives.first->call);
         comm->started = true;

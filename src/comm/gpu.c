@@ -1,6 +1,7 @@
 /* Giving a communicator its GPU, and taking it away. */
 #include "comm/gpu.h"
 
+#include "comm/streams.h"
 #include "cuda/proxy.h"
 #include "cuda/watch.h"
 
@@ -190,8 +191,7 @@ static void publish(sw_comm *comm, sw_gpu *gpu)
 /* Collective. The parts of the library that keep state on the GPU make it here. */
 static sw_status start_clients(sw_comm *comm)
 {
-    (void)comm;
-    return SW_OK;
+    return sw_streams_open(comm);
 }
 
 static void dismantle(const sw_gpu_hold *hold)

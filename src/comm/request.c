@@ -1,5 +1,5 @@
 /* Requests: starting calls, blocking or not, and waiting for them. */
-#include "comm/comm.h"
+#include "comm/streams.h"
 
 #include "host/tiles.h"
 
@@ -19,7 +19,7 @@ sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
 
     if (status)
         return status;
-    *manner = (sw_manner){ ours.request, ours.scalar, ours.flags };
+    *manner = (sw_manner){ ours.request, ours.scalar, ours.flags, ours.stream };
     manner->tiles[SW_INPUT] = ours.send_tiles;
     manner->tiles[SW_OUTPUT] = ours.recv_tiles;
     if (ours.request)
@@ -28,7 +28,11 @@ sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
         return sw_fail(SW_ERR_UNSUPPORTED, "a stream call takes no tiles");
     if (has_tiles(manner) && !ours.request)
         return sw_fail(SW_ERR_ARGUMENT, "a call with tiles needs sw_call_options.request");
-    if (ours.flags & ~(uint64_t)(SW_CALL_GROUPED | SW_CALL_CHECK_ONLY))
+    if (!(ours.flags & SW_CALL_STREAM) && (ours.stream || ours.flags & SW_CALL_DEVICE_SCALAR))
+        return sw_fail(SW_ERR_ARGUMENT, "%s needs SW_CALL_STREAM",
+                       ours.stream ? "sw_call_options.stream" : "SW_CALL_DEVICE_SCALAR");
+    if (ours.flags &
+        ~(uint64_t)(SW_CALL_GROUPED | SW_CALL_CHECK_ONLY | SW_CALL_STREAM | SW_CALL_DEVICE_SCALAR))
         return sw_fail(SW_ERR_ARGUMENT, "sw_call_options.flags has unknown bits: %#" PRIx64,
                        ours.flags);
     return SW_OK;
@@ -119,17 +123,13 @@ static sw_status conclude(sw_request *request)
 
 static void enlist(sw_comm *comm, sw_request *request, bool is_collective, bool in_background)
 {
-    sw_requests *list = is_collective ? &comm->collectives : &comm->transfers;
-
     request->comm = comm;
     request->is_collective = is_collective;
     request->in_background = in_background;
     request->status = SW_OK;
     atomic_init(&request->done, false);
-    request->next = NULL;
-    request->previous = list->last;
-    *(list->last ? &list->last->next : &list->first) = request;
-    list->last = request;
+    request->on_stream = request->stands_in = false;
+    sw_requests_append(is_collective ? &comm->collectives : &comm->transfers, request);
     if (in_background)
         atomic_fetch_add(&comm->fabric.site.background, 1);
     sw_comm_retain(comm);
@@ -171,14 +171,14 @@ static sw_status take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manne
     return SW_OK;
 }
 
-static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_manner *manner)
+sw_request *sw_request_for(const sw_comm *comm, const sw_call *call)
 {
     size_t blocks = call->extents[SW_INPUT] ? (size_t)comm->fabric.size : 0;
     size_t epilogue_size = call->epilogue ? call->epilogue->size : 0;
     sw_request *request = malloc(sizeof *request + 2 * blocks * sizeof(sw_extent) + epilogue_size);
 
     if (!request)
-        return sw_fail_memory("a request");
+        return NULL;
     request->call = *call;
     for (int side = 0; side < 2 && blocks; side++)
         request->call.extents[side] = memcpy(request->extents + side * blocks, call->extents[side],
@@ -186,6 +186,15 @@ static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_m
     if (call->epilogue)
         request->call.epilogue =
             memcpy(request->extents + 2 * blocks, call->epilogue, epilogue_size);
+    return request;
+}
+
+static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_manner *manner)
+{
+    sw_request *request = sw_request_for(comm, call);
+
+    if (!request)
+        return sw_fail_memory("a request");
     sw_status status = sw_comm_enter(comm);
     if (!status && has_tiles(manner) && (status = take_tiles(comm, &request->call, manner)))
         sw_comm_leave(comm, SW_OK);
@@ -202,6 +211,12 @@ sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manne
     sw_executor *executor = &comm->executor;
     sw_request request;
 
+    if (SW_UNLIKELY(manner->flags & SW_CALL_STREAM))
+        return sw_streams_run(comm, call, manner);
+    if (SW_UNLIKELY(sw_comm_has_gpu(comm)) &&
+        (sw_check_host_memory("send buffer", call->buffers[SW_INPUT], call->input_size) ||
+         sw_check_host_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)))
+        return SW_ERR_ARGUMENT;
     if (SW_UNLIKELY(manner->flags & SW_CALL_CHECK_ONLY))
         return SW_OK;
     if (manner->request)
@@ -234,6 +249,10 @@ sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_
 
     if (has_tiles(manner))
         return sw_fail(SW_ERR_ARGUMENT, "a send or receive takes no tiles");
+    if (manner->flags & SW_CALL_STREAM)
+        return sw_streams_transfer(comm, transfer, manner);
+    if (sw_comm_has_gpu(comm) && sw_check_host_memory("buffer", transfer->buffer, transfer->size))
+        return SW_ERR_ARGUMENT;
     if (manner->flags & SW_CALL_CHECK_ONLY)
         return SW_OK;
     if (manner->request && !(request = malloc(sizeof *request)))
@@ -257,6 +276,7 @@ sw_status sw_wait_all(sw_request **requests, size_t count)
 
     if (!requests && count)
         return sw_fail(SW_ERR_ARGUMENT, "sw_wait_all: requests is NULL");
+    sw_streams_launch_groups(requests, count);
     wait_for(requests, count);
     /* Backwards, so that the message left is that of the first error. */
     for (size_t i = count; i--;) {
@@ -278,6 +298,7 @@ sw_status sw_test(sw_request **request, int *done)
 {
     if (!request || !done)
         return sw_fail(SW_ERR_ARGUMENT, "sw_test: %s is NULL", request ? "done" : "request");
+    sw_streams_launch_groups(request, 1);
     mark_awaited(*request);
     if (!is_done(*request))
         drive_for_caller((*request)->comm, SW_PACE_THOROUGH);

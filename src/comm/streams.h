@@ -1,10 +1,35 @@
 /* Stream calls: their place among a communicator's calls, and groups of them. These functions take
- * the lock themselves. */
+ * the locks themselves. */
 #ifndef SW_COMM_STREAMS_H
 #define SW_COMM_STREAMS_H
 
-#include "comm/comm.h"
-#include "cuda/launch.h"
+#include "comm/gpu.h"
+#include "cuda/executor.h"
+
+#include <pthread.h>
+
+enum { SW_STREAM_SIGNATURES = 2048 };
+
+/* sw_comm.streams. It lasts as long as the GPU, so a hold on that keeps it. */
+typedef struct sw_streams {
+    sw_gpu_client client; /* first, so that the hooks' pointer is this one */
+    sw_comm *comm;
+    /* Held while calls are numbered and launched, which may wait for the GPU. It is taken before
+     * the site's lock, and those of several communicators in order of address. */
+    pthread_mutex_t lock;
+    sw_launcher *launcher;
+    sw_gpu_executor executor;
+    sw_label signatures[SW_STREAM_SIGNATURES]; /* by number, under the site's lock */
+} sw_streams;
+
+/* It needs no hold, and stays true when the communicator has ended. */
+static inline bool sw_comm_has_gpu(sw_comm *comm)
+{
+    return atomic_load(&comm->gpu_context) != NULL;
+}
+
+/* Collective, while the GPU is being attached. */
+sw_status sw_streams_open(sw_comm *comm);
 
 /* The communicator's launcher, or an error that names the call if it has no GPU. */
 sw_status sw_comm_launcher(sw_comm *comm, const char *name, sw_launcher **launcher);
@@ -13,5 +38,21 @@ sw_status sw_comm_launcher(sw_comm *comm, const char *name, sw_launcher **launch
  * is set, it goes into the journal, where ranks that disagree on it are found. */
 sw_status sw_comm_launch(sw_comm *comm, const sw_call *call, void *stream,
                          const sw_launch *launches, int count);
+
+/* sw_comm_run and sw_comm_transfer for stream calls. */
+sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *manner);
+sw_status sw_streams_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_manner *manner);
+
+/* Refuse device memory in a host call, on a communicator that has a GPU. */
+sw_status sw_check_host_memory(const char *role, const void *buffer, uint64_t size);
+
+/* Launch the grouped calls of these requests' communicators, which ends them. */
+void sw_streams_launch_groups(sw_request *const *requests, size_t count);
+
+/* The same for one communicator. `last`, which may be NULL, is a call to launch with them. */
+sw_status sw_streams_launch_group(sw_comm *comm, sw_request *last);
+
+/* With both locks held: give a collective its number, and its place in the journal. */
+sw_status sw_streams_enrol(sw_streams *streams, const sw_call *call, sw_label *signature);
 
 #endif

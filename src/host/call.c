@@ -1,8 +1,20 @@
-/* Signatures in words. */
+/* Signatures in words, and the scale of an average. */
 #include "host/call.h"
+
+#include "base/numbers.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
+
+/* Partial sums that travel in a type of little range could overflow though the average cannot.
+ * Scaling by a power of two first is exact for all but the smallest values. */
+double sw_average_scale(sw_type type, int n, bool single_step)
+{
+    if (single_step || !(type == SW_F16 || type == SW_F8E4M3 || type == SW_F8E5M2))
+        return 1;
+    return 1.0 / (double)(UINT64_C(2) << sw_log2((uint64_t)n - 1));
+}
 
 typedef struct {
     uint64_t count;
@@ -10,7 +22,7 @@ typedef struct {
     sw_collective collective;
     sw_type type;
     sw_op op;
-    bool uneven;
+    bool uneven, on_stream;
 } fields;
 
 /* A peer may have sent it, so every value is brought into range. */
@@ -24,7 +36,8 @@ static fields fields_of(sw_label signature)
                      (sw_collective)((word >> 12 & 15) % SW_NUM_COLLECTIVES),
                      (sw_type)((word >> 8 & 15) % SW_NUM_TYPES),
                      (sw_op)((word >> 4 & 15) % SW_NUM_OPS),
-                     word & 1 };
+                     word & 1,
+                     word >> 1 & 1 };
 }
 
 static unsigned terms_of(fields call)
@@ -32,9 +45,8 @@ static unsigned terms_of(fields call)
     return sw_collective_has_root(call.collective) ? 0 : call.root;
 }
 
-sw_call_text sw_signature_text(sw_label signature)
+static sw_call_text describe(fields call)
 {
-    fields call = fields_of(signature);
     char count[48] = "", op[24] = "", root[24] = "";
     sw_call_text result;
 
@@ -63,6 +75,17 @@ sw_call_text sw_signature_text(sw_label signature)
     return result;
 }
 
+sw_call_text sw_signature_text(sw_label signature)
+{
+    fields call = fields_of(signature);
+    sw_call_text result = describe(call);
+    size_t length = strlen(result.text);
+
+    if (call.on_stream)
+        snprintf(result.text + length, sizeof result.text - length, " on a stream");
+    return result;
+}
+
 /* Of two calls that are both fused, or both not. NULL if the difference lies elsewhere. */
 static const char *differing_term(fields a, fields b)
 {
@@ -85,6 +108,8 @@ static const char *first_difference(fields a, fields b)
 {
     if (a.number != b.number)
         return "the order of calls";
+    if (a.on_stream != b.on_stream)
+        return "whether the call is on a stream";
     if (a.collective != b.collective || (terms_of(a) ^ terms_of(b)) & SW_TERM_NORM)
         return "the collective";
     if (differing_term(a, b))

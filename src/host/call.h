@@ -42,12 +42,13 @@ typedef struct {
     char *buffers[2];
     uint64_t strides[2];         /* from block to block; 0 in a buffer that holds one */
     const sw_extent *extents[2]; /* for uneven blocks, each rank's; otherwise NULL */
-    uint64_t output_size;
+    uint64_t input_size, output_size;
     uint64_t granule; /* 0, or bytes that no cut may split, such as a row */
-    bool in_place;
-    sw_factor factor;      /* for SW_PREMUL_SUM */
-    unsigned terms;        /* SW_TERM_*; not 0 exactly if the call has one of the following */
-    sw_epilogue *epilogue; /* see epilogue.h */
+    bool in_place, on_stream;
+    const void *device_scalar; /* NULL, or on a stream what replaces `factor` */
+    sw_factor factor;          /* for SW_PREMUL_SUM */
+    unsigned terms;            /* SW_TERM_*; not 0 exactly if the call has one of the following */
+    sw_epilogue *epilogue;     /* see epilogue.h */
     sw_tiles *tiles[2];
 } sw_call;
 
@@ -63,6 +64,7 @@ static inline sw_label sw_signature(const sw_call *call, uint64_t number)
     return (sw_label){ { call->count, number << 32 | ((uint64_t)call->root | call->terms) << 16 |
                                           (uint64_t)call->collective << 12 |
                                           (uint64_t)call->type << 8 | (uint64_t)call->op << 4 |
+                                          (uint64_t)call->on_stream << 1 |
                                           (call->extents[0] != NULL) } };
 }
 
@@ -76,6 +78,9 @@ static inline bool sw_label_equal(sw_label a, sw_label b)
 {
     return a.words[0] == b.words[0] && a.words[1] == b.words[1];
 }
+
+/* What an average multiplies each input by, before it divides their sum by n times that. */
+double sw_average_scale(sw_type type, int n, bool single_step);
 
 typedef struct {
     char text[128];

@@ -84,6 +84,13 @@ static inline void sw_executor_record(sw_executor *executor, sw_label signature)
     sw_journal_start(executor->journal, ++executor->call_count, signature, &executor->hash);
 }
 
+/* Count a call that another executor runs. No call of this one is running. */
+static inline void sw_executor_pass(sw_executor *executor, sw_label signature)
+{
+    sw_executor_record(executor, signature);
+    sw_journal_store(&executor->journal->finished, executor->call_count);
+}
+
 /* Take the steps that can be taken, up to a bound. SW_OK means that the call has ended and its
  * buffers are free; SW_BLOCKED, that there is more to do. With `spin`, the caller has nothing else
  * to do, so a wait for a peer on the node lasts a few microseconds before it gives up. */

@@ -179,17 +179,11 @@ static sw_status prepare_scaling(sw_executor *executor, const sw_call *call)
         executor->factor = call->factor;
         return provide_buffer(executor, &executor->scaled);
     }
-    executor->divisor = (float)n;
-    if (executor->schedule.single_step ||
-        !(call->type == SW_F16 || call->type == SW_F8E4M3 || call->type == SW_F8E5M2))
-        return SW_OK;
-    /* Partial sums travel in a type of little range, where they could overflow though the average
-     * cannot. Scaling by a power of two first is exact for all but the smallest values. */
-    double scale = 1.0 / (double)(UINT64_C(2) << sw_log2((uint64_t)n - 1));
-    executor->scales = true;
+    double scale = sw_average_scale(call->type, n, executor->schedule.single_step);
+    executor->scales = scale != 1;
     executor->factor.real = scale;
     executor->divisor = (float)(n * scale);
-    return provide_buffer(executor, &executor->scaled);
+    return executor->scales ? provide_buffer(executor, &executor->scaled) : SW_OK;
 }
 
 static sw_status prepare_epilogue(sw_executor *executor, const sw_call *call)

@@ -1,0 +1,129 @@
+/* What a communicator keeps for stream calls, and the words for what its kernels report. */
+#include "comm/streams.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void name_call(const sw_streams *streams, uint64_t word, char *text, size_t size)
+{
+    uint32_t number = sw_signature_number((sw_label){ { 0, word } });
+    sw_label known = streams->signatures[number % SW_STREAM_SIGNATURES];
+
+    if (known.words[1] == word)
+        snprintf(text, size, "%s", sw_signature_text(known).text);
+    else
+        snprintf(text, size, "call %" PRIu32 ", replayed from a graph", number);
+}
+
+static bool name_wait(sw_gpu_client *client, uint32_t kind, uint64_t detail, char *text,
+                      size_t size)
+{
+    if (kind == SW_GPU_WAIT_CALL)
+        name_call((sw_streams *)client, detail, text, size);
+    else if (kind == SW_GPU_WAIT_SEND || kind == SW_GPU_WAIT_RECV)
+        snprintf(text, size, "a %s of %" PRIu64 " bytes on a stream",
+                 kind == SW_GPU_WAIT_SEND ? "send" : "receive", detail);
+    else
+        return false;
+    return true;
+}
+
+static sw_status explain(sw_gpu_client *client, const sw_device_fault *fault)
+{
+    const sw_fabric *fabric = &((sw_streams *)client)->comm->fabric;
+    const uint64_t *words = fault->details;
+
+    if (fault->kind == SW_GPU_CALLS_DIFFER)
+        return sw_signature_mismatch(fabric, fabric->rank, (sw_label){ { words[0], words[1] } },
+                                     fault->peer, (sw_label){ { words[2], words[3] } });
+    if (fault->kind != SW_GPU_MESSAGES_DIFFER)
+        return SW_OK;
+    return sw_fail(SW_ERR_USAGE,
+                   "ranks disagree on a message's %s: %s sent %" PRIu64 " bytes with tag %" PRIu64
+                   " on a stream, but %s expected %" PRIu64 " bytes with tag %" PRIu64,
+                   words[0] != words[2] ? "size" : "tag", sw_fabric_name(fabric, fault->peer).text,
+                   words[2], words[3], sw_fabric_name(fabric, fabric->rank).text, words[0],
+                   words[1]);
+}
+
+static void close_streams(sw_gpu_client *client)
+{
+    sw_streams *streams = (sw_streams *)client;
+
+    streams->comm->streams = NULL;
+    sw_gpu_executor_free(&streams->executor);
+    sw_launcher_free(streams->launcher);
+    pthread_mutex_destroy(&streams->lock);
+    free(streams);
+}
+
+/* Each rank says what it can afford, and the least counts. */
+typedef struct {
+    uint64_t blocks, staging_size;
+} allowance;
+
+static allowance own_allowance(const sw_comm *comm)
+{
+    const sw_gpu_card *card = &comm->gpu->cards[comm->fabric.rank];
+    allowance own = { sw_max(1, (uint64_t)(card->sm_count / card->sharers)),
+                      comm->settings.gpu_staging_size };
+
+    if (comm->settings.max_sms > 0)
+        own.blocks = sw_min(own.blocks, (uint64_t)comm->settings.max_sms);
+    if (!own.staging_size)
+        own.staging_size = (uint64_t)(comm->topology.node_count > 1 ? 512 : 128) << 20;
+    return own;
+}
+
+static sw_status make_streams(sw_comm *comm, const sw_window *window, sw_stage_shape shape,
+                              unsigned max_blocks)
+{
+    sw_streams *streams = calloc(1, sizeof *streams);
+    sw_status status;
+
+    if (!streams)
+        return sw_fail_memory("stream calls");
+    streams->client = (sw_gpu_client){ close_streams, name_wait, explain };
+    streams->comm = comm;
+    pthread_mutex_init(&streams->lock, NULL);
+    comm->streams = streams;
+    sw_gpu_add_client(comm->gpu, &streams->client);
+    if ((status =
+             sw_launcher_create(&streams->launcher, max_blocks, comm->settings.graph_mixing)) ||
+        (status = sw_stage_init(&streams->executor.stage, comm->gpu, window, shape)))
+        return status;
+    return sw_gpu_executor_init(&streams->executor, comm->gpu, &comm->topology, &comm->settings);
+}
+
+sw_status sw_streams_open(sw_comm *comm)
+{
+    allowance least = own_allowance(comm);
+    sw_window *window;
+    sw_status status = sw_all_reduce(comm, &least, &least, 2, SW_U64, SW_MIN, NULL);
+
+    if (status)
+        return status;
+    sw_stage_shape shape = sw_stage_shape_for(comm->fabric.size, comm->gpu->one_domain,
+                                              (unsigned)least.blocks, least.staging_size);
+    sw_window_options options = { sizeof options, .signal_count = shape.signal_count,
+                                  .flags = SW_WINDOW_GPU };
+    if ((status = sw_window_create(comm, shape.window_size, &window, &options)))
+        return status;
+    return sw_comm_agree(comm, make_streams(comm, window, shape, (unsigned)least.blocks), NULL,
+                         NULL, 0, NULL);
+}
+
+sw_status sw_comm_launcher(sw_comm *comm, const char *name, sw_launcher **launcher)
+{
+    sw_gpu_hold hold;
+    sw_status status = sw_comm_hold_gpu(comm, name, &hold);
+
+    if (status)
+        return status;
+    *launcher = comm->streams->launcher;
+    sw_comm_release_gpu(&hold);
+    return SW_OK;
+}

@@ -1,0 +1,183 @@
+/* The order of a communicator's kernels, kept with events. */
+#include "cuda/launch.h"
+
+#include "cuda/module.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { CAPTURES = 4 };
+
+/* A capture that holds calls. Threads may have several under way. */
+typedef struct {
+    uint64_t id;
+    CUevent last;       /* orders its calls among themselves */
+    CUgraphNode record; /* the latest node that records the launcher's event */
+} capture;
+
+struct sw_launcher {
+    unsigned max_blocks;
+    bool mixing;
+    CUevent last; /* follows the latest call, be it in a graph's launch */
+    CUevent link;
+    capture captures[CAPTURES];
+    unsigned oldest;
+    CUstream sides[2][2];
+};
+
+sw_status sw_launcher_create(sw_launcher **launcher, unsigned max_blocks, bool mixing)
+{
+    sw_launcher *made = *launcher = calloc(1, sizeof *made);
+
+    if (!made)
+        return sw_fail_memory("a launcher");
+    made->max_blocks = max_blocks;
+    made->mixing = mixing;
+    sw_status status = SW_CU(EventCreate, &made->last, CU_EVENT_DISABLE_TIMING);
+    if (!status)
+        status = SW_CU(EventCreate, &made->link, CU_EVENT_DISABLE_TIMING);
+    for (int i = 0; i < CAPTURES && !status; i++)
+        status = SW_CU(EventCreate, &made->captures[i].last, CU_EVENT_DISABLE_TIMING);
+    return status;
+}
+
+static void destroy_event(CUevent event)
+{
+    if (event)
+        sw_cu.EventDestroy(event);
+}
+
+void sw_launcher_free(sw_launcher *launcher)
+{
+    if (!launcher)
+        return;
+    destroy_event(launcher->last);
+    destroy_event(launcher->link);
+    for (int i = 0; i < CAPTURES; i++)
+        destroy_event(launcher->captures[i].last);
+    for (int i = 0; i < 4; i++)
+        if (launcher->sides[i / 2][i % 2])
+            sw_cu.StreamDestroy(launcher->sides[i / 2][i % 2]);
+    free(launcher);
+}
+
+unsigned sw_launcher_max_blocks(const sw_launcher *launcher)
+{
+    return launcher->max_blocks;
+}
+
+typedef struct {
+    uint64_t id; /* 0 outside a capture */
+    CUgraph graph;
+    const CUgraphNode *tips;
+    size_t tip_count;
+} capture_state;
+
+static sw_status inspect(void *stream, capture_state *state)
+{
+    CUstreamCaptureStatus capturing;
+    sw_status status = SW_CU(StreamGetCaptureInfo, stream, &capturing, &state->id, &state->graph,
+                             &state->tips, &state->tip_count);
+
+    if (status)
+        return status;
+    if (capturing == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        return sw_fail(SW_ERR_USAGE, "the stream's graph capture was spoilt by an earlier error");
+    state->id = capturing == CU_STREAM_CAPTURE_STATUS_ACTIVE ? state->id + 1 : 0;
+    return SW_OK;
+}
+
+sw_status sw_launch_capture_of(void *stream, uint64_t *id)
+{
+    capture_state state = { 0 };
+    sw_status status = inspect(stream, &state);
+
+    *id = state.id;
+    return status;
+}
+
+static capture *find_capture(sw_launcher *launcher, uint64_t id)
+{
+    for (int i = 0; i < CAPTURES; i++)
+        if (launcher->captures[i].id == id)
+            return &launcher->captures[i];
+    return NULL;
+}
+
+/* A stream's handle may be reused while its work still runs, so even the same one has to wait. */
+sw_status sw_launch_begin(sw_launcher *launcher, void *stream)
+{
+    uint64_t id;
+    sw_status status = sw_launch_capture_of(stream, &id);
+
+    if (status)
+        return status;
+    if (!id)
+        return SW_CU(StreamWaitEvent, stream, launcher->last, 0);
+    const capture *known = find_capture(launcher, id);
+    if (known)
+        return SW_CU(StreamWaitEvent, stream, known->last, 0);
+    return launcher->mixing ? SW_CU(StreamWaitEvent, stream, launcher->last, CU_EVENT_WAIT_EXTERNAL)
+                            : SW_OK;
+}
+
+sw_status sw_launch_kernel(void *stream, const sw_launch *launch)
+{
+    return sw_cuda_launch(launch->function, launch->blocks, launch->threads, launch->shared_size,
+                          stream, launch->parameters);
+}
+
+/* The node hangs beside the stream's own chain, so the next kernel does not wait for it. */
+static sw_status record_in_graph(sw_launcher *launcher, capture *in, const capture_state *state)
+{
+    CUgraphNode *after = malloc((state->tip_count + 1) * sizeof(CUgraphNode));
+    size_t count = state->tip_count;
+
+    if (!after)
+        return sw_fail_memory("a graph's node");
+    if (count)
+        memcpy(after, state->tips, count * sizeof(CUgraphNode));
+    if (in->record)
+        after[count++] = in->record;
+    sw_status status =
+        SW_CU(GraphAddEventRecordNode, &in->record, state->graph, after, count, launcher->last);
+    free(after);
+    return status;
+}
+
+sw_status sw_launch_end(sw_launcher *launcher, void *stream)
+{
+    capture_state state;
+    sw_status status = inspect(stream, &state);
+
+    if (status)
+        return status;
+    if (!state.id)
+        return SW_CU(EventRecord, launcher->last, stream);
+    capture *in = find_capture(launcher, state.id);
+    if (!in) {
+        in = &launcher->captures[launcher->oldest++ % CAPTURES];
+        *in = (capture){ state.id, in->last };
+    }
+    if (launcher->mixing)
+        status = record_in_graph(launcher, in, &state);
+    return status ? status : SW_CU(EventRecord, in->last, stream);
+}
+
+sw_status sw_launch_follow(sw_launcher *launcher, void *stream, void *other)
+{
+    sw_status status = SW_CU(EventRecord, launcher->link, other);
+
+    return status ? status : SW_CU(StreamWaitEvent, stream, launcher->link, 0);
+}
+
+/* Streams are dealt to few hardware queues as they are made, so none is made before it is needed.
+ */
+sw_status sw_launch_side_stream(sw_launcher *launcher, bool captured, int index, void **stream)
+{
+    CUstream *side = &launcher->sides[captured][index];
+    sw_status status = *side ? SW_OK : SW_CU(StreamCreate, side, CU_STREAM_NON_BLOCKING);
+
+    *stream = *side;
+    return status;
+}
