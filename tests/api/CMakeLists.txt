@@ -7,7 +7,7 @@ target_link_libraries(sw_test_ranks PUBLIC Threads::Threads)
 sw_test(job SOURCES job_test.c LINK sw_test_ranks)
 
 add_library(sw_test_trials STATIC call.c data.c layouts.c trial.c ../support/reference.c)
-target_link_libraries(sw_test_trials PUBLIC sw_test_ranks)
+target_link_libraries(sw_test_trials PUBLIC sw_test_ranks m)
 if(SW_WITH_HWLOC AND SW_HAVE_HWLOC)
   target_compile_definitions(sw_test_trials INTERFACE
     SW_TEST_MACHINE="${PROJECT_SOURCE_DIR}/tests/unit/topology/4_gpus_2_nics.xml")

@@ -175,12 +175,23 @@ static void check_succeeded(const trial *t, sw_status status)
     CHECK_OK(status);
 }
 
-static void start_call(sw_comm *comm, trial *t)
+unsigned char *trial_memory(const trial *t, size_t *size)
+{
+    *size = t->arena_size;
+    return t->arena;
+}
+
+const uint64_t *trial_scalar(const trial *t)
+{
+    return t->spec.op == SW_PREMUL_SUM ? &t->scalar : NULL;
+}
+
+call trial_call(const trial *t, unsigned char *base)
 {
     const trial_spec *spec = &t->spec;
     call c = { .kind = spec->kind,
-               .send = t->sent.total ? t->arena + t->send_at : NULL,
-               .recv = t->received.total ? t->arena + t->recv_at : NULL,
+               .send = t->sent.total ? base + t->send_at : NULL,
+               .recv = t->received.total ? base + t->recv_at : NULL,
                .count = spec->count,
                .type = spec->type,
                .op = spec->op,
@@ -189,12 +200,18 @@ static void start_call(sw_comm *comm, trial *t)
                .send_offsets = t->sent.packed ? NULL : t->sent.offsets,
                .recv_counts = t->received.counts,
                .recv_offsets = t->received.packed ? NULL : t->received.offsets };
+
+    return c;
+}
+
+static void start_call(sw_comm *comm, trial *t)
+{
+    call c = trial_call(t, t->arena);
     sw_call_options options = { .size = sizeof options,
                                 .request = t->choices.ending == BLOCK ? NULL : &t->request,
-                                .scalar = spec->op == SW_PREMUL_SUM ? &t->scalar : NULL,
+                                .scalar = trial_scalar(t),
                                 .flags = t->choices.ending == GROUP ? SW_CALL_GROUPED : 0 };
 
-    t->scalar = scalar_of(spec, t->rank);
     check_succeeded(t, call_start(comm, &c, &options));
     if (t->choices.ending == GROUP)
         check_succeeded(t, sw_wait_all(&t->request, 1));
@@ -205,7 +222,7 @@ static void start_call(sw_comm *comm, trial *t)
     t->scalar = ~t->scalar;
 }
 
-trial *trial_start(sw_comm *comm, trial_spec spec, trial_choices choices)
+trial *trial_prepare(sw_comm *comm, trial_spec spec, trial_choices choices)
 {
     trial *t = calloc(1, sizeof *t);
 
@@ -221,6 +238,14 @@ trial *trial_start(sw_comm *comm, trial_spec spec, trial_choices choices)
     make_patterns(t);
     place_buffers(t);
     fill_buffers(t);
+    t->scalar = scalar_of(&spec, t->rank);
+    return t;
+}
+
+trial *trial_start(sw_comm *comm, trial_spec spec, trial_choices choices)
+{
+    trial *t = trial_prepare(comm, spec, choices);
+
     start_call(comm, t);
     return t;
 }

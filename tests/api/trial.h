@@ -29,6 +29,13 @@ typedef struct trial trial;
 
 trial *trial_start(sw_comm *comm, trial_spec spec, trial_choices choices);
 
+/* For a test that makes the call itself, on a copy of the trial's memory at `base`, and copies that
+ * back before trial_check. The ending is BLOCK. */
+trial *trial_prepare(sw_comm *comm, trial_spec spec, trial_choices choices);
+unsigned char *trial_memory(const trial *t, size_t *size);
+call trial_call(const trial *t, unsigned char *base);
+const uint64_t *trial_scalar(const trial *t);
+
 /* Each ends the call and frees the trial. One checks the result; the other returns its hash. */
 void trial_check(trial *t);
 uint64_t trial_hash(trial *t);

@@ -1,0 +1,225 @@
+/* What goes wrong in a stream call ends its kernel, and is named by sw_comm_error. */
+#include "rig.h"
+
+#include <signal.h>
+
+enum { SIZE = 100000, FILL = 0x5a, READY = 0 };
+
+static unsigned char *filled_buffer(gpu_rank *self)
+{
+    static unsigned char bytes[SIZE];
+
+    return gpu_alloc(self, memset(bytes, FILL, SIZE), SIZE);
+}
+
+/* A rank whose own kernel has nothing to wait for hears of it a little later. */
+static void check_ending(gpu_rank *self, sw_status status, const char *first, const char *second)
+{
+    gpu_sync(self);
+    while (!sw_comm_error(self->comm))
+        job_sleep_ms(1);
+    CHECK_FAILS(sw_comm_error(self->comm), status, first);
+    CHECK_CONTAINS(sw_last_error(), second);
+    CHECK_STATUS(sw_barrier(self->comm, ON_STREAM(self->stream)), status);
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+}
+
+static void check_untouched(gpu_rank *self, const void *buffer)
+{
+    static unsigned char bytes[SIZE];
+
+    gpu_read(self, bytes, buffer, SIZE);
+    CHECK(bytes_all(bytes, SIZE, FILL));
+}
+
+/* The peer's error may have come first. */
+static void check_started(sw_status status)
+{
+    CHECK(status == SW_OK || status == SW_ERR_USAGE);
+}
+
+typedef struct {
+    call calls[2];
+    const char *parts[2];
+    bool on_host; /* rank 1 */
+    bool writes;
+} mismatch;
+
+static void calls_that_differ_are_named(gpu_rank *self)
+{
+    static unsigned char on_host[SIZE];
+    const mismatch *m = self->argument;
+    bool host_call = m->on_host && self->rank;
+    unsigned char *recv = filled_buffer(self);
+    call c = m->calls[self->rank];
+
+    c.send = host_call ? on_host : gpu_alloc(self, NULL, SIZE);
+    c.recv = host_call ? on_host : recv;
+    check_started(call_start(self->comm, &c, host_call ? NULL : ON_STREAM(self->stream)));
+    check_ending(self, SW_ERR_USAGE, m->parts[0], m->parts[1]);
+    if (!m->writes)
+        check_untouched(self, recv);
+}
+
+static void messages_that_differ_are_named(gpu_rank *self)
+{
+    unsigned char *buffer = self->rank ? filled_buffer(self) : gpu_alloc(self, NULL, SIZE);
+    bool tags = self->argument != NULL;
+
+    check_started(self->rank ? sw_recv(self->comm, buffer, 70000, 0, 1, NULL, ON_STREAM(self->stream))
+                             : sw_send(self->comm, buffer, tags ? 70000 : 500, 1, 1 + tags,
+                                       ON_STREAM(self->stream)));
+    check_ending(self, SW_ERR_USAGE, tags ? "message's tag" : "message's size",
+                 "expected 70000 bytes with tag 1");
+    if (self->rank)
+        check_untouched(self, buffer);
+}
+
+static void a_lone_send_to_oneself_is_named(gpu_rank *self)
+{
+    CHECK_FAILS(sw_send(self->comm, filled_buffer(self), 8, 0, 0, ON_STREAM(self->stream)),
+                SW_ERR_USAGE, "one group");
+    check_ending(self, SW_ERR_USAGE, "sends to itself", "1 and 0");
+}
+
+/* Journals see only the captures, which agree. */
+static void graphs_replayed_out_of_turn_are_named(gpu_rank *self)
+{
+    unsigned char *send = gpu_alloc(self, NULL, SIZE), *recv = filled_buffer(self);
+    CUgraphExec graphs[2];
+
+    for (int i = 0; i < 2; i++) {
+        gpu_begin_capture(self);
+        CHECK_OK(sw_all_reduce(self->comm, send, recv, 10, SW_F32, SW_SUM, ON_STREAM(self->stream)));
+        graphs[i] = gpu_end_capture(self);
+    }
+    CHECK_CU(cu.GraphLaunch(graphs[self->rank], self->stream));
+    check_ending(self, SW_ERR_USAGE, "the order of calls", "all_reduce(count 10");
+    check_untouched(self, recv);
+    for (int i = 0; i < 2; i++)
+        CHECK_CU(cu.GraphExecDestroy(graphs[i]));
+}
+
+/* Several calls, so that some are launched only after the end. */
+static void start_sums(gpu_rank *self)
+{
+    unsigned char *buffer = filled_buffer(self);
+
+    for (int i = 0; i < 3; i++)
+        CHECK_OK(sw_all_reduce(self->comm, buffer, buffer, 5000, SW_F32, SW_SUM,
+                               ON_STREAM(self->stream)));
+}
+
+static void a_dead_rank_is_named(gpu_rank *self)
+{
+    if (self->rank != 2)
+        start_sums(self);
+    job_barrier();
+    if (self->rank == 2)
+        raise(SIGKILL);
+    check_ending(self, SW_ERR_REMOTE, "rank 2", "died");
+}
+
+static void a_late_rank_is_named(gpu_rank *self)
+{
+    CHECK_OK(sw_comm_set_timeout(self->comm, 500));
+    if (self->rank != 2)
+        start_sums(self);
+    check_ending(self, SW_ERR_TIMEOUT, "is late", "all_reduce(count 5000, float32, sum) on a stream");
+    CHECK(!strncmp(sw_last_error(), "rank 2", 6) || strstr(sw_last_error(), ": rank 2"));
+}
+
+static void a_late_sender_is_named(gpu_rank *self)
+{
+    CHECK_OK(sw_comm_set_timeout(self->comm, 500));
+    if (self->rank == 0)
+        CHECK_OK(sw_recv(self->comm, filled_buffer(self), 77, 1, 0, NULL, ON_STREAM(self->stream)));
+    check_ending(self, SW_ERR_TIMEOUT, "is late", "a receive of 77 bytes on a stream");
+}
+
+static void aborting_frees_the_stream(gpu_rank *self)
+{
+    sw_request *request;
+
+    if (self->rank == 1) {
+        check_ending(self, SW_ERR_REMOTE, "rank 0", "aborted");
+        return;
+    }
+    start_sums(self);
+    CHECK_OK(sw_barrier(self->comm, IN_GROUP(self->stream, &request)));
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+    CHECK_STATUS(sw_wait(&request), SW_ERR_ABORTED);
+    gpu_sync(self);
+}
+
+static void bad_arguments_start_nothing(gpu_rank *self)
+{
+    sw_comm *comm = self->comm;
+    unsigned char *device = filled_buffer(self), *host = memory_new(64, false, 0);
+    sw_call_options options = *ON_STREAM(self->stream);
+
+    CHECK_FAILS(sw_barrier(comm, &options), SW_ERR_ARGUMENT, "sw_comm_attach_gpu");
+    CHECK_OK(sw_comm_attach_gpu(comm, NULL));
+    CHECK_FAILS(sw_all_reduce(comm, host, device, 8, SW_U8, SW_SUM, &options), SW_ERR_ARGUMENT,
+                "send buffer of a stream call");
+    CHECK_FAILS(sw_recv(comm, host, 8, 0, 0, NULL, &options), SW_ERR_ARGUMENT, "pinned");
+    CHECK_FAILS(sw_recv(comm, device, 8, SW_ANY_SOURCE, 0, NULL, &options), SW_ERR_ARGUMENT,
+                "SW_ANY_SOURCE");
+    CHECK_FAILS(sw_all_reduce(comm, host, device, 8, SW_U8, SW_SUM, NULL), SW_ERR_ARGUMENT,
+                "needs SW_CALL_STREAM");
+    CHECK_FAILS(sw_send(comm, device, 8, 0, 0, NULL), SW_ERR_ARGUMENT, "needs SW_CALL_STREAM");
+    options.scalar = host;
+    options.flags |= SW_CALL_DEVICE_SCALAR;
+    CHECK_FAILS(sw_all_reduce(comm, device, device, 8, SW_U8, SW_PREMUL_SUM, &options),
+                SW_ERR_ARGUMENT, "scalar");
+    options.flags = 0;
+    CHECK_FAILS(sw_barrier(comm, &options), SW_ERR_ARGUMENT, "stream needs SW_CALL_STREAM");
+    options.flags = SW_CALL_STREAM | SW_CALL_CHECK_ONLY;
+    if (self->rank == 0)
+        CHECK_OK(sw_all_reduce(comm, device, device, 8, SW_U8, SW_SUM, &options));
+    CHECK_OK(sw_barrier(comm, ON_STREAM(self->stream)));
+    check_untouched(self, device);
+    CHECK_OK(sw_comm_error(comm));
+    free(host);
+}
+
+#define SUM(elements)                              \
+    {                                              \
+        ALL_REDUCE, .count = elements, .type = SW_F32 \
+    }
+
+int main(void)
+{
+    static const size_t even[] = { 50, 50 }, uneven[] = { 50, 47 };
+    static const mismatch mismatches[] = {
+        { { SUM(100), SUM(25000) }, { "the count", "count 25000, float32, sum) on a stream" } },
+        { { SUM(100), { ALL_REDUCE, .count = 100, SW_F32, SW_MAX } }, { "the operator", "max" } },
+        { { SUM(100), { BARRIER } }, { "the collective", "barrier on a stream" } },
+        { { SUM(100), SUM(100) }, { "whether the call is on a stream", "all_reduce" }, true },
+        { { { BROADCAST, .count = 9, .root = 0 }, { BROADCAST, .count = 9, .root = 1 } },
+          { "the root", "broadcast" },
+          .writes = true },
+        { { { ALL_TO_ALL_V, .counts = even, .recv_counts = uneven },
+            { ALL_TO_ALL_V, .counts = even, .recv_counts = even } },
+          { "all_to_all_v", "count 47" },
+          .writes = true },
+    };
+
+    for (size_t i = 0; i < sizeof mismatches / sizeof *mismatches; i++)
+        RUN_GPUS(calls_that_differ_are_named, .ranks = 2, .hosts = i % 2 ? "ab" : "aa", .env = SMALL,
+                 .argument = &mismatches[i]);
+    RUN_GPUS(messages_that_differ_are_named, .ranks = 2, .env = STRIPED);
+    RUN_GPUS(messages_that_differ_are_named, .ranks = 2, .env = STRIPED, .argument = "tags");
+    RUN_GPUS(a_lone_send_to_oneself_is_named, .ranks = 1, .env = SMALL);
+    RUN_GPUS(graphs_replayed_out_of_turn_are_named, .ranks = 2, .env = SMALL);
+    RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .killed = 1 << 2, .env = SMALL);
+    RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .hosts = "aab", .killed = 1 << 2, .env = SMALL);
+    RUN_GPUS(a_late_rank_is_named, .ranks = 3, .env = SMALL "SW_ALGO=ring");
+    RUN_GPUS(a_late_rank_is_named, .ranks = 4, .hosts = "aabb", .env = SMALL "SW_ALGO=hierarchical");
+    RUN_GPUS(a_late_sender_is_named, .ranks = 2, .env = SMALL);
+    RUN_GPUS(aborting_frees_the_stream, .ranks = 2, .env = SMALL);
+    RUN_GPUS(bad_arguments_start_nothing, .ranks = 2, .unattached = true, .env = SMALL);
+    return job_result();
+}

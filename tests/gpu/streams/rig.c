@@ -1,0 +1,143 @@
+/* Copies trials to the GPU, makes their calls and copies them back. */
+#include "rig.h"
+
+enum { ALIGNMENT = 256 };
+
+typedef struct {
+    trial *trial;
+    unsigned char *place; /* of its scalar, and then of its memory */
+    uint64_t state;
+} mounted;
+
+rig rig_open(gpu_rank *self, size_t size)
+{
+    rig r = { self, gpu_alloc(self, NULL, size), size, { self->stream } };
+
+    for (int i = 1; i < RIG_STREAMS; i++)
+        CHECK_CU(cu.StreamCreate(&r.streams[i], CU_STREAM_NON_BLOCKING));
+    job_barrier();
+    return r;
+}
+
+void rig_close(rig *r)
+{
+    job_barrier();
+    for (int i = 1; i < RIG_STREAMS; i++)
+        CHECK_CU(cu.StreamDestroy(r->streams[i]));
+}
+
+static void mount(const rig *r, const trial_spec *specs, int count, mounted *all)
+{
+    size_t used = 0, size;
+
+    CHECK(count <= RIG_TRIALS);
+    for (int i = 0; i < count; i++) {
+        uint64_t state = seed_of(specs[i].seed, r->self->rank, 5);
+        trial_choices choices = trial_random_choices(&state);
+
+        choices.allocator = false;
+        choices.ending = BLOCK;
+        all[i] = (mounted){ trial_prepare(r->self->comm, specs[i], choices), r->memory + used, state };
+        unsigned char *memory = trial_memory(all[i].trial, &size);
+        used += (size / ALIGNMENT + 2) * ALIGNMENT;
+        CHECK(used <= r->size);
+        gpu_write(r->self, all[i].place + ALIGNMENT, memory, size);
+        if (trial_scalar(all[i].trial))
+            gpu_write(r->self, all[i].place, trial_scalar(all[i].trial), sizeof(uint64_t));
+    }
+}
+
+static void start(const rig *r, mounted *all, int count, int streams)
+{
+    sw_request *requests[RIG_TRIALS] = { NULL };
+
+    for (int i = 0; i < count; i++) {
+        mounted *m = &all[i];
+        call c = trial_call(m->trial, m->place + ALIGNMENT);
+        sw_call_options options = *IN_GROUP(r->streams[random_below(&m->state, streams)], NULL);
+
+        options.request = random_below(&m->state, 2) ? &requests[i] : NULL;
+        options.scalar = trial_scalar(m->trial);
+        if (options.scalar && random_below(&m->state, 2)) {
+            options.scalar = m->place;
+            options.flags |= SW_CALL_DEVICE_SCALAR;
+        }
+        CHECK_OK(call_start(r->self->comm, &c, &options));
+    }
+    CHECK_OK(sw_wait_all(requests, count));
+}
+
+static void check(const rig *r, const mounted *all, int count)
+{
+    for (int i = 0; i < RIG_STREAMS; i++)
+        CHECK_CU(cu.StreamSynchronize(r->streams[i]));
+    CHECK_OK(sw_comm_error(r->self->comm));
+    for (int i = 0; i < count; i++) {
+        size_t size;
+        unsigned char *memory = trial_memory(all[i].trial, &size);
+
+        gpu_read(r->self, memory, all[i].place + ALIGNMENT, size);
+        trial_check(all[i].trial);
+    }
+}
+
+void rig_run(const rig *r, const trial_spec *specs, int count)
+{
+    mounted all[RIG_TRIALS];
+
+    mount(r, specs, count, all);
+    start(r, all, count, RIG_STREAMS);
+    check(r, all, count);
+}
+
+void rig_replay(const rig *r, const trial_spec *specs, int count, int replays)
+{
+    mounted all[RIG_TRIALS];
+    CUgraphExec graph = NULL;
+
+    for (int i = 0; i < replays; i++) {
+        mount(r, specs, count, all);
+        if (!graph) {
+            gpu_begin_capture(r->self);
+            start(r, all, count, 1);
+            graph = gpu_end_capture(r->self);
+        }
+        CHECK_CU(cu.GraphLaunch(graph, r->streams[(i + r->self->rank) % RIG_STREAMS]));
+        check(r, all, count);
+    }
+    CHECK_CU(cu.GraphExecDestroy(graph));
+}
+
+void rig_random_specs(const rig *r, uint64_t *state, size_t max_size, trial_spec specs[NUM_KINDS])
+{
+    for (int kind = 0; kind < NUM_KINDS; kind++) {
+        trial_spec *spec = &specs[kind];
+
+        *spec = trial_random_spec(state, (call_kind)kind, r->self->size, max_size);
+        /* Most random counts are small, and most random types miss the tuned sums. */
+        if (call_reduces(spec->kind) && random_below(state, 2)) {
+            spec->type = (sw_type[]){ SW_F16, SW_BF16, SW_F32 }[random_below(state, 3)];
+            spec->op = random_below(state, 4) ? SW_SUM : SW_AVG;
+            spec->count %= max_size / sw_type_size(spec->type);
+        }
+        if (!random_below(state, 3))
+            spec->count = max_size / sw_type_size(spec->type) - random_below(state, 2) * 37;
+    }
+}
+
+void collectives_match_the_reference(gpu_rank *self)
+{
+    const rig_load *load = self->argument;
+    rig r = rig_open(self, NUM_KINDS * (2 * self->size * (load->max_size + 32) + 2 * KIB));
+    uint64_t state = seed_of(self->seed, self->size, load->max_size);
+    trial_spec specs[NUM_KINDS];
+
+    for (int round = 0; round < load->rounds; round++) {
+        rig_random_specs(&r, &state, load->max_size, specs);
+        if (round % 4 == 1)
+            rig_replay(&r, specs, NUM_KINDS, 2);
+        else
+            rig_run(&r, specs, NUM_KINDS);
+    }
+    rig_close(&r);
+}

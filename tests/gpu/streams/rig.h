@@ -1,0 +1,50 @@
+/* Runs trials (api/trial.h) as stream calls, back to back with no waiting in between. */
+#ifndef SW_TESTS_RIG_H
+#define SW_TESTS_RIG_H
+
+#include "api/trial.h"
+#include "gpu/support/gpu.h"
+
+/* Small slots and few blocks, so that short messages take several chunks on several stripes. */
+#define SMALL "SW_GPU_STAGING=64K SW_MAX_SMS=2 "
+#define STRIPED "SW_GPU_STAGING=2M SW_MAX_SMS=3 "
+
+#define ON_STREAM(which) \
+    (&(sw_call_options){ sizeof(sw_call_options), .flags = SW_CALL_STREAM, .stream = (which) })
+#define IN_GROUP(which, pointer)                                            \
+    (&(sw_call_options){ sizeof(sw_call_options), .request = (pointer), \
+                         .flags = SW_CALL_STREAM | SW_CALL_GROUPED, .stream = (which) })
+
+enum { RIG_STREAMS = 3, RIG_TRIALS = 32 };
+
+typedef struct {
+    gpu_rank *self;
+    unsigned char *memory; /* on the GPU */
+    size_t size;
+    CUstream streams[RIG_STREAMS]; /* the first is the rank's */
+} rig;
+
+/* Every rank calls these. */
+rig rig_open(gpu_rank *self, size_t size);
+void rig_close(rig *r);
+
+/* Each rank spreads its calls over the streams and groups some, in its own way. */
+void rig_run(const rig *r, const trial_spec *specs, int count);
+
+/* The same in a graph, which is replayed so often on fresh buffers. */
+void rig_replay(const rig *r, const trial_spec *specs, int count, int replays);
+
+/* Random trials of every kind, with blocks of up to `max_size` bytes. */
+void rig_random_specs(const rig *r, uint64_t *state, size_t max_size, trial_spec specs[NUM_KINDS]);
+
+typedef struct {
+    int rounds;
+    size_t max_size;
+} rig_load;
+
+#define LOAD(rounds, max_size) (&(rig_load){ rounds, max_size })
+
+/* A test for RUN_GPUS, whose argument is a LOAD. */
+void collectives_match_the_reference(gpu_rank *self);
+
+#endif
