@@ -154,9 +154,12 @@ static sw_status blame_deadlock(sw_health *health, const sw_contact *contact,
 static bool answer_counts(const sw_health *health, const sw_contact *contact, uint64_t overdue_ns,
                           uint64_t now_ns)
 {
+    /* The timeout may have been cut to a few ticks, and an answer from the start of a wait would
+     * not show that the peer has since begun to wait too. */
+    uint64_t fresh_ns = sw_min(2 * health->tick_ns, health->fabric->timeout_ns / 4);
+
     return contact->answered_ns >= health->woken_ns &&
-           (now_ns - contact->answered_ns <= 2 * health->tick_ns ||
-            now_ns - contact->asked_ns <= overdue_ns);
+           (now_ns - contact->answered_ns <= fresh_ns || now_ns - contact->asked_ns <= overdue_ns);
 }
 
 /* The wait has lasted for the timeout. SW_OK while a better finding may yet come. */
