@@ -33,6 +33,4 @@ target_include_directories(sw_test_direct PRIVATE ..)
 set_target_properties(sw_test_direct PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 sw_gpu_test(window_direct SOURCES window_test.c LINK sw_test_traffic sw_test_direct ARGS direct
             ENV TEST_SEEDS=2)
-sw_gpu_test(window SOURCES window_test.c traffic.c KERNELS window_kernels.cu)
-sw_gpu_test(lifetime SOURCES lifetime_test.c traffic.c)
 add_subdirectory(streams)

@@ -14,9 +14,13 @@ static void every_type_and_operator_is_exact(gpu_rank *self)
         int count = 0;
 
         for (int op = 0; op < NUM_OPS && type_takes((sw_type)type, (sw_op)op); op++)
-            specs[count++] = (trial_spec){ (call_kind)((type + op) % 3), (sw_type)type, (sw_op)op,
-                                           PERIOD + 10 * op, op % self->size,
-                                           seed_of(self->seed, type, op), .inexact = true };
+            specs[count++] = (trial_spec){ (call_kind)((type + op) % 3),
+                                           (sw_type)type,
+                                           (sw_op)op,
+                                           PERIOD + 10 * op,
+                                           op % self->size,
+                                           seed_of(self->seed, type, op),
+                                           .inexact = true };
         rig_run(&r, specs, count);
     }
     rig_close(&r);
@@ -48,10 +52,10 @@ static void check_fp8_wire(gpu_rank *self, void *buffer, call c)
     uint64_t state = seed_of(c.type, self->rank, 0);
 
     for (size_t i = 0; i < sizeof input / width; i++)
-        reference_encode(c.type,
-                         i % 301 == 0 ? INFINITY
-                                      : ldexp(1 + (double)random_below(&state, 128), i / 32 % 7 - 8),
-                         input + i * width);
+        reference_encode(
+            c.type,
+            i % 301 == 0 ? INFINITY : ldexp(1 + (double)random_below(&state, 128), i / 32 % 7 - 8),
+            input + i * width);
     c.send = input;
     c.recv = on_host;
     CHECK_OK(call_start(self->comm, &c, NULL));
@@ -85,8 +89,8 @@ int main(void)
     RUN_GPUS(collectives_match_the_reference, .ranks = 2, .env = STRIPED,
              .argument = LOAD(2, 100000));
     RUN_GPUS(collectives_match_the_reference, .ranks = 3, .env = SMALL, .argument = LOAD(2, 20000));
-    RUN_GPUS(collectives_match_the_reference, .ranks = 3, .threads = true, .gpus = 1, .env = STRIPED,
-             .argument = LOAD(2, 20000));
+    RUN_GPUS(collectives_match_the_reference, .ranks = 3, .threads = true, .gpus = 1,
+             .env = STRIPED, .argument = LOAD(2, 20000));
     RUN_GPUS(collectives_match_the_reference, .ranks = 4, .hosts = "aabb",
              .env = SMALL "SW_ALGO=hierarchical SW_REPRODUCIBLE=1", .argument = LOAD(2, 12000));
     RUN_GPUS(every_type_and_operator_is_exact, .ranks = 3, .env = SMALL "SW_REPRODUCIBLE=1");

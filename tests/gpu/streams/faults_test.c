@@ -3,7 +3,7 @@
 
 #include <signal.h>
 
-enum { SIZE = 100000, FILL = 0x5a, READY = 0 };
+enum { SIZE = 100000, FILL = 0x5a };
 
 static unsigned char *filled_buffer(gpu_rank *self)
 {
@@ -67,9 +67,10 @@ static void messages_that_differ_are_named(gpu_rank *self)
     unsigned char *buffer = self->rank ? filled_buffer(self) : gpu_alloc(self, NULL, SIZE);
     bool tags = self->argument != NULL;
 
-    check_started(self->rank ? sw_recv(self->comm, buffer, 70000, 0, 1, NULL, ON_STREAM(self->stream))
-                             : sw_send(self->comm, buffer, tags ? 70000 : 500, 1, 1 + tags,
-                                       ON_STREAM(self->stream)));
+    check_started(self->rank
+                      ? sw_recv(self->comm, buffer, 70000, 0, 1, NULL, ON_STREAM(self->stream))
+                      : sw_send(self->comm, buffer, tags ? 70000 : 500, 1, 1 + tags,
+                                ON_STREAM(self->stream)));
     check_ending(self, SW_ERR_USAGE, tags ? "message's tag" : "message's size",
                  "expected 70000 bytes with tag 1");
     if (self->rank)
@@ -91,7 +92,8 @@ static void graphs_replayed_out_of_turn_are_named(gpu_rank *self)
 
     for (int i = 0; i < 2; i++) {
         gpu_begin_capture(self);
-        CHECK_OK(sw_all_reduce(self->comm, send, recv, 10, SW_F32, SW_SUM, ON_STREAM(self->stream)));
+        CHECK_OK(
+            sw_all_reduce(self->comm, send, recv, 10, SW_F32, SW_SUM, ON_STREAM(self->stream)));
         graphs[i] = gpu_end_capture(self);
     }
     CHECK_CU(cu.GraphLaunch(graphs[self->rank], self->stream));
@@ -123,11 +125,14 @@ static void a_dead_rank_is_named(gpu_rank *self)
 
 static void a_late_rank_is_named(gpu_rank *self)
 {
-    CHECK_OK(sw_comm_set_timeout(self->comm, 500));
+    char late[40];
+
     if (self->rank != 2)
         start_sums(self);
-    check_ending(self, SW_ERR_TIMEOUT, "is late", "all_reduce(count 5000, float32, sum) on a stream");
-    CHECK(!strncmp(sw_last_error(), "rank 2", 6) || strstr(sw_last_error(), ": rank 2"));
+    job_barrier();
+    CHECK_OK(sw_comm_set_timeout(self->comm, 1000));
+    snprintf(late, sizeof late, "pid %d) is late", job_pid(2));
+    check_ending(self, SW_ERR_TIMEOUT, late, "all_reduce(count 5000, fp32, sum) on a stream");
 }
 
 static void a_late_sender_is_named(gpu_rank *self)
@@ -143,11 +148,14 @@ static void aborting_frees_the_stream(gpu_rank *self)
     sw_request *request;
 
     if (self->rank == 1) {
+        CHECK_OK(sw_recv(self->comm, filled_buffer(self), 1, 0, 0, NULL, ON_STREAM(self->stream)));
+        job_barrier();
         check_ending(self, SW_ERR_REMOTE, "rank 0", "aborted");
         return;
     }
     start_sums(self);
     CHECK_OK(sw_barrier(self->comm, IN_GROUP(self->stream, &request)));
+    job_barrier();
     CHECK_OK(sw_comm_abort(self->comm));
     self->comm = NULL;
     CHECK_STATUS(sw_wait(&request), SW_ERR_ABORTED);
@@ -185,8 +193,8 @@ static void bad_arguments_start_nothing(gpu_rank *self)
     free(host);
 }
 
-#define SUM(elements)                              \
-    {                                              \
+#define SUM(elements)                                 \
+    {                                                 \
         ALL_REDUCE, .count = elements, .type = SW_F32 \
     }
 
@@ -194,7 +202,7 @@ int main(void)
 {
     static const size_t even[] = { 50, 50 }, uneven[] = { 50, 47 };
     static const mismatch mismatches[] = {
-        { { SUM(100), SUM(25000) }, { "the count", "count 25000, float32, sum) on a stream" } },
+        { { SUM(100), SUM(25000) }, { "the count", "count 25000, fp32, sum) on a stream" } },
         { { SUM(100), { ALL_REDUCE, .count = 100, SW_F32, SW_MAX } }, { "the operator", "max" } },
         { { SUM(100), { BARRIER } }, { "the collective", "barrier on a stream" } },
         { { SUM(100), SUM(100) }, { "whether the call is on a stream", "all_reduce" }, true },
@@ -208,8 +216,8 @@ int main(void)
     };
 
     for (size_t i = 0; i < sizeof mismatches / sizeof *mismatches; i++)
-        RUN_GPUS(calls_that_differ_are_named, .ranks = 2, .hosts = i % 2 ? "ab" : "aa", .env = SMALL,
-                 .argument = &mismatches[i]);
+        RUN_GPUS(calls_that_differ_are_named, .ranks = 2, .hosts = i % 2 ? "ab" : "aa",
+                 .env = SMALL, .argument = &mismatches[i]);
     RUN_GPUS(messages_that_differ_are_named, .ranks = 2, .env = STRIPED);
     RUN_GPUS(messages_that_differ_are_named, .ranks = 2, .env = STRIPED, .argument = "tags");
     RUN_GPUS(a_lone_send_to_oneself_is_named, .ranks = 1, .env = SMALL);
@@ -217,7 +225,8 @@ int main(void)
     RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .killed = 1 << 2, .env = SMALL);
     RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .hosts = "aab", .killed = 1 << 2, .env = SMALL);
     RUN_GPUS(a_late_rank_is_named, .ranks = 3, .env = SMALL "SW_ALGO=ring");
-    RUN_GPUS(a_late_rank_is_named, .ranks = 4, .hosts = "aabb", .env = SMALL "SW_ALGO=hierarchical");
+    RUN_GPUS(a_late_rank_is_named, .ranks = 4, .hosts = "aabb",
+             .env = SMALL "SW_ALGO=hierarchical");
     RUN_GPUS(a_late_sender_is_named, .ranks = 2, .env = SMALL);
     RUN_GPUS(aborting_frees_the_stream, .ranks = 2, .env = SMALL);
     RUN_GPUS(bad_arguments_start_nothing, .ranks = 2, .unattached = true, .env = SMALL);

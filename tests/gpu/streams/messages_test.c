@@ -14,8 +14,9 @@ static size_t draw_letters(uint64_t *state, int n, int count, size_t max_size, l
     size_t used = 0;
 
     for (int i = 0; i < count; i++) {
-        letters[i] = (letter){ (int)random_below(state, n), (int)random_below(state, n),
-                               random_below(state, 8) ? max_size >> random_below(state, 8) : 0, used };
+        letters[i] =
+            (letter){ (int)random_below(state, n), (int)random_below(state, n),
+                      random_below(state, 8) ? max_size >> random_below(state, 8) : 0, used };
         used += (letters[i].size + n + 15) / 16 * 16;
     }
     return used;
@@ -33,7 +34,8 @@ static void post_letters(const rig *r, const letter *letters, int count, size_t 
             int tag = (int)(l - letters), source = -1;
 
             if (pass == rank % 2 && l->from == rank) {
-                CHECK_OK(sw_send(r->self->comm, r->memory + l->offset, l->size, l->to, tag, options));
+                CHECK_OK(
+                    sw_send(r->self->comm, r->memory + l->offset, l->size, l->to, tag, options));
                 made++;
             } else if (pass != rank % 2 && l->to == rank) {
                 CHECK_OK(sw_recv(r->self->comm, r->memory + half + l->offset + l->from, l->size,
@@ -153,7 +155,8 @@ static void a_groups_messages_and_collectives_pass_each_other(gpu_rank *self)
             self->rank ? ON_STREAM(self->stream) : IN_GROUP(self->stream, requests);
 
         if (self->rank == 0)
-            CHECK_OK(sw_send(self->comm, message, LARGE, 1, 0, IN_GROUP(self->stream, requests + 1)));
+            CHECK_OK(
+                sw_send(self->comm, message, LARGE, 1, 0, IN_GROUP(self->stream, requests + 1)));
         if (self->rank == 1 && order == 0)
             CHECK_OK(sw_recv(self->comm, message, LARGE, 0, 0, NULL, options));
         CHECK_OK(sw_all_reduce(self->comm, all, all, LARGE, SW_U8, SW_MAX, options));

@@ -37,7 +37,8 @@ static void mount(const rig *r, const trial_spec *specs, int count, mounted *all
 
         choices.allocator = false;
         choices.ending = BLOCK;
-        all[i] = (mounted){ trial_prepare(r->self->comm, specs[i], choices), r->memory + used, state };
+        all[i] =
+            (mounted){ trial_prepare(r->self->comm, specs[i], choices), r->memory + used, state };
         unsigned char *memory = trial_memory(all[i].trial, &size);
         used += (size / ALIGNMENT + 2) * ALIGNMENT;
         CHECK(used <= r->size);

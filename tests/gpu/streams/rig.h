@@ -11,7 +11,7 @@
 
 #define ON_STREAM(which) \
     (&(sw_call_options){ sizeof(sw_call_options), .flags = SW_CALL_STREAM, .stream = (which) })
-#define IN_GROUP(which, pointer)                                            \
+#define IN_GROUP(which, pointer)                                        \
     (&(sw_call_options){ sizeof(sw_call_options), .request = (pointer), \
                          .flags = SW_CALL_STREAM | SW_CALL_GROUPED, .stream = (which) })
 

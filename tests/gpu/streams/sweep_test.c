@@ -13,8 +13,10 @@ static void sweep(int ranks, const char *hosts, const char *settings, const char
 
 int main(void)
 {
-    static const char *const algorithms[] = { "SW_ALGO=oneshot", "SW_ALGO=twoshot", "SW_ALGO=ring",
-                                              "SW_ALGO=halving", "SW_ALGO=tree",    "SW_ALGO=star" };
+    static const char *const algorithms[] = {
+        "SW_ALGO=oneshot", "SW_ALGO=twoshot", "SW_ALGO=ring",
+        "SW_ALGO=halving", "SW_ALGO=tree",    "SW_ALGO=star"
+    };
     static const char *const layouts[] = { "aabb", "ababa", "abbbcc", "aaaabbbb" };
 
     for (int i = 0; i < 6; i++) {
@@ -36,7 +38,7 @@ int main(void)
     sweep(3, NULL, STRIPED, "GPUSIM_VMM=0 GPUSIM_PEER_ATOMICS=0", 1, 30000);
     RUN_GPUS(collectives_match_the_reference, .ranks = 8, .threads = true, .gpus = 1,
              .env = "SW_GPU_STAGING=4M", .seeds = 2, .deadline_s = 200, .argument = LOAD(2, 20000));
-    RUN_GPUS(collectives_match_the_reference, .ranks = 4, .threads = true, .env = STRIPED, .seeds = 2,
-             .deadline_s = 200, .argument = LOAD(2, 30000));
+    RUN_GPUS(collectives_match_the_reference, .ranks = 4, .threads = true, .env = STRIPED,
+             .seeds = 2, .deadline_s = 200, .argument = LOAD(2, 30000));
     return job_result();
 }
