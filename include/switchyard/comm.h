@@ -19,6 +19,13 @@ typedef struct {
     char bytes[SW_UNIQUE_ID_SIZE];
 } sw_unique_id;
 
+enum {
+    /* For the calls that take no parent. If every rank gives this, init goes on as
+     * sw_comm_attach_gpu does with the current context. Where not all do, or that fails, it still
+     * succeeds: sw_comm_gpu then gives -1, and sw_last_error says why. */
+    SW_COMM_TRY_GPU = 1,
+};
+
 typedef struct {
     size_t size;
     uint64_t timeout_ms;   /* replaces SW_TIMEOUT */
@@ -28,6 +35,7 @@ typedef struct {
     int (*cancelled)(void *context);
     void *context;
     uint64_t max_sms; /* replaces SW_MAX_SMS */
+    uint64_t flags;   /* SW_COMM_* */
 } sw_comm_options;
 
 /* Make an id for one sw_comm_init. One process calls this and hands the id to all ranks. It need
@@ -95,6 +103,7 @@ typedef struct {
     uint64_t staged_bytes;  /* payload sent through a staging copy */
     uint64_t direct_bytes;  /* payload that left straight from the caller's buffer */
     uint64_t network_bytes; /* bytes handed to network transports, puts included */
+    uint64_t gpu_size;      /* GPU memory that it has allocated and still holds, for windows too */
 } sw_comm_stats;
 
 /* Fill in `stats`, whose `size` the caller has set. */

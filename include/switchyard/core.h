@@ -69,6 +69,12 @@ SW_API const char *sw_status_name(sw_status status);
 /* Why this thread's latest failed call failed, or "". Valid until the thread's next call. */
 SW_API const char *sw_last_error(void);
 
+#define SW_SETTING_SIZE 256
+
+/* Read the settings from the environment, as init does, which also points the log anew. Give the
+ * value of one, such as "SW_TIMEOUT", as sw-info prints it. */
+SW_API sw_status sw_setting_get(const char *name, char value[SW_SETTING_SIZE]);
+
 /* Bytes in one element, or 0 if `type` is not a type. */
 SW_API size_t sw_type_size(sw_type type);
 

@@ -69,11 +69,13 @@ typedef struct {
 
 /* A range that has landed in a window's mirror, and the signal that follows it, if any. */
 typedef struct {
-    uint64_t offset, size;
-    uint32_t index, unused;
+    char *to;
+    const char *from;
+    uint64_t size;
+    uint32_t index, window;
 } sw_device_note;
 
-/* In host memory, for one source of one window. */
+/* In host memory, for one source of one window and of those that it leads. */
 typedef struct {
     uint64_t given; /* by the host */
     uint64_t unused[7];
@@ -119,7 +121,6 @@ struct sw_device_window {
     sw_device_peer *peers;
     sw_device_tally *tallies; /* [peer][index] */
     char *data, *multicast;
-    const char *mirror;
     uint64_t data_size;
     int32_t rank, size;
     uint32_t id, signal_count;

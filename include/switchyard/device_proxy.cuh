@@ -117,7 +117,7 @@ SW_DEVICE bool sw_device_receive(sw_device_window *window, int source)
     for (uint64_t at = sw_load_relaxed(&from->notes_taken); at < given; at++) {
         sw_device_note note = from->inbox->notes[at % SW_DEVICE_NOTES];
 
-        sw_group_copy<G>(window->data + note.offset, window->mirror + note.offset, note.size);
+        sw_group_copy<G>(note.to, note.from, note.size);
         if (note.index == SW_NO_SIGNAL)
             continue;
         sw_group_barrier<G>();

@@ -48,6 +48,11 @@ SW_API sw_status sw_gpu_mem_free(void *pointer);
  * and all of them can. */
 SW_API void *sw_window_multicast_pointer(const sw_window *window);
 
+/* Take a GPU window's registered memory back, so that it may be freed before sw_window_destroy. No
+ * rank uses the window from now on, and puts that no wait has covered may be dropped. It waits for
+ * no peer and no kernel, and works on a communicator that has failed. */
+SW_API sw_status sw_window_retire(sw_window *window);
+
 typedef struct sw_device_window sw_device_window;
 
 /* The layout that device.cuh is compiled for. */

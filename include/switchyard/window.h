@@ -35,6 +35,10 @@ typedef struct {
     void *memory;
     uint64_t signal_count; /* indices for each source, the same on all ranks; the default is 16 */
     uint64_t flags;        /* the same on all ranks */
+    /* A GPU window, the same on all ranks, that outlives this GPU window and signals for it. This
+     * one then has no signals, and its puts are ordered as the leader's own are. So one wait covers
+     * many windows. A stream's put is refused where the two reach the peer by different paths. */
+    sw_window *leader;
 } sw_window_options;
 
 /* Collective. Give the window `size` bytes on this rank; sizes may differ, and may be 0. If any

@@ -294,6 +294,7 @@ static const char *const transport_words[SW_NUM_TRANSPORTS + 1] = {
     "shm", "tcp", "verbs|ib|ibverbs|roce", "ofi|libfabric|efa", "ucx", "nvlink|p2p"
 };
 static const char *const wire_words[] = { "native|none|off|0", "fp8|f8|e4m3|fp8e4m3|f8e4m3" };
+static const char *const blocking_words[] = { "auto", "0|false|no|off", "1|true|yes|on" };
 static const char *const copy_words[] = { "cached", "streamed", "string", "read", "auto" };
 /* With NCCL's levels, each at the nearest of ours. */
 static const char *const level_words[] = { "none|off|0", "warn|warning|error|version",
@@ -311,6 +312,7 @@ static const value_kind as_bus_id = { parse_bus_id, format_text,
 static const value_kind as_family = { parse_family, format_family, WORDS(family_words) };
 static const value_kind as_algo = { parse_word, format_word, WORDS(sw_algo_names) };
 static const value_kind as_wire = { parse_word, format_word, WORDS(wire_words) };
+static const value_kind as_blocking = { parse_word, format_word, WORDS(blocking_words) };
 static const value_kind as_copy = { parse_word, format_word, WORDS(copy_words) };
 static const value_kind as_level = { parse_word, format_word, WORDS(level_words) };
 static const value_kind as_simd = { parse_simd, format_simd, "auto, portable, avx2 or avx512",
@@ -458,6 +460,9 @@ static const setting table[] = {
       "The cost model's latency between nodes." },
     { "SW_NET_RATE", FIELD(net_rate), &as_rate, "3G",
       "The cost model's bytes a second on a node's link, which its ranks share." },
+    { "SW_NCCL_BLOCKING", FIELD(nccl_blocking), &as_blocking, "auto",
+      "0 or 1 replaces config.blocking for every communicator of the NCCL library.",
+      .alias = "NCCL_COMM_BLOCKING", .alias_is_wider = true },
     { "SW_DEBUG", FIELD(debug), &as_level, "warn", "What to log: none, warn or info.",
       .alias = "NCCL_DEBUG", .alias_is_wider = true },
     { "SW_DEBUG_FILE", FIELD(debug_file), &as_text, "",
@@ -538,12 +543,34 @@ sw_status sw_settings_load(sw_settings *settings)
     return SW_OK;
 }
 
+static sw_status find_row(const char *name, const setting **row)
+{
+    for (*row = table; *row < table + COUNT(table); ++*row)
+        if (strcmp(name, (*row)->name) == 0)
+            return SW_OK;
+    return sw_fail(SW_ERR_ARGUMENT, "there is no setting named %s", name);
+}
+
 sw_status sw_settings_set(sw_settings *settings, const char *name, const char *text)
 {
-    for (int i = 0; i < COUNT(table); i++)
-        if (strcmp(name, table[i].name) == 0)
-            return assign(settings, &table[i], table[i].name, text);
-    return sw_fail(SW_ERR_ARGUMENT, "there is no setting named %s", name);
+    const setting *row;
+    sw_status status = find_row(name, &row);
+
+    return status ? status : assign(settings, row, row->name, text);
+}
+
+sw_status sw_setting_get(const char *name, char value[SW_SETTING_SIZE])
+{
+    sw_settings settings;
+    const setting *row;
+    sw_status status;
+
+    if (!name || !value)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_setting_get: %s is NULL", name ? "value" : "name");
+    value[0] = '\0';
+    if (!(status = find_row(name, &row)) && !(status = sw_settings_load(&settings)))
+        row->kind->format(row->kind, (const char *)&settings + row->offset, value);
+    return status;
 }
 
 size_t sw_setting_count(void)

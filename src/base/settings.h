@@ -30,7 +30,7 @@ typedef enum {
     SW_COPY_AUTO,     /* whichever is measured to be fastest, for each pair and size */
 } sw_copy_method;
 
-enum { SW_SETTING_TEXT_SIZE = 256 };
+enum { SW_SETTING_TEXT_SIZE = SW_SETTING_SIZE };
 
 typedef struct {
     char socket_ifname[SW_SETTING_TEXT_SIZE]; /* "" where unset, like the other texts */
@@ -62,6 +62,7 @@ typedef struct {
     sw_copy_method shm_copy;
     uint64_t shm_latency_ns, net_latency_ns;
     uint64_t shm_rate, domain_rate, net_rate; /* bytes a second */
+    int nccl_blocking;                        /* the NCCL library reads it as text */
     sw_log_level debug;
     char debug_file[SW_SETTING_TEXT_SIZE];
     char trace_file[SW_SETTING_TEXT_SIZE];

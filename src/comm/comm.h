@@ -90,6 +90,8 @@ struct sw_joining {
     char terms[128];                         /* further lines for the meeting */
     void *gpu_context;                       /* the parent's, or NULL */
     bool with_gpu;                           /* some rank has one */
+    bool tries_gpu;                          /* this rank would like one */
+    int without_gpu;                         /* the first rank that would not, or -1 */
 };
 
 /* Read the caller's options, over the settings that `joining` has. */

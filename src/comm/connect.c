@@ -303,14 +303,19 @@ static sw_status open_health(setup *s, sw_card *card)
 }
 
 /* A last round, so that no rank returns from an init that another fails. It also tells whether any
- * brings a GPU from its parent. */
+ * brings a GPU from its parent, and whether all would like one. */
 static sw_status conclude(setup *s)
 {
-    char brings = (char)(s->joining->gpu_context != NULL), *all = malloc((size_t)s->fabric->size);
+    enum { WITHOUT, BRINGS, TRIES };
+    sw_joining *joining = s->joining;
+    size_t n = (size_t)s->fabric->size;
+    char own = (char)(joining->gpu_context ? BRINGS : joining->tries_gpu * TRIES), *all = malloc(n);
     sw_status status =
-        all ? gather(s, &(column){ &brings, all, 1 }, 1) : sw_fail_memory("a communicator");
+        all ? gather(s, &(column){ &own, all, 1 }, 1) : sw_fail_memory("a communicator");
+    const char *without = status ? NULL : memchr(all, WITHOUT, n);
 
-    s->joining->with_gpu = !status && memchr(all, 1, (size_t)s->fabric->size);
+    joining->with_gpu = !status && memchr(all, BRINGS, n);
+    joining->without_gpu = without ? (int)(without - all) : -1;
     free(all);
     return status;
 }

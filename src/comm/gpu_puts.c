@@ -31,6 +31,20 @@ static sw_status check_source(const char *name, const void *source)
     return status;
 }
 
+static sw_status check_leader(const char *name, const sw_gpu_window *window, int peer, bool signals)
+{
+    if (!window->leader)
+        return SW_OK;
+    if (signals)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: the window has no signals; use its leader's", name);
+    if (window->state->peers[peer].out == window->leader->state->peers[peer].out)
+        return SW_OK;
+    return sw_fail(SW_ERR_UNSUPPORTED,
+                   "%s: rank %d has registered memory that peers or its NIC cannot map, so signals "
+                   "would overtake the put; allocate it with sw_gpu_mem_alloc or ncclMemAlloc",
+                   name, peer);
+}
+
 static sw_status launch_put(sw_gpu *gpu, sw_put_parameters put, void *stream)
 {
     put.share = sw_max(SMALLEST_SHARE, sw_round_up(sw_divide_up(put.size, MOST_BLOCKS), 4096));
@@ -56,7 +70,8 @@ static sw_status put(const char *name, sw_window *window, const sw_piece *piece,
 
     if (status || (status = hold_window(name, window, &hold)))
         return status;
-    if (piece->size)
+    status = check_leader(name, window->gpu, piece->peer, signals);
+    if (!status && piece->size)
         status = check_source(name, piece->source);
     if (!status)
         status = launch_put(hold.gpu,
@@ -92,7 +107,8 @@ static sw_status wait_on(const char *name, sw_window *window, sw_wait_parameters
     sw_status status =
         sw_check_gpu_put(name, window, &(sw_piece){ wait.source }, wait.index, false);
 
-    if (status || (status = hold_window(name, window, &hold)))
+    if (status || (status = check_leader(name, window->gpu, wait.source, true)) ||
+        (status = hold_window(name, window, &hold)))
         return status;
     /* Its other threads are only there to copy from the mirror. */
     bool staged = window->gpu->state->peers[wait.source].in == SW_PATH_STAGED;

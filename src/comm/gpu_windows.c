@@ -211,6 +211,23 @@ sw_status sw_gpu_window_destroy(sw_window *handle)
     return status;
 }
 
+sw_status sw_window_retire(sw_window *window)
+{
+    sw_gpu_hold hold;
+
+    if (!window || !window->gpu)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_window_retire: window is %s",
+                       window ? "not a GPU window" : "NULL");
+    sw_status status = sw_comm_hold_gpu(sw_comm_of(window->fabric), __func__, &hold);
+    if (status)
+        return status;
+    sw_site_lock(&window->fabric->site);
+    sw_gpu_window_retire(hold.gpu, window->gpu);
+    sw_site_unlock(&window->fabric->site);
+    sw_comm_release_gpu(&hold);
+    return SW_OK;
+}
+
 void *sw_window_multicast_pointer(const sw_window *window)
 {
     return window && window->gpu ? window->gpu->multicast : NULL;

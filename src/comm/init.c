@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "bootstrap/meeting.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,6 +16,9 @@ sw_status sw_joining_apply(sw_joining *joining, const sw_comm_options *options)
     sw_comm_options *ours = &joining->options;
     sw_status status = sw_read_options(ours, sizeof *ours, options, "sw_comm_options");
 
+    if (!status && ours->flags & ~(uint64_t)SW_COMM_TRY_GPU)
+        status = sw_fail(SW_ERR_ARGUMENT, "sw_comm_options.flags has unknown bits: %#" PRIx64,
+                         ours->flags);
     if (!status && ours->timeout_ms)
         settings->timeout_ns = sw_min(ours->timeout_ms, SW_LONGEST_TIMEOUT_MS) * SW_MS;
     if (!status && ours->max_sms)
@@ -42,7 +46,9 @@ static sw_status begin(const char *name, sw_comm **comm, sw_joining *joining,
     sw_status status = sw_settings_load(&joining->settings);
     if (!status && !joining->settings.near_gpu[0])
         sw_find_current_gpu(joining->settings.near_gpu, sizeof joining->settings.near_gpu);
-    return status ? status : sw_joining_apply(joining, options);
+    if (!status && !(status = sw_joining_apply(joining, options)))
+        joining->tries_gpu = joining->options.flags & SW_COMM_TRY_GPU;
+    return status;
 }
 
 static sw_status check_place(const char *name, int rank, int size)
@@ -59,14 +65,21 @@ static sw_status check_place(const char *name, int rank, int size)
 static sw_status attach_gpu(sw_comm *comm, const sw_joining *joining)
 {
     char message[SW_MESSAGE_SIZE];
+
+    if (!joining->with_gpu && joining->without_gpu >= 0) {
+        sw_set_error("rank %d has no GPU", joining->without_gpu);
+        return SW_OK;
+    }
+    sw_comm_set_interrupt(comm, joining->options.cancelled, joining->options.context);
     sw_status status =
         sw_comm_attach_gpu(comm, &(sw_gpu_options){ sizeof(sw_gpu_options), joining->gpu_context });
-
-    if (!status)
+    sw_comm_set_interrupt(comm, NULL, NULL);
+    if (!status || (!joining->with_gpu && !sw_fabric_failed(&comm->fabric)))
         return SW_OK;
     snprintf(message, sizeof message, "%s", sw_last_error());
     sw_comm_destroy(comm);
-    return sw_fail(status, "the new communicator inherits GPUs, but %.700s", message);
+    return sw_fail(status, "%s%.700s",
+                   joining->with_gpu ? "the new communicator inherits GPUs, but " : "", message);
 }
 
 sw_status sw_comm_join(sw_comm **joined, const sw_unique_id *id, int rank, int size,
@@ -91,7 +104,7 @@ sw_status sw_comm_join(sw_comm **joined, const sw_unique_id *id, int rank, int s
     sw_log(SW_LOG_INFO, "rank %d of %d has started; %d node(s), %s kernels, slots of %zu KiB", rank,
            size, comm->topology.node_count, sw_simd_names[comm->settings.simd],
            (size_t)comm->topology.slot_size >> 10);
-    if (joining->with_gpu && (status = attach_gpu(comm, joining)))
+    if ((joining->with_gpu || joining->tries_gpu) && (status = attach_gpu(comm, joining)))
         return status;
     *joined = comm;
     return SW_OK;

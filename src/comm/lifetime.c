@@ -1,6 +1,8 @@
 /* Asking about a communicator, and ending it. */
 #include "comm/streams.h"
 
+#include "cuda/window.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -160,6 +162,7 @@ sw_status sw_comm_get_stats(sw_comm *comm, sw_comm_stats *stats)
         .staged_bytes = comm->staging.staged_bytes,
         .direct_bytes = comm->staging.direct_bytes,
         .network_bytes = comm->fabric.network_bytes,
+        .gpu_size = comm->gpu ? sw_gpu_allocated_size(comm->gpu) : 0,
     };
     sw_site_unlock(&comm->fabric.site);
     return sw_write_results(stats, &ours, sizeof ours, "sw_comm_stats");

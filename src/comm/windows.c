@@ -48,7 +48,8 @@ void sw_host_window_close(sw_comm *comm, sw_window *window)
     sw_site_unlock(&comm->fabric.site);
 }
 
-static sw_status read_shape(size_t size, const sw_window_options *options, sw_window_shape *shape)
+static sw_status read_shape(const sw_comm *comm, size_t size, const sw_window_options *options,
+                            sw_window_shape *shape)
 {
     sw_window_options ours;
     sw_status status = sw_read_options(&ours, sizeof ours, options, "sw_window_options");
@@ -66,10 +67,14 @@ static sw_status read_shape(size_t size, const sw_window_options *options, sw_wi
                        "sw_window_create: flags is %" PRIu64
                        ", not SW_WINDOW_GPU with or without SW_WINDOW_MULTICAST",
                        ours.flags);
+    if (ours.leader && !(ours.flags && ours.leader->gpu && !ours.leader->gpu->leader &&
+                         ours.leader->fabric == &comm->fabric))
+        return sw_fail(SW_ERR_ARGUMENT, "sw_window_create: a leader is for GPU windows, and is one "
+                                        "of the same communicator that has no leader itself");
     *shape =
         (sw_window_shape){ size, ours.memory,
                            ours.signal_count ? (uint32_t)ours.signal_count : DEFAULT_SIGNAL_COUNT,
-                           .flags = ours.flags };
+                           .flags = ours.flags, .leader = ours.leader };
     return SW_OK;
 }
 
@@ -126,7 +131,7 @@ sw_status sw_window_create(sw_comm *comm, size_t size, sw_window **window,
         return sw_fail(SW_ERR_ARGUMENT, "sw_window_create: %s is NULL", comm ? "window" : "comm");
     sw_comm_retain(comm);
     sw_window_shape shape = { 0 };
-    sw_status status = read_shape(size, options, &shape);
+    sw_status status = read_shape(comm, size, options, &shape);
     status = shape.flags ? sw_gpu_window_create(comm, &shape, window)
                          : sw_host_window_create(comm, status, &shape, window);
     sw_comm_release(comm);

@@ -72,10 +72,12 @@ typedef struct sw_gpu {
 /* sw_window_pointer and sw_window_size give each rank's part. Parts that the library allocates are
  * zeroed, aligned to 256 bytes at least, and mapped throughout a domain. */
 typedef struct sw_gpu_window {
-    sw_device_window *handle; /* in device memory */
-    char *multicast;          /* or NULL, which the ranks of a domain agree on */
-    bool all_mapped;          /* every rank maps every part; the same on all ranks */
-    sw_part *parts;           /* by rank; the addresses are the GPU's */
+    sw_device_window *handle;     /* in device memory */
+    char *multicast;              /* or NULL, which the ranks of a domain agree on */
+    bool all_mapped;              /* every rank maps every part; the same on all ranks */
+    atomic_bool retired;          /* its memory may have been freed, and the address reused */
+    struct sw_gpu_window *leader; /* or NULL */
+    sw_part *parts;               /* by rank; the addresses are the GPU's */
     struct sw_gpu_window_state *state;
     struct sw_gpu_window *next;
 } sw_gpu_window;

@@ -137,20 +137,28 @@ static void finish_posts(sw_gpu *gpu)
 }
 
 /* Consecutive ranges become one, which a kernel copies with fewer round trips. */
-static sw_status keep_note(sw_proxy *proxy, sw_queue *kept, const wire_note *put)
+static sw_status keep_note(sw_gpu *gpu, const sw_gpu_window *target, int peer, const wire_note *put)
 {
+    sw_queue *kept = &sw_gpu_window_keeper(target, peer)->peers[peer].kept;
     sw_device_note *last = kept->count ? sw_queue_at(kept, kept->count - 1, sizeof *last) : NULL;
+    sw_device_note note = { .index = put->index, .window = put->window };
 
+    if (put->size && !target->retired) {
+        note.to = target->parts[gpu->fabric->rank].data + put->offset;
+        note.from = (const char *)target->state->mirror_data.device + put->offset;
+        note.size = put->size;
+    }
     if (last && last->index == SW_NO_SIGNAL &&
-        (!put->size || last->offset + last->size == put->offset)) {
-        last->size += put->size;
+        (!note.size ||
+         (last->size && last->window == note.window && last->to + last->size == note.to))) {
+        last->size += note.size;
         last->index = put->index;
         return SW_OK;
     }
     if (!(last = sw_queue_push(kept, sizeof *last)))
         return sw_fail_memory("puts that no kernel has waited for");
-    *last = (sw_device_note){ put->offset, put->size, put->index };
-    proxy->kept++;
+    *last = note;
+    gpu->proxy->kept++;
     return SW_OK;
 }
 
@@ -167,7 +175,7 @@ static sw_status receive_notes(sw_gpu *gpu, int peer, bool *moved)
 
         if (!target || target->state->peers[peer].in != SW_PATH_STAGED)
             return sw_fail(SW_ERR_REMOTE, "rank %d wrote outside GPU window %u", peer, put.window);
-        status = keep_note(proxy, &target->state->peers[peer].kept, &put);
+        status = keep_note(gpu, target, peer, &put);
         if (!status && from->received % NOTES_PER_CREDIT == 0)
             status = sw_window_put(proxy->area, peer, 0, NULL, 0, SIGNAL_CREDIT);
         *moved = true;

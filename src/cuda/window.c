@@ -67,6 +67,7 @@ sw_status sw_gpu_window_open(sw_gpu *gpu, const sw_window_shape *shape, sw_gpu_w
         return sw_fail_memory("a window");
     }
     *window = (sw_gpu_window){ .parts = parts, .state = state };
+    window->leader = shape->leader ? shape->leader->gpu : NULL;
     *opened = window;
     state->signal_count = shape->signal_count;
     state->registered = shape->memory && shape->size;
@@ -150,12 +151,11 @@ sw_status sw_gpu_window_describe(sw_gpu *gpu, sw_gpu_window *window)
             .tallies = (void *)(control + at.tallies),
             .data = window->parts[fabric->rank].data,
             .multicast = window->multicast,
-            .mirror = state->mirror_data.device,
             .data_size = window->parts[fabric->rank].size,
             .rank = fabric->rank,
             .size = fabric->size,
             .id = state->mirror->id,
-            .signal_count = state->signal_count,
+            .signal_count = window->leader ? 0 : state->signal_count,
             .flags = state->direct ? SW_DEVICE_NIC_READS : 0,
         };
         for (int rank = 0; rank < fabric->size; rank++)
@@ -184,37 +184,65 @@ void sw_gpu_window_unlist(sw_gpu *gpu, sw_gpu_window *window)
     if (!*place)
         return;
     *place = window->next;
+    if (window->leader)
+        sw_gpu_window_retire(gpu, window);
+    for (sw_gpu_window *other = gpu->windows; other; other = other->next)
+        if (other->leader == window)
+            other->leader = NULL;
     window->state->mirror->gpu = NULL;
     for (int peer = 0; gpu->proxy && peer < gpu->fabric->size; peer++)
         gpu->proxy->kept -= window->state->peers[peer].kept.count;
 }
 
-static sw_status copy_in(const sw_gpu *gpu, const sw_gpu_window *window, const sw_device_note *note)
+/* Visit the window's notes that no kernel has taken. */
+static sw_status visit_notes(const sw_gpu *gpu, const sw_gpu_window *window,
+                             sw_status (*visit)(const sw_gpu_window *window, sw_device_note *note))
 {
-    return note->size ? sw_gpu_memory_fill(window->parts[gpu->fabric->rank].data + note->offset,
-                                           window->state->mirror->data + note->offset, note->size)
-                      : SW_OK;
-}
-
-sw_status sw_gpu_window_settle(sw_gpu *gpu, sw_gpu_window *window)
-{
-    const sw_gpu_window_state *state = window->state;
     sw_status status = SW_OK;
 
-    if (state->direct && state->direct->flush)
-        status = state->direct->flush(state->direct->flush_context);
-    if (!state->registered || !state->inboxes.host)
-        return status;
-    for (int peer = 0; peer < gpu->fabric->size; peer++) {
-        const sw_device_inbox *inbox = (sw_device_inbox *)state->inboxes.host + peer;
-        const sw_queue *kept = &state->peers[peer].kept;
+    for (int peer = 0; peer < gpu->fabric->size && window->state->inboxes.host; peer++) {
+        const sw_gpu_window_state *keeper = sw_gpu_window_keeper(window, peer);
+        sw_device_inbox *inbox = (sw_device_inbox *)keeper->inboxes.host + peer;
+        const sw_queue *kept = &keeper->peers[peer].kept;
+        uint64_t given = SW_PINNED_LOAD(inbox->given), end = given + kept->count;
 
-        for (uint64_t at = SW_PINNED_LOAD(inbox->taken); at < inbox->given && !status; at++)
-            status = copy_in(gpu, window, &inbox->notes[at % SW_DEVICE_NOTES]);
-        for (size_t at = 0; at < kept->count && !status; at++)
-            status = copy_in(gpu, window, sw_queue_at(kept, at, sizeof(sw_device_note)));
+        for (uint64_t at = SW_PINNED_LOAD(inbox->taken); at < end && !status; at++) {
+            sw_device_note *note = at < given ? &inbox->notes[at % SW_DEVICE_NOTES]
+                                              : sw_queue_at(kept, at - given, sizeof *note);
+
+            if (note->window == window->state->mirror->id && note->size)
+                status = visit(window, note);
+        }
     }
     return status;
+}
+
+static sw_status drop(const sw_gpu_window *window, sw_device_note *note)
+{
+    (void)window;
+    note->size = 0;
+    return SW_OK;
+}
+
+void sw_gpu_window_retire(sw_gpu *gpu, sw_gpu_window *window)
+{
+    window->retired = true;
+    visit_notes(gpu, window, drop);
+}
+
+static sw_status copy_in(const sw_gpu_window *window, sw_device_note *note)
+{
+    const sw_gpu_window_state *state = window->state;
+
+    return sw_gpu_memory_fill(
+        note->to, state->mirror->data + (note->from - (const char *)state->mirror_data.device),
+        note->size);
+}
+
+/* A leader's notes are still the proxy's to change, so those of its followers are only dropped. */
+sw_status sw_gpu_window_settle(sw_gpu *gpu, sw_gpu_window *window)
+{
+    return window->state->registered && !window->leader ? visit_notes(gpu, window, copy_in) : SW_OK;
 }
 
 void sw_gpu_window_unmap(sw_gpu *gpu, sw_gpu_window *window)
@@ -240,4 +268,13 @@ void sw_gpu_window_free(sw_gpu *gpu, sw_gpu_window *window)
     free(window->state);
     free(window->parts);
     free(window);
+}
+
+uint64_t sw_gpu_allocated_size(const sw_gpu *gpu)
+{
+    uint64_t size = gpu->control.size;
+
+    for (const sw_gpu_window *window = gpu->windows; window; window = window->next)
+        size += window->state->control.size + window->state->data.size;
+    return size;
 }

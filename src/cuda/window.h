@@ -41,8 +41,23 @@ sw_status sw_gpu_window_describe(sw_gpu *gpu, sw_gpu_window *window);
 void sw_gpu_window_list(sw_gpu *gpu, sw_gpu_window *window);
 void sw_gpu_window_unlist(sw_gpu *gpu, sw_gpu_window *window);
 
+/* With the lock held: empty the notes that would write to its memory, and all later ones. */
+void sw_gpu_window_retire(sw_gpu *gpu, sw_gpu_window *window);
+
+/* The window whose inbox and queue hold the notes of this one's puts from `peer`. */
+static inline sw_gpu_window_state *sw_gpu_window_keeper(const sw_gpu_window *window, int peer)
+{
+    const sw_gpu_window *leader = window->leader;
+
+    return leader && leader->state->peers[peer].in == SW_PATH_STAGED ? leader->state
+                                                                     : window->state;
+}
+
 /* Once it is unlisted: copy in the puts that no kernel has waited for. */
 sw_status sw_gpu_window_settle(sw_gpu *gpu, sw_gpu_window *window);
+
+/* With the lock held: the GPU memory of the communicator and its windows, but for the caller's. */
+uint64_t sw_gpu_allocated_size(const sw_gpu *gpu);
 
 /* Let go of peers' memory and of the host windows, which the caller then closes. */
 void sw_gpu_window_unmap(sw_gpu *gpu, sw_gpu_window *window);

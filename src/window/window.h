@@ -49,7 +49,8 @@ typedef struct {
     uint32_t signal_count;
     bool sparse; /* its users reserve the data's pages themselves */
     bool on_gpu;
-    uint64_t flags; /* the caller's, for the layer above */
+    uint64_t flags; /* the caller's, for the layer above, as is the next */
+    sw_window *leader;
 } sw_window_shape;
 
 /* Make this rank's part. Ranks open and close windows in one order, so they choose the same id. */
