@@ -1,0 +1,88 @@
+"""sw-perf moe, its cases in the scripts, and the example. No test depends on being fast."""
+
+import json
+import re
+import subprocess
+
+from support import BUILD, SOURCE, Case, Word, launched, main
+
+PERF = BUILD / "bin/sw-perf"
+SMALL = "moe -n 1 -w 0 --rounds 1 --hidden 1024 --experts 10 --top_k 4"
+
+
+def perf(ranks: int, arguments: str, program: Word = PERF) -> list[Word]:
+    return launched(ranks, program, *f"{SMALL} {arguments}".split())
+
+
+def rows_of(output: str) -> list[list[str]]:
+    return [line.split() for line in output.splitlines() if not line.startswith("#")]
+
+
+class Moe(Case):
+    def test_every_mode_and_routing_agrees_with_mpi(self) -> None:
+        rows = rows_of(self.succeeds(perf(3, "--tokens 1,70 --mode all --vs mpi --memory mixed")))
+        self.assertEqual(
+            [[*row[:4], row[-1]] for row in rows],
+            [
+                [tokens, "1024", mode, routing, "0"]
+                for tokens in ("1", "70")
+                for mode in ("throughput", "low_latency")
+                for routing in ("uniform", "skewed")
+            ],
+        )
+
+    def test_fp8_crosses_the_network_once(self) -> None:
+        command = perf(2, "--tokens 64 --fp8 1 --routing uniform")
+        [row] = rows_of(self.succeeds(command, SW_TRANSPORTS="tcp"))
+        self.assertEqual(row[-1], "0")
+        self.assertTrue(1 <= float(row[-2]) < 1.05, row)
+
+    def test_a_wrong_sum_fails_the_run(self) -> None:
+        command = perf(2, "--tokens 5 --routing uniform", BUILD / "tests/bin/faulty_perf")
+        output = self.fails(command, 1, "the library gave wrong results", FAULT="moe")
+        self.assertEqual(rows_of(output)[0][-1], "1")
+
+    def test_bad_arguments_are_named(self) -> None:
+        for arguments, message in [
+            ("moe --tokens 4,x", '--tokens is "4,x"'),
+            ("moe --top_k 9 --experts 8", "--top_k is 9, but there are 8 experts"),
+            ("moe --fp8 1 --vs mpi", "the baseline sends no FP8"),
+            ("moe -b 8", "moe does not take --minbytes"),
+            ("all_reduce --tokens 4", "all_reduce does not take --tokens"),
+        ]:
+            self.fails([PERF, *arguments.split()], 2, message)
+
+    def test_bench_judges_each_row(self) -> None:
+        summary: list[Word] = [SOURCE / "scripts/bench", "--summary", "-o", "."]
+        row = "128 7168 throughput {} 1 1 2000 9000 {} 0 N/A 0\n"
+        table = self.folder / "moe.txt"
+        table.write_text("# moe\n" + row.format("uniform", 4.5) + row.format("skewed", 2.9))
+        output = self.succeeds(summary)
+        self.assertRegex(output, r"uniform +\| 2.00 +\| 9.00 +\| 4.50 \(3, met\)")
+        self.assertRegex(output, r"skewed .*2.90 \(3, MISSED\)")
+        table.write_text("something else\n")
+        self.fails(summary, 1, "is not a table of sw-perf moe")
+
+    def test_bench_nodes_cannot_overfill_the_link(self) -> None:
+        probe = "PATH=$PATH:/usr/sbin; ip link add type veth"
+        probe += " && tc qdisc add dev lo root tbf rate 1mbit burst 9k latency 1s"
+        if subprocess.run(["unshare", "-Urn", "sh", "-c", probe], check=False).returncode:
+            self.skipTest("no shaped link can be made here")
+        brief = ["--program", str(PERF), "-o", ".", "--moe", "64", "--mbit", "200", "--rounds", "1"]
+        output = self.succeeds([SOURCE / "scripts/bench-nodes", *brief])
+        [(percent, copies)] = re.findall(r"([\d.]+)% \(85%, \w+\) +\| ([\d.]+)", output)
+        self.assertLess(float(percent), 105)  # tbf's burst is 7% of a phase, and headers take 4%
+        self.assertTrue(1 <= float(copies) < 1.01, copies)
+
+    def test_the_example_weighs_its_experts_and_is_traced(self) -> None:
+        trace = self.folder / "trace.json"
+        output = self.succeeds(launched(2, BUILD / "bin/moe"), SW_TRACE=str(trace))
+        self.assertIn("rank 0 ran 8 rows, and its tokens are now 2.5 10 200\n", output)
+        self.assertIn("rank 1 ran 2 rows, and its tokens are now 2.5 20 200\n", output)
+        events = json.loads(trace.read_text())
+        events = events["traceEvents"] if isinstance(events, dict) else events
+        self.assertEqual([event.get("name") for event in events].count("sw_moe_combine"), 2)
+
+
+if __name__ == "__main__":
+    main()
