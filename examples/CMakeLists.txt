@@ -6,7 +6,7 @@ if(NOT TARGET switchyard)
   find_package(Switchyard 0.1 REQUIRED)
 endif()
 
-foreach(name all_reduce kv_cache put_signal recover weight_update)
+foreach(name all_reduce kv_cache moe put_signal recover weight_update)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE Switchyard::switchyard)
 endforeach()

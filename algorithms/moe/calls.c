@@ -5,6 +5,7 @@
 #include "comm/arguments.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 /* What every entry point starts with. *only_check says that the call is to go no further. */
 static sw_status check_entry(const char *name, const sw_moe_route *route,
@@ -77,7 +78,19 @@ typedef struct {
     sw_condition condition;
     sw_moe_call *call;
     bool reached;
+    uint64_t start_ns; /* if there is a trace */
 } call_wait;
+
+static void trace_call(const call_wait *wait)
+{
+    const sw_moe_call *call = wait->call;
+    const sw_fabric *fabric = &call->moe->comm->fabric;
+    char detail[48];
+
+    snprintf(detail, sizeof detail, "route of call %" PRIu64, call->now.header.origin);
+    sw_trace_add(fabric->trace, SW_TRACK_MESSAGES, sw_fabric_time(fabric, wait->start_ns),
+                 sw_fabric_time(fabric, sw_now_ns()), wait->condition.what, detail);
+}
 
 static bool has_rows_to_report(const sw_moe_call *call)
 {
@@ -103,6 +116,8 @@ static sw_status take_step(sw_condition *condition)
     condition->progress += call->moved;
     condition->peer = call->moved || call->awaited < 0 ? SW_NO_PEER : call->awaited;
     wait->reached = !status;
+    if (wait->reached && wait->start_ns)
+        trace_call(wait);
     return pushed || (!call->moved && has_rows_to_report(call)) ? pushed : status;
 }
 
@@ -138,6 +153,8 @@ static sw_status run(const char *name, sw_moe_call *call, sw_moe_goal goal)
     call->now.goal = goal;
     moe->busy = true;
     while (!status && !wait.reached && !(status = sw_comm_enter(moe->comm))) {
+        if (moe->comm->fabric.trace && !wait.start_ns)
+            wait.start_ns = sw_now_ns();
         status = sw_comm_await_and_leave(moe->comm, &wait.condition);
         if (!status && (goal == SW_MOE_SENT || has_rows_to_report(call)))
             hand_over(moe);
@@ -227,7 +244,7 @@ sw_status sw_moe_route_get_info(sw_moe_route *route, size_t alignment, sw_moe_ro
     if (!info)
         return sw_fail(SW_ERR_ARGUMENT, "%s: info is NULL", __func__);
     if (route->call && route->call->now.header.kind == SW_MOE_DISPATCH)
-        status = run("sw_moe_dispatch", route->call, SW_MOE_COUNTED);
+        status = run(__func__, route->call, SW_MOE_COUNTED);
     else if (!route->filled)
         status = sw_fail(SW_ERR_ARGUMENT, "%s: no dispatch has filled the route", __func__);
     if (status)

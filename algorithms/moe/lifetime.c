@@ -242,7 +242,7 @@ sw_status sw_moe_route_destroy(sw_moe_route *route)
 {
     if (!route)
         return SW_OK;
-    if (route->call)
+    if (route->call && !sw_fabric_failed(&route->moe->comm->fabric))
         return sw_fail(SW_ERR_ARGUMENT,
                        "sw_moe_route_destroy: its last call has not been received");
     *(route->previous ? &route->previous->next : &route->moe->routes) = route->next;

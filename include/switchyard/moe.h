@@ -9,8 +9,8 @@
  * Memory:  Arrays are host memory, or with SW_MOE_GPU device memory; calls that take options are
  *          then stream calls, which never wait on the host and may be captured. The structs
  *          themselves are host memory, and are not kept. Strides count elements; 0 means packed.
- * Options: They take no request. The two halves of a call are the way to overlap it with work.
- * Errors:  An id out of range or too many tokens fails the dispatch on every rank, with
+ * Options: They take no request and no tiles. The two halves of a call are the way to overlap it
+ * with work. Errors:  An id out of range or too many tokens fails the dispatch on every rank, with
  *          SW_ERR_ARGUMENT and the culprit's name, once counts have arrived. No row is written, the
  *          route is left empty, and the next dispatch may follow. A stream call reports it through
  *          sw_comm_error instead. Ranks whose calls differ end the communicator with SW_ERR_USAGE.
@@ -92,7 +92,7 @@ SW_API void *sw_moe_buffer(const sw_moe *moe);
 /* Make an empty route. It is local, and may be filled by any number of dispatches in turn. */
 SW_API sw_status sw_moe_route_create(sw_moe *moe, sw_moe_route **route);
 
-/* SW_ERR_ARGUMENT if a call on it has been sent but not received. NULL succeeds. */
+/* SW_ERR_ARGUMENT if a call on it can still be received, and has not been. NULL succeeds. */
 SW_API sw_status sw_moe_route_destroy(sw_moe_route *route);
 
 /* sw_moe_tokens.flags. All but the first are the same on all ranks. */

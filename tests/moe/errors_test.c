@@ -323,6 +323,16 @@ static void a_late_rank_is_named(sw_comm *comm, int rank)
     check_ends(&l, comm, dispatch(&l), SW_ERR_TIMEOUT, "rank 1 (host", "");
 }
 
+static void a_rank_in_a_collective_is_named(sw_comm *comm, int rank)
+{
+    layer l;
+
+    open_layer(&l, comm, small_config());
+    job_barrier();
+    check_ends(&l, comm, rank ? sw_barrier(comm, NULL) : dispatch(&l), SW_ERR_TIMEOUT,
+               "waited for each other", "rank 1");
+}
+
 static void a_moe_may_outlive_its_communicator(sw_comm *comm, int rank)
 {
     sw_moe_config config = small_config();
@@ -332,10 +342,12 @@ static void a_moe_may_outlive_its_communicator(sw_comm *comm, int rank)
     config.buffer_rows = 1;
     open_layer(&l, comm, config);
     check_round_trip(&l);
+    CHECK_OK(sw_moe_dispatch_send(l.route, &l.tokens, NULL));
     job_barrier();
     CHECK_OK(sw_comm_destroy(comm));
     CHECK(dispatch(&l));
     CHECK(!sw_moe_buffer(l.moe));
+    CHECK_OK(sw_moe_route_destroy(l.route));
     CHECK_OK(sw_moe_destroy(l.moe));
 }
 
@@ -348,6 +360,8 @@ int main(int argc, char **argv)
         RUN_EVERYWHERE(a_rank_that_differs_is_named, .ranks = 3, .owns_comm = true);
     RUN_EVERYWHERE(a_dead_rank_is_named, .ranks = 3, .owns_comm = true, .killed = 1 << 2);
     RUN_RANKS(a_late_rank_is_named, .ranks = 3, .hosts = "aba", .owns_comm = true,
+              .env = "SW_TIMEOUT=3s");
+    RUN_RANKS(a_rank_in_a_collective_is_named, .ranks = 2, .owns_comm = true,
               .env = "SW_TIMEOUT=3s");
     RUN_RANKS(a_moe_may_outlive_its_communicator, .ranks = 2, .owns_comm = true);
     return job_result();

@@ -62,6 +62,19 @@ sw_status sw_put_signal(sw_window *window, int peer, size_t offset, const void *
     return real(window, peer, offset, source, strikes("short") ? size - 3 : size, index);
 }
 
+sw_status sw_moe_combine(sw_moe_route *route, const sw_moe_sums *sums,
+                         const sw_call_options *options)
+{
+    __typeof__(sw_moe_combine) *real;
+    void *address = dlsym(RTLD_NEXT, "sw_moe_combine");
+
+    memcpy(&real, &address, sizeof real);
+    sw_status status = real(route, sums, options);
+    if (strikes("moe"))
+        *(uint16_t *)sums->sums ^= 8;
+    return status;
+}
+
 int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
                   MPI_Comm comm)
 {

@@ -51,6 +51,12 @@ class Case(unittest.TestCase):
             check=False,
         )
 
+    def require_shaped_links(self) -> None:
+        probe = "PATH=$PATH:/usr/sbin; ip link add type veth"
+        probe += " && tc qdisc add dev lo root tbf rate 1mbit burst 9k latency 1s"
+        if subprocess.run(["unshare", "-Urn", "sh", "-c", probe], check=False).returncode:
+            self.skipTest("no shaped link can be made here")
+
     def succeeds(self, command: list[Word], **settings: str) -> str:
         """Returns the standard output."""
         done = self.execute(command, **settings)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 
 from support import BUILD, SOURCE, Case, Word, launched, main
 
@@ -64,10 +63,7 @@ class Moe(Case):
         self.fails(summary, 1, "is not a table of sw-perf moe")
 
     def test_bench_nodes_cannot_overfill_the_link(self) -> None:
-        probe = "PATH=$PATH:/usr/sbin; ip link add type veth"
-        probe += " && tc qdisc add dev lo root tbf rate 1mbit burst 9k latency 1s"
-        if subprocess.run(["unshare", "-Urn", "sh", "-c", probe], check=False).returncode:
-            self.skipTest("no shaped link can be made here")
+        self.require_shaped_links()
         brief = ["--program", str(PERF), "-o", ".", "--moe", "64", "--mbit", "200", "--rounds", "1"]
         output = self.succeeds([SOURCE / "scripts/bench-nodes", *brief])
         [(percent, copies)] = re.findall(r"([\d.]+)% \(85%, \w+\) +\| ([\d.]+)", output)
@@ -76,11 +72,10 @@ class Moe(Case):
 
     def test_the_example_weighs_its_experts_and_is_traced(self) -> None:
         trace = self.folder / "trace.json"
-        output = self.succeeds(launched(2, BUILD / "bin/moe"), SW_TRACE=str(trace))
+        output = self.succeeds(launched(2, BUILD / "bin/moe"), SW_TRACE_FILE=str(trace))
         self.assertIn("rank 0 ran 8 rows, and its tokens are now 2.5 10 200\n", output)
         self.assertIn("rank 1 ran 2 rows, and its tokens are now 2.5 20 200\n", output)
         events = json.loads(trace.read_text())
-        events = events["traceEvents"] if isinstance(events, dict) else events
         self.assertEqual([event.get("name") for event in events].count("sw_moe_combine"), 2)
 
 

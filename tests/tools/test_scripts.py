@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import unittest
 
 from reports import write_report
@@ -80,10 +79,7 @@ class Scripts(Case):
     @unittest.skipUnless(PERF.exists(), "MPI is missing")
     def test_bench_nodes_sends_everything_over_the_shaped_link(self) -> None:
         """Beyond tbf's burst, 1 MiB cannot cross a link of 100 Mbit/s in less than 73 ms."""
-        probe = "PATH=$PATH:/usr/sbin; ip link add type veth"
-        probe += " && tc qdisc add dev lo root tbf rate 1mbit burst 9k latency 1s"
-        if subprocess.run(["unshare", "-Urn", "sh", "-c", probe], check=False).returncode:
-            self.skipTest("no shaped link can be made here")
+        self.require_shaped_links()
         brief = ["--mbit", "100", "--size", "1M", "--rounds", "1"]
         output = self.succeeds([SCRIPTS / "bench-nodes", "--program", PERF, "-o", ".", *brief])
         times = re.findall(r"\| (?:in|out of) place +\| ([0-9.]+)", output)
