@@ -42,7 +42,7 @@ file(MAKE_DIRECTORY ${SW_KERNEL_FOLDER})
 
 function(sw_compile_fatbin fatbin source may_spill)
   # Contraction to FMA would give other bits than the host's.
-  set(flags -std=c++17 --fmad=false ${SW_KERNEL_INCLUDES} ${ARGN})
+  set(flags -std=c++17 --fmad=false -DSW_ONE_DIMENSION ${SW_KERNEL_INCLUDES} ${ARGN})
   foreach(arch ${SW_CUDA_CODES})
     list(APPEND flags -gencode arch=compute_${arch},code=sm_${arch})
   endforeach()

@@ -9,12 +9,14 @@ enum sw_group { SW_THREAD, SW_WARP, SW_BLOCK };
 
 template <sw_group G> SW_DEVICE unsigned sw_group_size()
 {
-    return G == SW_BLOCK ? sw_thread_count() : G == SW_WARP ? (unsigned)SW_WARP_SIZE : 1;
+    return G == SW_BLOCK ? sw_flat_thread_count() : G == SW_WARP ? (unsigned)SW_WARP_SIZE : 1;
 }
 
 template <sw_group G> SW_DEVICE unsigned sw_group_index()
 {
-    return G == SW_BLOCK ? sw_thread_index() : G == SW_WARP ? sw_lane_index() : 0;
+    return G == SW_BLOCK  ? sw_flat_thread_index()
+           : G == SW_WARP ? sw_flat_thread_index() % SW_WARP_SIZE
+                          : 0;
 }
 
 /* It orders memory too, so one thread's release or acquire next to it serves the whole group. */
@@ -35,7 +37,7 @@ template <sw_group G> SW_DEVICE uint64_t sw_group_share(uint64_t value)
     } else if (G == SW_BLOCK) {
         __shared__ uint64_t shared;
 
-        if (sw_thread_index() == 0)
+        if (sw_flat_thread_index() == 0)
             shared = value;
         sw_block_sync();
         value = shared;

@@ -322,6 +322,28 @@ template <typename T> SW_DEVICE T sw_max(T a, T b)
     return a < b ? b : a;
 }
 
+/* For code that is called from a program's kernels, whose blocks may have more dimensions. Warps
+ * are made in this order. The library's own kernels are built with SW_ONE_DIMENSION. */
+#if defined(SW_GPUSIM) || defined(SW_ONE_DIMENSION)
+SW_DEVICE unsigned sw_flat_thread_index()
+{
+    return sw_thread_index();
+}
+SW_DEVICE unsigned sw_flat_thread_count()
+{
+    return sw_thread_count();
+}
+#else
+SW_DEVICE unsigned sw_flat_thread_index()
+{
+    return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+SW_DEVICE unsigned sw_flat_thread_count()
+{
+    return blockDim.x * blockDim.y * blockDim.z;
+}
+#endif
+
 SW_DEVICE unsigned sw_lane_index()
 {
     return sw_thread_index() % SW_WARP_SIZE;

@@ -34,3 +34,14 @@ set_target_properties(sw_test_direct PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJE
 sw_gpu_test(window_direct SOURCES window_test.c LINK sw_test_traffic sw_test_direct ARGS direct
             ENV TEST_SEEDS=2)
 add_subdirectory(streams)
+
+find_program(SW_MPIRUN mpirun)
+if(TARGET gpusim AND SW_MPIRUN)
+  add_executable(device_halo ${PROJECT_SOURCE_DIR}/examples/device_halo.c)
+  target_link_libraries(device_halo PRIVATE switchyard gpusim)
+  set_target_properties(device_halo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  sw_kernels(device_halo device_halo ${PROJECT_SOURCE_DIR}/examples/device_halo.cu)
+  sw_test_run(gpu_example ${CMAKE_CURRENT_SOURCE_DIR}/example.sh LABELS gpu ENV ${SW_GPUSIM_ENV}
+              ARGS ${PROJECT_SOURCE_DIR}/scripts/launch $<TARGET_FILE:device_halo>
+                   ${SW_KERNEL_FOLDER}/device_halo.fatbin)
+endif()
