@@ -24,15 +24,17 @@ endfunction()
 add_library(sw_test_traffic STATIC traffic.c)
 target_link_libraries(sw_test_traffic PUBLIC sw_test_gpu)
 sw_kernels(sw_test_traffic test_window window_kernels.cu MAY_SPILL)
-sw_gpu_test(window SOURCES window_test.c LINK sw_test_traffic switchyard ENV TEST_SEEDS=2)
-sw_gpu_test(lifetime SOURCES lifetime_test.c LINK sw_test_traffic switchyard)
+# These make no collective call on a stream, and its staging takes the simulator long to clear.
+set(lean SW_GPU_STAGING=1M)
+sw_gpu_test(window SOURCES window_test.c LINK sw_test_traffic switchyard ENV ${lean} TEST_SEEDS=2)
+sw_gpu_test(lifetime SOURCES lifetime_test.c LINK sw_test_traffic switchyard ENV ${lean})
 
 # The whole library, with a NIC that reaches GPU memory in the place of verbs.
 sw_library(sw_test_direct direct_nic.c)
 target_include_directories(sw_test_direct PRIVATE ..)
 set_target_properties(sw_test_direct PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 sw_gpu_test(window_direct SOURCES window_test.c LINK sw_test_traffic sw_test_direct ARGS direct
-            ENV TEST_SEEDS=2)
+            ENV ${lean} TEST_SEEDS=2)
 add_subdirectory(streams)
 
 find_program(SW_MPIRUN mpirun)
@@ -41,7 +43,8 @@ if(TARGET gpusim AND SW_MPIRUN)
   target_link_libraries(device_halo PRIVATE switchyard gpusim)
   set_target_properties(device_halo PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   sw_kernels(device_halo device_halo ${PROJECT_SOURCE_DIR}/examples/device_halo.cu)
-  sw_test_run(gpu_example ${CMAKE_CURRENT_SOURCE_DIR}/example.sh LABELS gpu ENV ${SW_GPUSIM_ENV}
+  sw_test_run(gpu_example ${CMAKE_CURRENT_SOURCE_DIR}/example.sh LABELS gpu
+              ENV ${SW_GPUSIM_ENV} ${lean}
               ARGS ${PROJECT_SOURCE_DIR}/scripts/launch $<TARGET_FILE:device_halo>
                    ${SW_KERNEL_FOLDER}/device_halo.fatbin)
 endif()
