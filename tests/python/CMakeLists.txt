@@ -8,10 +8,14 @@ endif()
 function(sw_python_test name)
   sw_test_run(python_${name} ${CMAKE_CURRENT_SOURCE_DIR}/with_torch.sh ARGS ${ARGN} LABELS slow
               TIMEOUT 900 ENV PYTHONPATH=${PROJECT_BINARY_DIR}/python GLOO_SOCKET_IFNAME=lo
-                              OMP_NUM_THREADS=1 TEST_BUILD_DIR=${PROJECT_BINARY_DIR})
+                              OMP_NUM_THREADS=1 HF_HUB_DISABLE_PROGRESS_BARS=1
+                              TEST_BUILD_DIR=${PROJECT_BINARY_DIR})
   set_tests_properties(python_${name} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(name collectives groups requests window)
+foreach(name collectives examples groups package requests window)
   sw_python_test(${name} test_${name}.py)
 endforeach()
+sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 --part 1/3)
+sw_python_test(benchmark ${PROJECT_SOURCE_DIR}/perf/pytorch.py all_reduce all_gather reduce_scatter
+               all_to_all --ranks 3 --rounds 1 --largest 0.001)
