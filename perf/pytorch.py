@@ -25,6 +25,7 @@ Groups = dict[str, dist.ProcessGroup]
 CPU = torch.device("cpu")
 KIB, MIB = 1 << 10, 1 << 20
 ROUND_S = 0.02
+SCATTERING = ("reduce_scatter", "all_to_all")
 
 # PyTorch has renamed these, and warns in every call of the old names.
 all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
@@ -50,12 +51,8 @@ class Collective:
         inputs = [data(other, count) for other in range(ranks)]
         own = slice(rank * block, (rank + 1) * block)
         self.name, self.original = name, inputs[rank]
-        self.expected = {
-            "all_reduce": lambda: sum(inputs),
-            "all_gather": lambda: torch.cat(inputs),
-            "reduce_scatter": lambda: sum(tensor[own] for tensor in inputs),
-            "all_to_all": lambda: torch.cat([tensor[own] for tensor in inputs]),
-        }[name]()
+        parts = [tensor[own] for tensor in inputs] if name in SCATTERING else inputs
+        self.expected = sum(parts) if "reduce" in name else torch.cat(parts)
         self.input = self.original.clone()
         self.output = self.input if name == "all_reduce" else torch.zeros_like(self.expected)
         self.function, self.arguments = {
@@ -125,7 +122,8 @@ def time_generation(_: str, groups: Groups, flags: argparse.Namespace) -> None:
     rates, tokens = {backend: list[float]() for backend in groups}, {}
     for _round in range(flags.rounds):
         for backend, shard.group in groups.items():
-            tokens[backend], rate = generate.generate(shard, prompts, 16)
+            with torch.inference_mode():
+                tokens[backend], rate = generate.generate(shard, prompts, 16)
             rates[backend].append(rate)
         if not torch.equal(*tokens.values()):
             raise SystemExit("the backends generate different tokens")

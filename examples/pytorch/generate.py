@@ -20,7 +20,6 @@ def encode(model: str, prompt: str) -> Tensor:
     return torch.tensor([tokenizer.encode(prompt)])
 
 
-@torch.inference_mode()
 def generate(shard: Shard, prompts: Tensor, count: int) -> tuple[Tensor, float]:
     """The `count` greedy tokens that follow each prompt, and tokens a second after the first."""
     batch = shard.new_batch(len(prompts), prompts.shape[1] + count)
@@ -31,7 +30,6 @@ def generate(shard: Shard, prompts: Tensor, count: int) -> tuple[Tensor, float]:
     return torch.stack(tokens, 1), len(prompts) * (count - 1) / (time.perf_counter() - start)
 
 
-@torch.inference_mode()
 def generate_alone(model: str, prompts: Tensor, count: int) -> Tensor:
     """The same from Hugging Face's own implementation, in one process."""
     from transformers import AutoModelForCausalLM
@@ -51,7 +49,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=launched.positive, default=32, help="how many to generate")
     parser.add_argument("--check", action="store_true", help="compare with one process")
     flags = parser.parse_args()
-    with launched.job(flags) as device:
+    with launched.job(flags) as device, torch.inference_mode():
         prompts = encode(flags.model, flags.prompt)
         tokens, rate = generate(Shard(Checkpoint(flags.model), device), prompts, flags.tokens)
         launched.say(AutoTokenizer.from_pretrained(flags.model).decode(tokens[0]))

@@ -11,6 +11,8 @@ from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from torch import Tensor
 
+ALL = slice(None)
+
 
 def share(count: int, rank: int, size: int) -> slice:
     """A rank's part of `count` things. Parts differ by one at most."""
@@ -67,9 +69,9 @@ class Layer:
     """One rank's part of a layer. Both halves return a partial sum, which the ranks must add."""
 
     def __init__(self, model: Checkpoint, index: int, rank: int, size: int, device: torch.device):
-        def weight(name: str, part: slice = slice(None), dim: int = 0, unit: int = 1) -> Tensor:
+        def weight(name: str, part: slice = ALL, dim: int = 0, unit: int = 1) -> Tensor:
             units = model.of_layer(index, name).unflatten(dim, (-1, unit))
-            own = units[(slice(None),) * dim + (part,)].flatten(dim, dim + 1)
+            own = units[(ALL,) * dim + (part,)].flatten(dim, dim + 1)
             return own.to(device, torch.float32).contiguous()
 
         # Where the ranks' heads meet inside a group, both ranks compute its key and value.
@@ -149,7 +151,7 @@ class Shard:
         return words.gather(0, scores.argmax(0, keepdim=True))[0].long()
 
     def step(self, tokens: Tensor, batch: Batch) -> Tensor:
-        """The next token of each sequence. `tokens` is its whole prompt, or its one newest token."""
+        """The next token of each sequence. `tokens` is its whole prompt, or its newest token."""
         rotation = self.model.rotation(batch.length, tokens.shape[1], self.device)
         residual = self.embedding[tokens].float()
         x = self.norm(residual, self.layers[0].attention_norm)

@@ -40,7 +40,7 @@ def part_sizes(count: int) -> list[int]:
 
 
 def trade(x: Tensor, split: int, join: int, joined_count: int) -> Tensor:
-    """From all of dimension `split` and a part of `join`, to a part of `split` and all of `join`."""
+    """Share dimension `split` out among the ranks, and join their parts of dimension `join`."""
     sent = x.split(part_sizes(x.shape[split]), split)
     shape = list(sent[dist.get_rank()].shape)
     shapes = [torch.Size([*shape[:join], n, *shape[join + 1 :]]) for n in part_sizes(joined_count)]
@@ -51,7 +51,6 @@ def trade(x: Tensor, split: int, join: int, joined_count: int) -> Tensor:
     return torch.cat(list(map(Tensor.view, received.split(counts), shapes)), join)
 
 
-@torch.inference_mode()
 def main() -> None:
     parser = launched.parser(__doc__)
     parser.add_argument("--tokens", type=launched.positive, default=1001, help="in the sequence")

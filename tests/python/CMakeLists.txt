@@ -16,6 +16,6 @@ endfunction()
 foreach(name collectives examples groups package requests window)
   sw_python_test(${name} test_${name}.py)
 endforeach()
-sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 --part 1/3)
+sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 4 8 --part 1/3)
 sw_python_test(benchmark ${PROJECT_SOURCE_DIR}/perf/pytorch.py all_reduce all_gather reduce_scatter
                all_to_all --ranks 3 --rounds 1 --largest 0.001)

@@ -6,6 +6,7 @@ it accepts, and then run on the backend under test. Ranks are forked, so torch i
 
 import argparse
 import collections
+import functools
 import importlib.util
 import io
 import multiprocessing
@@ -15,17 +16,25 @@ import sys
 import tempfile
 import time
 import unittest
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 import torch
 from switchyard import compiler
 
 SUITE = "torch.testing._internal.distributed.distributed_test"
 
-# With three ranks or more, these look for one of Gloo's own sentences on the ranks other than 0.
-GLOOS_WORDING = {"test_monitored_barrier_gloo", "test_monitored_barrier_failure_order"}
+
+def reason_to_leave_out(name: str, ranks: int) -> str | None:
+    """Why no backend from outside PyTorch would pass the test."""
+    if name == "test_ddp_logging_data_cpu":
+        return 'DDP logs every backend from outside PyTorch as "custom"'
+    if name == "test_monitored_barrier_failure_order" or (
+        name == "test_monitored_barrier_gloo" and ranks > 2
+    ):
+        return "looks for one of Gloo's own sentences"
+    return None
 
 
 def load_as(name: str) -> ModuleType:
@@ -52,9 +61,13 @@ def case_class(module: Any, backend: str) -> Any:
         self._start_processes(multiprocessing.get_context("fork").Process)
 
     bases = (module.TestDistBackend, module.DistributedTest._DistTestBase)
-    return type("Suite", bases, {"setUp": set_up})
+    # This one asks for the name only to choose a CPU model, once its group has been made.
+    on_cpu = "_test_accumulate_gradients_no_sync"
+    renamed = mock.patch.object(module, "BACKEND", "gloo")(getattr(bases[1], on_cpu))
+    return type("Suite", bases, {"setUp": set_up, on_cpu: renamed})
 
 
+@functools.cache
 def load(backend: str, ranks: int) -> dict[str, Any]:
     os.environ.update(WORLD_SIZE=str(ranks), INIT_METHOD="file://")
     copies = [load_as(name) for name in ("gloo", "mpi")]
@@ -91,14 +104,16 @@ def run_test(cls: Any, name: str) -> tuple[str, str]:
     return ("skipped", result.skipped[0][1]) if result.skipped else ("passed", "")
 
 
-def outcomes(flags: argparse.Namespace) -> Iterator[tuple[str, str, str]]:
-    tests = load(flags.backend, flags.ranks)
-    part, parts = flags.part
-    for name in [name for name in tests if re.search(flags.match, name)][part - 1 :: parts]:
-        if flags.backend != "gloo" and flags.ranks > 2 and name in GLOOS_WORDING:
-            yield name, "skipped", "matches Gloo's wording"
-        else:
-            yield name, *run_test(tests[name], name)
+def run_with_enough_ranks(name: str, flags: argparse.Namespace) -> tuple[str, str]:
+    for ranks in flags.ranks:
+        if flags.backend != "gloo" and (reason := reason_to_leave_out(name, ranks)):
+            return "skipped", reason
+        cls = load(flags.backend, ranks)[name]
+        os.environ["WORLD_SIZE"] = str(ranks)
+        outcome = run_test(cls, name)
+        if outcome[0] != "skipped" or "world size" not in outcome[1]:
+            break
+    return outcome
 
 
 def fraction(text: str) -> tuple[int, int]:
@@ -111,7 +126,13 @@ def fraction(text: str) -> tuple[int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", default="switchyard")
-    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument(
+        "--ranks",
+        type=int,
+        nargs="+",
+        default=[2, 4, 8],
+        help="a test takes the first that it accepts",
+    )
     parser.add_argument("--match", default="", help="a regular expression for the tests' names")
     parser.add_argument("--part", type=fraction, default=(1, 1), help="2/5: every 5th from the 2nd")
     flags = parser.parse_args()
@@ -121,7 +142,9 @@ def main() -> None:
         compiler.binding()
     counts: collections.Counter[str] = collections.Counter()
     start = time.monotonic()
-    for name, outcome, reason in outcomes(flags):
+    names = [name for name in load(flags.backend, flags.ranks[0]) if re.search(flags.match, name)]
+    for name in names[flags.part[0] - 1 :: flags.part[1]]:
+        outcome, reason = run_with_enough_ranks(name, flags)
         print(f"{outcome:8}{name}{': ' if reason else ''}{reason}", flush=True)
         counts[outcome] += 1
     print(f"{dict(counts)} on {flags.backend}, in {time.monotonic() - start:.0f} s")

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import unittest
 from pathlib import Path
+from typing import Any
 
 from launching import SOURCE, run, torchrun
 
@@ -28,7 +29,7 @@ class Installed(unittest.TestCase):
         self.site = self.folder / "site"
         self.env = {**os.environ, "PYTHONPATH": str(self.site)}
 
-    def python(self, *arguments: object, code: int = 0, **settings: str) -> str:
+    def python(self, *arguments: object, code: int = 0, **settings: Any) -> str:
         return run(sys.executable, *arguments, env=self.env | settings, cwd=self.folder, code=code)
 
     def repository(self) -> Path:
@@ -68,7 +69,7 @@ class Installed(unittest.TestCase):
         call = f"import ctypes; assert not ctypes.CDLL({nccl!r}).ncclGetUniqueId(bytes(128))"
         self.python("-c", call, LD_LIBRARY_PATH="")
 
-        cache = {"TORCH_EXTENSIONS_DIR": str(self.folder / "cache")}
+        cache: dict[str, Any] = {"TORCH_EXTENSIONS_DIR": str(self.folder / "cache")}
         build = ("-m", "switchyard", "build")
         self.assertIn("compiler is needed", self.python(*build, code=1, CXX="absent", **cache))
         unwritable = self.python(*build, code=1, TORCH_EXTENSIONS_DIR=str(package / "py.typed"))

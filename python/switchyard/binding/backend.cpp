@@ -96,7 +96,8 @@ void Backend::eagerConnectSingleDevice(at::Device device)
 // Only streams need it. Without it, batch_isend_irecv returns a work for each message, as on Gloo.
 bool Backend::supportsCoalescing() const
 {
-    return at::hasCUDA();
+    return c10::impl::hasDeviceGuardImpl(at::kCUDA) &&
+           c10::impl::getDeviceGuardImpl(at::kCUDA)->deviceCount() > 0;
 }
 
 bool Backend::is_coalescing() const
