@@ -58,7 +58,7 @@ typedef struct {
     uint64_t proxy_spin_ns;
     int max_sms;               /* -1 for no cap */
     uint64_t gpu_staging_size; /* 0 chooses by node count; otherwise a power of two */
-    bool graph_mixing;
+    bool graph_mixing, cpu_reduce;
     sw_copy_method shm_copy;
     uint64_t shm_latency_ns, net_latency_ns;
     uint64_t shm_rate, domain_rate, net_rate; /* bytes a second */

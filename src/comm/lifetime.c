@@ -106,9 +106,7 @@ sw_status sw_comm_destroy(sw_comm *comm)
     if (!comm || is_inherited(comm))
         return SW_OK;
     sw_comm_retain(comm);
-    sw_status status = SW_OK;
-    if (sw_comm_has_gpu(comm) && !(status = sw_streams_launch_group(comm, NULL)))
-        status = sw_comm_drain_gpu(comm, __func__);
+    sw_status status = sw_comm_has_gpu(comm) ? sw_streams_finish(comm, __func__) : SW_OK;
     if (!status && !(status = sw_comm_enter(comm)) &&
         !(status = sw_comm_await_and_leave(comm, &wait.condition)))
         status = sw_comm_fence(comm, __func__);

@@ -62,14 +62,15 @@ static void close_streams(sw_gpu_client *client)
 
 /* Each rank says what it can afford, and the least counts. */
 typedef struct {
-    uint64_t blocks, staging_size;
+    uint64_t blocks, staging_size, cpu_reduce;
 } allowance;
 
 static allowance own_allowance(const sw_comm *comm)
 {
     const sw_gpu_card *card = &comm->gpu->cards[comm->fabric.rank];
     allowance own = { sw_max(1, (uint64_t)(card->sm_count / card->sharers)),
-                      comm->settings.gpu_staging_size };
+                      comm->settings.gpu_staging_size,
+                      comm->settings.cpu_reduce && comm->topology.node_count > 1 };
 
     if (comm->settings.max_sms > 0)
         own.blocks = sw_min(own.blocks, (uint64_t)comm->settings.max_sms);
@@ -102,18 +103,36 @@ sw_status sw_streams_open(sw_comm *comm)
 {
     allowance least = own_allowance(comm);
     sw_window *window;
-    sw_status status = sw_all_reduce(comm, &least, &least, 2, SW_U64, SW_MIN, NULL);
+    sw_status status = sw_all_reduce(comm, &least, &least, 3, SW_U64, SW_MIN, NULL);
 
     if (status)
         return status;
+    if (least.cpu_reduce && comm->settings.reproducible)
+        return sw_fail(SW_ERR_ARGUMENT, "SW_CPU_REDUCE does not give the canonical sum that "
+                                        "SW_REPRODUCIBLE asks for; unset one of them");
     sw_stage_shape shape = sw_stage_shape_for(comm->fabric.size, comm->gpu->one_domain,
                                               (unsigned)least.blocks, least.staging_size);
     sw_window_options options = { sizeof options, .signal_count = shape.signal_count,
                                   .flags = SW_WINDOW_GPU };
     if ((status = sw_window_create(comm, shape.window_size, &window, &options)))
         return status;
-    return sw_comm_agree(comm, make_streams(comm, window, shape, (unsigned)least.blocks), NULL,
-                         NULL, 0, NULL);
+    status = make_streams(comm, window, shape, (unsigned)least.blocks);
+    if ((status = sw_comm_agree(comm, status, NULL, NULL, 0, NULL)) || !least.cpu_reduce)
+        return status;
+    return sw_comm_agree(comm, sw_cpu_reducer_open(comm->streams), NULL, NULL, 0, NULL);
+}
+
+sw_status sw_streams_finish(sw_comm *comm, const char *name)
+{
+    sw_gpu_hold hold;
+    sw_status status = sw_streams_launch_group(comm, NULL);
+
+    if (status || (status = sw_comm_drain_gpu(comm, name)) ||
+        (status = sw_comm_hold_gpu(comm, name, &hold)))
+        return status;
+    status = sw_cpu_reducer_flush(comm->streams->reducer, name);
+    sw_comm_release_gpu(&hold);
+    return status;
 }
 
 sw_status sw_comm_launcher(sw_comm *comm, const char *name, sw_launcher **launcher)

@@ -10,6 +10,8 @@
 
 enum { SW_STREAM_SIGNATURES = 2048 };
 
+typedef struct sw_cpu_reducer sw_cpu_reducer;
+
 /* sw_comm.streams. It lasts as long as the GPU, so a hold on that keeps it. */
 typedef struct sw_streams {
     sw_gpu_client client; /* first, so that the hooks' pointer is this one */
@@ -19,6 +21,7 @@ typedef struct sw_streams {
     pthread_mutex_t lock;
     sw_launcher *launcher;
     sw_gpu_executor executor;
+    sw_cpu_reducer *reducer;                   /* NULL without SW_CPU_REDUCE */
     sw_label signatures[SW_STREAM_SIGNATURES]; /* by number, under the site's lock */
 } sw_streams;
 
@@ -30,6 +33,13 @@ static inline bool sw_comm_has_gpu(sw_comm *comm)
 
 /* Collective, while the GPU is being attached. */
 sw_status sw_streams_open(sw_comm *comm);
+
+/* Launch the grouped calls, and wait until all stream calls have ended and sent their data. */
+sw_status sw_streams_finish(sw_comm *comm, const char *name);
+
+/* SW_CPU_REDUCE's parts of those two. The caller of the first agrees on its result. */
+sw_status sw_cpu_reducer_open(sw_streams *streams);
+sw_status sw_cpu_reducer_flush(sw_cpu_reducer *reducer, const char *name);
 
 /* The communicator's launcher, or an error that names the call if it has no GPU. */
 sw_status sw_comm_launcher(sw_comm *comm, const char *name, sw_launcher **launcher);

@@ -3,7 +3,6 @@
 
 #include "algorithms/payload.h"
 #include "base/numbers.h"
-#include "plan/chunks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -88,7 +87,7 @@ sw_status sw_gpu_choose(sw_gpu_executor *executor, const sw_call *call, sw_paylo
                          size_is_private(call) ? SW_SIZE_UNKNOWN : share, choice);
 }
 
-static sw_status cut(const sw_stage *stage, const sw_call *call, const sw_choice *choice,
+sw_status sw_gpu_cut(const sw_stage *stage, const sw_call *call, const sw_choice *choice,
                      sw_chunks *chunks)
 {
     /* Where sizes are private, so that a megabyte to each peer uses every stripe. */
@@ -151,7 +150,7 @@ sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job, const
     sw_chunks chunks;
     sw_status status = find_program(executor, plan, &program);
 
-    if (status || (status = cut(stage, call, choice, &chunks)))
+    if (status || (status = sw_gpu_cut(stage, call, choice, &chunks)))
         return status;
     *parameter = (sw_gpu_plan_call){
         .stage = stage->device,
@@ -165,6 +164,7 @@ sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job, const
         .last_block_size = chunks.last_block_size,
         .block_count =
             sw_collective_cuts_chunks(call->collective) ? (uint32_t)plan->block_count : 0,
+        .stripes = stage->shape.stripes,
         .ranks = (uint32_t)plan->size,
         .lane_count = (uint32_t)plan->lane_count,
         .labels_blocks = size_is_private(call),
@@ -190,9 +190,9 @@ sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job
 
     if (status)
         return status;
-    if (executor->shortcut &&
-        (status = executor->shortcut->launch(executor->shortcut, job, &choice)) != SW_BLOCKED)
-        return status;
+    for (sw_gpu_shortcut *shortcut = executor->shortcuts; shortcut; shortcut = shortcut->next)
+        if ((status = shortcut->launch(shortcut, job, &choice)) != SW_BLOCKED)
+            return status;
     status = sw_gpu_prepare(executor, job, &choice, &parameter, &launch);
     return status ? status : sw_launch_kernel(job->stream, &launch);
 }

@@ -8,6 +8,7 @@
 #include "cuda/stage.h"
 #include "host/call.h"
 #include "host/mail.h"
+#include "plan/chunks.h"
 
 /* A collective that is about to be launched. */
 typedef struct {
@@ -17,12 +18,13 @@ typedef struct {
     unsigned max_blocks; /* may differ by rank, if messages run beside it */
 } sw_gpu_job;
 
-/* Kernels that run some calls in place of a plan. Whoever sets it owns it. */
+/* Kernels that run some calls in place of a plan. Whoever adds it owns it. */
 typedef struct sw_gpu_shortcut sw_gpu_shortcut;
 struct sw_gpu_shortcut {
     /* Launch the job, or return SW_BLOCKED to leave it to `choice`, the plan that selection would
      * take. All ranks must decide alike. */
     sw_status (*launch)(sw_gpu_shortcut *shortcut, const sw_gpu_job *job, const sw_choice *choice);
+    sw_gpu_shortcut *next;
 };
 
 enum { SW_GPU_PROGRAM_BUCKETS = 64 };
@@ -34,13 +36,20 @@ typedef struct {
     int *domains;
     sw_selector *selector;
     sw_gpu_program *programs[SW_GPU_PROGRAM_BUCKETS];
-    sw_gpu_shortcut *shortcut; /* may be NULL */
+    sw_gpu_shortcut *shortcuts;
 } sw_gpu_executor;
 
 /* `executor` is zeroed but for its stage. `topology`, the host's, and `settings` outlive it. */
 sw_status sw_gpu_executor_init(sw_gpu_executor *executor, const sw_gpu *gpu,
                                const sw_topology *topology, const sw_settings *settings);
 void sw_gpu_executor_free(sw_gpu_executor *executor);
+
+/* While the GPU is being attached. The latest is asked first. */
+static inline void sw_gpu_add_shortcut(sw_gpu_executor *executor, sw_gpu_shortcut *shortcut)
+{
+    shortcut->next = executor->shortcuts;
+    executor->shortcuts = shortcut;
+}
 
 sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job);
 
@@ -50,6 +59,10 @@ sw_status sw_gpu_choose(sw_gpu_executor *executor, const sw_call *call, sw_paylo
                         sw_choice *choice);
 sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job, const sw_choice *choice,
                          sw_gpu_plan_call *parameter, sw_launch *launch);
+
+/* The chunks that sw_gpu_prepare cuts. Any thread may ask. */
+sw_status sw_gpu_cut(const sw_stage *stage, const sw_call *call, const sw_choice *choice,
+                     sw_chunks *chunks);
 
 /* All of them advance together. Those with one peer and direction keep their order. */
 sw_status sw_gpu_run_messages(const sw_stage *stage, const sw_transfer *const *transfers,

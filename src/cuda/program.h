@@ -123,6 +123,7 @@ typedef struct {
     uint64_t strides[2];
     uint64_t size, chunk_size, chunk_count, last_block_size;
     uint32_t block_count; /* 0 unless chunks are cut into blocks */
+    uint32_t stripes;     /* that chunks are dealt to; at most the stage's */
     uint32_t ranks, lane_count;
     uint32_t lane_starts[SW_GPU_LANES + 1];
     uint32_t sources_at, extents_at; /* in the text, after the steps; the latter 0 for none */

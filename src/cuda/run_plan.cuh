@@ -211,7 +211,7 @@ template <typename Epilogue> struct sw_plan_work {
             lanes.latest = lane;
             if ((lanes.steps[lane] += count) == call.lane_starts[lane + 1]) {
                 lanes.steps[lane] = call.lane_starts[lane];
-                lanes.chunks[lane] += call.stage.stripes;
+                lanes.chunks[lane] += call.stripes;
             }
         }
         sw_warp_sync();
@@ -287,8 +287,8 @@ SW_DEVICE void sw_run_plan(const sw_gpu_plan_call &call, const Epilogue &epilogu
     __shared__ sw_lanes lanes;
     unsigned me = sw_thread_index();
 
-    for (unsigned stripe = sw_block_index();
-         stripe < call.stage.stripes && stripe < call.chunk_count; stripe += sw_block_count()) {
+    for (unsigned stripe = sw_block_index(); stripe < call.stripes && stripe < call.chunk_count;
+         stripe += sw_block_count()) {
         sw_plan_work<Epilogue> work = { call, epilogue, lanes, operands, stripe };
 
         if (me < call.lane_count) {

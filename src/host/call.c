@@ -34,8 +34,8 @@ static fields fields_of(sw_label signature)
                      (unsigned)(word >> 32),
                      (unsigned)(word >> 16 & 0xffff),
                      (sw_collective)((word >> 12 & 15) % SW_NUM_COLLECTIVES),
-                     (sw_type)((word >> 8 & 15) % SW_NUM_TYPES),
-                     (sw_op)((word >> 4 & 15) % SW_NUM_OPS),
+                     sw_signature_type(signature),
+                     sw_signature_op(signature),
                      word & 1,
                      word >> 1 & 1 };
 }

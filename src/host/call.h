@@ -74,6 +74,17 @@ static inline uint32_t sw_signature_number(sw_label signature)
     return (uint32_t)(signature.words[1] >> 32);
 }
 
+/* A peer may have sent the signature, so these bring their values into range. */
+static inline sw_type sw_signature_type(sw_label signature)
+{
+    return (sw_type)((signature.words[1] >> 8 & 15) % SW_NUM_TYPES);
+}
+
+static inline sw_op sw_signature_op(sw_label signature)
+{
+    return (sw_op)((signature.words[1] >> 4 & 15) % SW_NUM_OPS);
+}
+
 static inline bool sw_label_equal(sw_label a, sw_label b)
 {
     return a.words[0] == b.words[0] && a.words[1] == b.words[1];

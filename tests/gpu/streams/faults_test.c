@@ -12,19 +12,6 @@ static unsigned char *filled_buffer(gpu_rank *self)
     return gpu_alloc(self, memset(bytes, FILL, SIZE), SIZE);
 }
 
-/* A rank whose own kernel has nothing to wait for hears of it a little later. */
-static void check_ending(gpu_rank *self, sw_status status, const char *first, const char *second)
-{
-    gpu_sync(self);
-    while (!sw_comm_error(self->comm))
-        job_sleep_ms(1);
-    CHECK_FAILS(sw_comm_error(self->comm), status, first);
-    CHECK_CONTAINS(sw_last_error(), second);
-    CHECK_STATUS(sw_barrier(self->comm, ON_STREAM(self->stream)), status);
-    CHECK_OK(sw_comm_abort(self->comm));
-    self->comm = NULL;
-}
-
 static void check_untouched(gpu_rank *self, const void *buffer)
 {
     static unsigned char bytes[SIZE];
@@ -57,7 +44,7 @@ static void calls_that_differ_are_named(gpu_rank *self)
     c.send = host_call ? on_host : gpu_alloc(self, NULL, SIZE);
     c.recv = host_call ? on_host : recv;
     check_started(call_start(self->comm, &c, host_call ? NULL : ON_STREAM(self->stream)));
-    check_ending(self, SW_ERR_USAGE, m->parts[0], m->parts[1]);
+    rig_check_ending(self, SW_ERR_USAGE, m->parts[0], m->parts[1]);
     if (!m->writes)
         check_untouched(self, recv);
 }
@@ -71,8 +58,8 @@ static void messages_that_differ_are_named(gpu_rank *self)
                       ? sw_recv(self->comm, buffer, 70000, 0, 1, NULL, ON_STREAM(self->stream))
                       : sw_send(self->comm, buffer, tags ? 70000 : 500, 1, 1 + tags,
                                 ON_STREAM(self->stream)));
-    check_ending(self, SW_ERR_USAGE, tags ? "message's tag" : "message's size",
-                 "expected 70000 bytes with tag 1");
+    rig_check_ending(self, SW_ERR_USAGE, tags ? "message's tag" : "message's size",
+                     "expected 70000 bytes with tag 1");
     if (self->rank)
         check_untouched(self, buffer);
 }
@@ -81,7 +68,7 @@ static void a_lone_send_to_oneself_is_named(gpu_rank *self)
 {
     CHECK_FAILS(sw_send(self->comm, filled_buffer(self), 8, 0, 0, ON_STREAM(self->stream)),
                 SW_ERR_USAGE, "one group");
-    check_ending(self, SW_ERR_USAGE, "sends to itself", "1 and 0");
+    rig_check_ending(self, SW_ERR_USAGE, "sends to itself", "1 and 0");
 }
 
 /* Journals see only the captures, which agree. */
@@ -97,7 +84,7 @@ static void graphs_replayed_out_of_turn_are_named(gpu_rank *self)
         graphs[i] = gpu_end_capture(self);
     }
     CHECK_CU(cu.GraphLaunch(graphs[self->rank], self->stream));
-    check_ending(self, SW_ERR_USAGE, "the order of calls", "all_reduce(count 10");
+    rig_check_ending(self, SW_ERR_USAGE, "the order of calls", "all_reduce(count 10");
     check_untouched(self, recv);
     for (int i = 0; i < 2; i++)
         CHECK_CU(cu.GraphExecDestroy(graphs[i]));
@@ -120,7 +107,7 @@ static void a_dead_rank_is_named(gpu_rank *self)
     job_barrier();
     if (self->rank == 2)
         raise(SIGKILL);
-    check_ending(self, SW_ERR_REMOTE, "rank 2", "died");
+    rig_check_ending(self, SW_ERR_REMOTE, "rank 2", "died");
 }
 
 static void a_late_rank_is_named(gpu_rank *self)
@@ -132,7 +119,7 @@ static void a_late_rank_is_named(gpu_rank *self)
     job_barrier();
     CHECK_OK(sw_comm_set_timeout(self->comm, 1000));
     snprintf(late, sizeof late, "pid %d) is late", job_pid(2));
-    check_ending(self, SW_ERR_TIMEOUT, late, "all_reduce(count 5000, fp32, sum) on a stream");
+    rig_check_ending(self, SW_ERR_TIMEOUT, late, "all_reduce(count 5000, fp32, sum) on a stream");
 }
 
 static void a_late_sender_is_named(gpu_rank *self)
@@ -140,7 +127,7 @@ static void a_late_sender_is_named(gpu_rank *self)
     CHECK_OK(sw_comm_set_timeout(self->comm, 500));
     if (self->rank == 0)
         CHECK_OK(sw_recv(self->comm, filled_buffer(self), 77, 1, 0, NULL, ON_STREAM(self->stream)));
-    check_ending(self, SW_ERR_TIMEOUT, "is late", "a receive of 77 bytes on a stream");
+    rig_check_ending(self, SW_ERR_TIMEOUT, "is late", "a receive of 77 bytes on a stream");
 }
 
 static void aborting_frees_the_stream(gpu_rank *self)
@@ -150,7 +137,7 @@ static void aborting_frees_the_stream(gpu_rank *self)
     if (self->rank == 1) {
         CHECK_OK(sw_recv(self->comm, filled_buffer(self), 1, 0, 0, NULL, ON_STREAM(self->stream)));
         job_barrier();
-        check_ending(self, SW_ERR_REMOTE, "rank 0", "aborted");
+        rig_check_ending(self, SW_ERR_REMOTE, "rank 0", "aborted");
         return;
     }
     start_sums(self);

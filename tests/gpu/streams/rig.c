@@ -142,3 +142,16 @@ void collectives_match_the_reference(gpu_rank *self)
     }
     rig_close(&r);
 }
+
+/* A rank whose own kernel has nothing to wait for hears of it a little later. */
+void rig_check_ending(gpu_rank *self, sw_status status, const char *first, const char *second)
+{
+    gpu_sync(self);
+    while (!sw_comm_error(self->comm))
+        job_sleep_ms(1);
+    CHECK_FAILS(sw_comm_error(self->comm), status, first);
+    CHECK_CONTAINS(sw_last_error(), second);
+    CHECK_STATUS(sw_barrier(self->comm, ON_STREAM(self->stream)), status);
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+}

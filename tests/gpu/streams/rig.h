@@ -47,4 +47,7 @@ typedef struct {
 /* A test for RUN_GPUS, whose argument is a LOAD. */
 void collectives_match_the_reference(gpu_rank *self);
 
+/* Wait for the communicator to end with this status and both parts in its message, then free it. */
+void rig_check_ending(gpu_rank *self, sw_status status, const char *first, const char *second);
+
 #endif

@@ -1,0 +1,251 @@
+/* SW_CPU_REDUCE: all-reduces on streams leave their sum between nodes to the CPUs.
+ *
+ * Each rail has a host communicator, on which a thread of each rank adds up what the kernels send
+ * it. The thread learns of a call from its first message, so replayed graphs need nothing more.
+ */
+#include "comm/streams.h"
+
+#include "algorithms/offload.h"
+#include "base/numbers.h"
+#include "base/thread.h"
+#include "cuda/cpu_link.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MOST_STRIPES = 8 }; /* enough blocks to fill PCIe */
+
+struct sw_cpu_reducer {
+    sw_gpu_client client; /* first, so that the hook's pointer is this one */
+    sw_gpu_shortcut shortcut;
+    sw_streams *streams;
+    sw_layout layout;
+    sw_plan plan;
+    sw_choice choice;
+    unsigned stripes;
+
+    /* On a rank that has a rail. */
+    int rail;
+    sw_comm *peers;
+    sw_cpu_link link;
+    char *round; /* a chunk from each stripe, which one host call sums */
+    pthread_t thread;
+    bool running;
+    atomic_bool stopping;
+};
+
+/* The CPU takes chunks in order, so unlike other plans this one needs a block for every stripe. */
+static sw_status launch(sw_gpu_shortcut *shortcut, const sw_gpu_job *job, const sw_choice *usual)
+{
+    sw_cpu_reducer *reducer =
+        (sw_cpu_reducer *)(void *)((char *)shortcut - offsetof(sw_cpu_reducer, shortcut));
+    sw_gpu_executor *executor = &reducer->streams->executor;
+    sw_gpu_plan_call parameter;
+    sw_launch kernel = { executor->stage.plan_kernel, .parameters = &parameter };
+
+    (void)usual;
+    if (job->call->collective != SW_ALL_REDUCE || job->call->terms)
+        return SW_BLOCKED;
+    sw_status status = sw_gpu_prepare(executor, job, &reducer->choice, &parameter, &kernel);
+    if (status)
+        return status;
+    parameter.stripes = reducer->stripes;
+    kernel.blocks = (unsigned)sw_min(parameter.chunk_count, reducer->stripes);
+    return sw_launch_kernel(job->stream, &kernel);
+}
+
+/* NULL once the communicator has ended. No kernel can wake a thread, so it naps. */
+static char *await_slot(sw_cpu_reducer *reducer, int channel, unsigned stripe)
+{
+    uint64_t start_ns = sw_now_ns();
+    char *slot;
+
+    while (!(slot = sw_cpu_link_slot(&reducer->link, channel, stripe)) &&
+           !atomic_load(&reducer->stopping)) {
+        uint64_t waited_ns = sw_now_ns() - start_ns;
+
+        if (waited_ns < 2 * SW_MS)
+            sched_yield();
+        else
+            usleep(waited_ns < SW_SECOND ? 100 : 1000);
+    }
+    return slot;
+}
+
+/* The call that the kernel is in. */
+typedef struct {
+    sw_label label;
+    sw_call call;
+    sw_chunks chunks;
+} served;
+
+static uint64_t block_size(const sw_cpu_reducer *reducer, const served *s, uint64_t chunk)
+{
+    uint64_t each =
+        chunk + 1 == s->chunks.chunk_count ? s->chunks.last_block_size : s->chunks.chunk_size;
+    uint64_t start = chunk * s->chunks.chunk_size * (uint64_t)reducer->plan.block_count +
+                     (uint64_t)reducer->rail * each;
+
+    return sw_min(s->call.size - sw_min(start, s->call.size), each);
+}
+
+/* Copy a round's blocks from the kernel, or back to it. Returns their size. */
+static uint64_t carry(sw_cpu_reducer *reducer, const served *s, uint64_t first, int channel)
+{
+    uint64_t used = 0;
+
+    for (unsigned i = 0; i < reducer->stripes && first + i < s->chunks.chunk_count; i++) {
+        uint64_t size = block_size(reducer, s, first + i);
+        char *slot = size || first + i == 0 ? await_slot(reducer, channel, i) : NULL;
+
+        if (!slot)
+            break;
+        if (channel == SW_TO_CPU) {
+            memcpy(reducer->round + used, slot + SW_GPU_HEADER_SIZE, size);
+        } else {
+            memcpy(slot, &s->label, sizeof s->label);
+            memcpy(slot + SW_GPU_HEADER_SIZE, reducer->round + used, size);
+        }
+        sw_cpu_link_pass(&reducer->link, channel, i);
+        used += size;
+    }
+    return used;
+}
+
+static sw_status serve_call(sw_cpu_reducer *reducer, const char *first_slot)
+{
+    served s = { .call.collective = SW_ALL_REDUCE };
+
+    memcpy(&s.label, first_slot, sizeof s.label);
+    sw_type type = sw_signature_type(s.label);
+    sw_op op = sw_signature_op(s.label);
+    s.call.size = s.label.words[0] * sw_type_sizes[type];
+    sw_status status =
+        sw_gpu_cut(&reducer->streams->executor.stage, &s.call, &reducer->choice, &s.chunks);
+    if (!status)
+        status =
+            sw_comm_set_timeout(reducer->peers, reducer->streams->comm->fabric.timeout_ns / SW_MS);
+    for (uint64_t first = 0; !status && first < s.chunks.chunk_count; first += reducer->stripes) {
+        uint64_t count = carry(reducer, &s, first, SW_TO_CPU) / sw_type_sizes[type];
+
+        /* The kernel scales and divides. */
+        status = sw_all_reduce(reducer->peers, reducer->round, reducer->round, count, type,
+                               op == SW_AVG || op == SW_PREMUL_SUM ? SW_SUM : op, NULL);
+        if (!status)
+            carry(reducer, &s, first, SW_FROM_CPU);
+    }
+    return status;
+}
+
+/* A rail knows only its own ranks, and by its own numbers. So the communicator gets a moment to
+ * find the cause by itself. */
+static void pass_error_on(sw_cpu_reducer *reducer, sw_status status)
+{
+    sw_comm *comm = reducer->streams->comm;
+    int node, found = 0;
+
+    for (int i = 0; i < 40 && !sw_fabric_failed(&comm->fabric); i++)
+        usleep(10000);
+    sw_comm_culprits(reducer->peers, &node, 1, &found);
+    sw_comm_error(reducer->peers);
+    int rank = found ? sw_node_member(&reducer->layout, node, reducer->rail) : comm->fabric.rank;
+    sw_comm_give_up(comm, sw_fail(status,
+                                  "the sum between nodes has failed at %s; the CPUs, which have "
+                                  "their nodes' numbers for ranks, report: %.500s",
+                                  sw_fabric_name(&comm->fabric, rank).text, sw_last_error()));
+}
+
+static void *serve(void *argument)
+{
+    sw_cpu_reducer *reducer = argument;
+    sw_status status = SW_OK;
+
+    for (const char *slot; !status && (slot = await_slot(reducer, SW_TO_CPU, 0));)
+        status = serve_call(reducer, slot);
+    if (status && !atomic_load(&reducer->stopping))
+        pass_error_on(reducer, status);
+    return NULL;
+}
+
+static void close_reducer(sw_gpu_client *client)
+{
+    sw_cpu_reducer *reducer = (sw_cpu_reducer *)client;
+
+    /* Revoking comes first, or the thread would send a round that it has given up gathering. */
+    if (reducer->running) {
+        sw_comm_revoke(reducer->peers);
+        atomic_store(&reducer->stopping, true);
+        pthread_join(reducer->thread, NULL);
+    }
+    sw_comm_abort(reducer->peers);
+    sw_cpu_link_close(&reducer->link);
+    if (reducer->choice.plan)
+        sw_plan_free(&reducer->plan);
+    sw_layout_free(&reducer->layout);
+    free(reducer->round);
+    free(reducer);
+}
+
+static sw_status make_plan(sw_cpu_reducer *reducer, const sw_comm *comm)
+{
+    const sw_topology *topology = &comm->topology;
+    const sw_stage_shape *shape = &reducer->streams->executor.stage.shape;
+    sw_layout layout;
+    sw_status status =
+        sw_layout_init(&layout, topology->size, topology->node_count, topology->node);
+
+    if (status)
+        return status;
+    sw_layout_sort(&layout, topology->rail);
+    reducer->layout = layout;
+    reducer->rail = sw_index_in_node(&layout, comm->fabric.rank);
+    /* Half the cap is what a collective has when messages run beside it. */
+    reducer->stripes =
+        (unsigned)sw_min(sw_min(shape->stripes, MOST_STRIPES),
+                         sw_max(1, sw_launcher_max_blocks(reducer->streams->launcher) / 2));
+    if (!(status = sw_offload_build(&layout, comm->fabric.rank, &reducer->plan)))
+        reducer->choice = (sw_choice){ &reducer->plan, shape->slot_size };
+    return status;
+}
+
+static sw_status start_serving(sw_cpu_reducer *reducer)
+{
+    const sw_stage *stage = &reducer->streams->executor.stage;
+    sw_status status = sw_cpu_link_open(&reducer->link, stage, reducer->stripes);
+
+    if (!status && !(reducer->round = aligned_alloc(64, reducer->stripes * stage->shape.slot_size)))
+        status = sw_fail_memory("sums on the CPU");
+    if (!status)
+        reducer->running =
+            !(status = sw_thread_start(&reducer->thread, "sw-reduce", serve, reducer));
+    return status;
+}
+
+/* The communicator counts as having no GPU until attaching has ended, so the rails get none. */
+sw_status sw_cpu_reducer_open(sw_streams *streams)
+{
+    sw_comm *comm = streams->comm;
+    sw_cpu_reducer *reducer = streams->reducer = calloc(1, sizeof *reducer);
+
+    if (!reducer)
+        return sw_comm_agree(comm, sw_fail_memory("sums on the CPU"), NULL, NULL, 0, NULL);
+    reducer->client.close = close_reducer;
+    reducer->shortcut.launch = launch;
+    reducer->streams = streams;
+    sw_gpu_add_client(comm->gpu, &reducer->client);
+    sw_gpu_add_shortcut(&streams->executor, &reducer->shortcut);
+    sw_status status = sw_comm_agree(comm, make_plan(reducer, comm), NULL, NULL, 0, NULL);
+    if (status)
+        return status;
+    status =
+        sw_comm_split(comm, reducer->rail < reducer->layout.smallest ? reducer->rail : SW_NO_COLOR,
+                      comm->topology.node[comm->fabric.rank], &reducer->peers, NULL);
+    return status || !reducer->peers ? status : start_serving(reducer);
+}
+
+sw_status sw_cpu_reducer_flush(sw_cpu_reducer *reducer, const char *name)
+{
+    return reducer && reducer->peers ? sw_comm_fence(reducer->peers, name) : SW_OK;
+}
