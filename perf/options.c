@@ -29,7 +29,6 @@ struct flag {
     int least, most;
     const char *expects; /* for an error; NULL means a number from `least` to `most` */
     const char *help;    /* NULL for a flag that can change nothing here */
-    bool for_commands;   /* no collective takes it */
 };
 
 #define FIELD(name) offsetof(options, name)
@@ -217,14 +216,14 @@ static const flag flags[] = {
     { 'J', "json", parse_path, FIELD(json_path), 0, 0, "a file name", "write JSON to this file" },
     { 0, "output_file", parse_path, FIELD(json_path), 0, 0, "a file name", "the same as --json" },
     { 0, "tokens", parse_list, FIELD(tokens), 1, 1 << 20,
-      "numbers from 1 to 1048576, separated by commas", "tokens of each rank (128,4096)", true },
-    { 0, "top_k", parse_number, FIELD(top_k), 1, 32, NULL, "experts for each token (8)", true },
-    { 0, "experts", parse_number, FIELD(experts), 1, 65536, NULL, "experts in all (256)", true },
+      "numbers from 1 to 1048576, separated by commas", "tokens of each rank (128,4096)" },
+    { 0, "top_k", parse_number, FIELD(top_k), 1, 32, NULL, "experts for each token (8)" },
+    { 0, "experts", parse_number, FIELD(experts), 1, 65536, NULL, "experts in all (256)" },
     { 0, "routing", parse_routing, FIELD(routing), 0, 0, "uniform, skewed or all",
-      "uniform, skewed or all (all)", true },
+      "uniform, skewed or all (all)" },
     { 0, "mode", parse_mode, FIELD(mode), 0, 0, "throughput, low_latency or all",
-      "throughput, low_latency or all (throughput)", true },
-    { 0, "fp8", parse_switch, FIELD(fp8), 0, 0, "0 or 1", "1 dispatches in FP8 (0)", true },
+      "throughput, low_latency or all (throughput)" },
+    { 0, "fp8", parse_switch, FIELD(fp8), 0, 0, "0 or 1", "1 dispatches in FP8 (0)" },
     { 't', "nthreads", parse_inert, 0, 1, 1, ONE_RANK },
     { 'g', "ngpus", parse_inert, 0, 1, 1, ONE_RANK },
     { 'p', "parallel_init", parse_inert, 0, 0, 1 },
@@ -377,14 +376,20 @@ static bool settle_fusion(options *opts)
     return !opts->rmsnorm || settle_rmsnorm(opts);
 }
 
-static bool takes(const command *c, const flag *f)
+static bool is_among(const char *cursor, const flag *f)
 {
-    const char *cursor = c ? c->flags : "", *item;
+    const char *item;
 
     for (size_t length; (length = sw_next_item(&cursor, &item));)
         if (length == strlen(f->name) && !strncmp(item, f->name, length))
             return true;
-    return !c && !f->for_commands;
+    return false;
+}
+
+/* NULL stands for a collective. */
+static bool takes(const command *c, const flag *f)
+{
+    return c ? is_among(c->flags, f) : !is_among("tokens top_k experts routing mode fp8", f);
 }
 
 static const command *find_command(const char *word)

@@ -8,6 +8,7 @@ sw_test(moe_random_reorder SOURCES $<TARGET_OBJECTS:moe_random> LINK sw_test_moe
         sw_test_reorder ARGS reorder ENV REORDER_SEED=1)
 sw_test_run(moe_random_threads test_moe_random ARGS threads LABELS threads)
 sw_test(moe_errors SOURCES errors_test.c LINK sw_test_trials switchyard)
+sw_test_run(moe_abort test_moe_errors LABELS threads ENV TEST_ONLY=another_thread)
 sw_test(moe_promises SOURCES promises_test.c LINK sw_test_moe_model switchyard)
 
 get_property(transports GLOBAL PROPERTY SW_TRANSPORTS)

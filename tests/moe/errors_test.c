@@ -1,6 +1,7 @@
 /* Bad input, and ranks that die, are late or disagree. */
 #include "api/layouts.h"
 
+#include <pthread.h>
 #include <signal.h>
 
 enum { HIDDEN = 4, TOP_K = 2, EXPERTS = 6, TOKENS = 3, ROOM = 64, SLEEPER_MAY_GO = 0 };
@@ -333,6 +334,30 @@ static void a_rank_in_a_collective_is_named(sw_comm *comm, int rank)
                "waited for each other", "rank 1");
 }
 
+static void *abort_soon(void *comm)
+{
+    job_sleep_ms(30);
+    CHECK_OK(sw_comm_abort(comm));
+    return NULL;
+}
+
+/* The abort takes the window away, in whatever step the call is. */
+static void another_thread_may_abort_a_call(sw_comm *comm, int rank)
+{
+    pthread_t thread;
+    sw_status status;
+    layer l;
+
+    (void)rank;
+    open_layer(&l, comm, small_config());
+    CHECK_EQ(pthread_create(&thread, NULL, abort_soon, comm), 0);
+    while (!(status = dispatch(&l)) && !(status = combine(&l)))
+        continue;
+    CHECK_EQ(status, SW_ERR_ABORTED);
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+    CHECK_OK(sw_moe_destroy(l.moe));
+}
+
 static void a_moe_may_outlive_its_communicator(sw_comm *comm, int rank)
 {
     sw_moe_config config = small_config();
@@ -363,6 +388,7 @@ int main(int argc, char **argv)
               .env = "SW_TIMEOUT=3s");
     RUN_RANKS(a_rank_in_a_collective_is_named, .ranks = 2, .owns_comm = true,
               .env = "SW_TIMEOUT=3s");
+    RUN_RANKS(another_thread_may_abort_a_call, .ranks = 1, .owns_comm = true);
     RUN_RANKS(a_moe_may_outlive_its_communicator, .ranks = 2, .owns_comm = true);
     return job_result();
 }
