@@ -57,7 +57,9 @@ static sw_status lock(const char *name, sw_tiles *tiles)
 {
     if (!tiles)
         return sw_fail(SW_ERR_ARGUMENT, "%s: tiles is NULL", name);
-    sw_site_lock(&tiles->fabric->site);
+    /* Not sw_site_lock, which would tell the progress thread that a caller is driving. */
+    if (!sw_site_try_lock(&tiles->fabric->site))
+        sw_site_lock_slowly(&tiles->fabric->site);
     return SW_OK;
 }
 
@@ -186,8 +188,10 @@ static sw_status await_tile(tile_wait *wait, const char *name)
 {
     sw_tiles *tiles = wait->tiles;
 
-    if (is_over(wait))
-        return unlock(tiles, SW_OK);
+    if (is_over(wait)) {
+        unlock(tiles, SW_OK);
+        return atomic_load(&tiles->fabric->site.neglected) ? hand_over(tiles, SW_OK) : SW_OK;
+    }
     if (sw_fabric_failed(tiles->fabric))
         return unlock(tiles, sw_fabric_error(tiles->fabric));
     wait->condition = (sw_condition){ check_wait, name, SW_NO_PEER };

@@ -12,8 +12,8 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* The first tile or half has nothing to hide behind, so at most 31/32 or 15/16 can be hidden. */
-enum { TILES = 32, BLOCKS = 8, ROUNDS = 5, CYCLE = 61 };
+/* The first tile or half has nothing to hide behind, so at most 31/32 can be hidden. */
+enum { TILES = 32, BLOCKS = 16, ROUNDS = 5, CYCLE = 61 };
 
 typedef enum { COMMUNICATE = 1, COMPUTE = 2, BOTH = 3 } parts;
 

@@ -10,4 +10,8 @@
  * it. `name` has at most 15 characters. */
 sw_status sw_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
 
+/* Have this thread run as soon as it wakes, even on a core that the program computes on. It gets no
+ * larger share of that core. */
+void sw_thread_ask_short_slices(void);
+
 #endif

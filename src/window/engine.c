@@ -155,15 +155,26 @@ static bool is_rung(survey *next, int timeout_ms)
            next->count && next->watched[0].revents;
 }
 
+/* On a slow link every spin ends in a nap, and only takes the core from the program's compute. */
+static bool may_spin(unsigned naps)
+{
+    enum { PATIENCE = 4, RETRY_EVERY = 16 };
+
+    return !atomic_load(&sw_engine_crowded) && (naps < PATIENCE || naps % RETRY_EVERY == 0);
+}
+
 static void *run(void *unused)
 {
     survey surveys[2] = { 0 };
     uint64_t moved_ns = 0;
+    unsigned naps = 0;  /* since a spin last caught something */
+    bool idled = false; /* the last turn was one of a spin, and found nothing */
     int nap_ms = 1;
 
+    sw_thread_ask_short_slices();
     for (unsigned turn = 0;; turn++) {
         survey *next = &surveys[turn % 2];
-        bool spinning = !atomic_load(&sw_engine_crowded) && sw_now_ns() - moved_ns < SPIN_NS;
+        bool spinning = may_spin(naps) && sw_now_ns() - moved_ns < SPIN_NS;
         int timeout_ms = FOREVER;
         eventfd_t wakes;
 
@@ -176,10 +187,13 @@ static void *run(void *unused)
         if (next->moved) {
             moved_ns = sw_now_ns();
             nap_ms = 1;
+            naps = idled ? 0 : naps;
         }
+        idled = next->working && spinning && !next->moved;
         if (next->working && (next->moved || spinning)) {
             timeout_ms = 0;
         } else if (next->working) {
+            naps++;
             timeout_ms = next->ticking ? 1 : nap_ms;
             nap_ms = (int)sw_min(2 * (uint64_t)nap_ms, LONGEST_NAP_MS);
         } else if (next->ticking) {
