@@ -444,7 +444,7 @@ static const setting table[] = {
       "The most SMs that a stream call takes. The least value of all ranks counts.",
       .alias = "NCCL_MAX_CTAS", .alias_is_wider = true },
     { "SW_GPU_STAGING", FIELD(gpu_staging_size), &as_gpu_staging, "auto",
-      "GPU memory for a communicator's staging. auto is 128M on one node and 512M on several." },
+      "GPU memory for a communicator's staging. auto is 128M, or 512M with GPUDirect." },
     { "SW_CPU_REDUCE", FIELD(cpu_reduce), &as_switch, "0",
       "All-reduces on streams sum between nodes on the CPU, if every rank has this set." },
     { "SW_GRAPH_MIXING", FIELD(graph_mixing), &as_switch, "1",

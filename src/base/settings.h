@@ -57,7 +57,7 @@ typedef struct {
     bool p2p_disable, gpu_vmm, multicast, gpudirect;
     uint64_t proxy_spin_ns;
     int max_sms;               /* -1 for no cap */
-    uint64_t gpu_staging_size; /* 0 chooses by node count; otherwise a power of two */
+    uint64_t gpu_staging_size; /* 0 chooses; otherwise a power of two */
     bool graph_mixing, cpu_reduce;
     sw_copy_method shm_copy;
     uint64_t shm_latency_ns, net_latency_ns;

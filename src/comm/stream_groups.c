@@ -7,6 +7,7 @@
  */
 #include "comm/streams.h"
 
+#include "base/numbers.h"
 #include "cuda/driver.h"
 
 #include <stdlib.h>
@@ -22,6 +23,7 @@ typedef struct {
     sw_request *due; /* the first that may be a collective not yet launched */
     size_t collective_count, message_count;
     bool forks;
+    unsigned crowd;    /* kernels of the group that run side by side in its context */
     void *main, *side; /* the streams of its collectives and its messages */
     sw_status status;
 } share;
@@ -74,14 +76,30 @@ static bool is_live(const share *s)
     return !s->status && s->calls.first;
 }
 
-/* The legacy default stream waits for most others of its context. */
-static bool may_serialise(const share *a, const share *b)
+static unsigned kernels_of(const share *s)
 {
-    void *first = a->calls.first->stream, *second = b->calls.first->stream;
+    return s->collective_count && s->message_count ? 2 : 1;
+}
 
-    return a->hold.gpu->context == b->hold.gpu->context &&
-           (first == second || !first || !second || first == CU_STREAM_LEGACY ||
-            second == CU_STREAM_LEGACY);
+/* The legacy default stream waits for most others of its context. */
+static bool may_serialise(const void *first, const void *second)
+{
+    return first == second || !first || !second || first == CU_STREAM_LEGACY ||
+           second == CU_STREAM_LEGACY;
+}
+
+/* Note how a share stands with the `count` before it. */
+static void meet_others(share *s, share *others, size_t count)
+{
+    s->crowd = kernels_of(s);
+    for (share *other = others; is_live(s) && other < others + count; other++) {
+        if (!is_live(other) || other->hold.gpu->context != s->hold.gpu->context)
+            continue;
+        s->crowd += kernels_of(other);
+        other->crowd += kernels_of(s);
+        if (may_serialise(s->calls.first->stream, other->calls.first->stream))
+            s->forks = other->forks = true;
+    }
 }
 
 /* Whether the call is the first of a run on a stream other than the main one. */
@@ -118,7 +136,7 @@ static sw_status choose_streams(share *s)
     if (!status && s->forks)
         status = sw_launch_side_stream(launcher, capture != 0, 0, &s->main);
     s->side = s->main;
-    if (!status && s->collective_count && s->message_count)
+    if (!status && kernels_of(s) == 2)
         status = sw_launch_side_stream(launcher, capture != 0, 1, &s->side);
     return status;
 }
@@ -136,12 +154,13 @@ static sw_status fork_streams(share *s)
     return status || s->side == s->main ? status : sw_launch_follow(launcher, s->side, s->main);
 }
 
-/* Kernels that run side by side share the cap. */
+/* A communicator's kernels share its cap, and all of the group's must be resident together. */
 static unsigned blocks_of(const share *s)
 {
-    unsigned blocks = sw_launcher_max_blocks(s->streams->launcher);
+    unsigned sms = (unsigned)s->hold.gpu->cards[s->comm->fabric.rank].sm_count;
+    unsigned cap = sw_launcher_max_blocks(s->streams->launcher);
 
-    return s->side != s->main && blocks > 1 ? blocks / 2 : blocks;
+    return (unsigned)sw_max(1, sw_min(cap / kernels_of(s), sms / s->crowd));
 }
 
 static sw_status launch_messages(share *s)
@@ -216,10 +235,8 @@ static void launch_shares(share *shares, size_t count, sw_request *last)
 
     for (size_t i = 0; i < count; i++) {
         acquire(&shares[i], last);
-        turns = shares[i].collective_count > turns ? shares[i].collective_count : turns;
-        for (size_t j = 0; j < i && is_live(&shares[i]); j++)
-            if (is_live(&shares[j]) && may_serialise(&shares[i], &shares[j]))
-                shares[i].forks = shares[j].forks = true;
+        meet_others(&shares[i], shares, i);
+        turns = sw_max(turns, shares[i].collective_count);
     }
     for_each(shares, count, fork_streams);
     for_each(shares, count, launch_messages);

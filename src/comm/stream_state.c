@@ -74,8 +74,9 @@ static allowance own_allowance(const sw_comm *comm)
 
     if (comm->settings.max_sms > 0)
         own.blocks = sw_min(own.blocks, (uint64_t)comm->settings.max_sms);
+    /* A network needs more in flight, but without GPUDirect all of it is pinned on the host too. */
     if (!own.staging_size)
-        own.staging_size = (uint64_t)(comm->topology.node_count > 1 ? 512 : 128) << 20;
+        own.staging_size = (uint64_t)(card->gpudirect ? 512 : 128) << 20;
     return own;
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     const sw_call *call;
     sw_label signature; /* kernels wait as SW_GPU_WAIT_CALL, and fail as SW_GPU_CALLS_DIFFER */
     void *stream;
-    unsigned max_blocks; /* may differ by rank, if messages run beside it */
+    unsigned max_blocks; /* the launcher's, or fewer in a group; it may differ by rank */
 } sw_gpu_job;
 
 /* Kernels that run some calls in place of a plan. Whoever adds it owns it. */
