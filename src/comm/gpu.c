@@ -96,7 +96,7 @@ static sw_status probe_peers(const sw_gpu_hold *hold, sw_status status, const in
     sw_swap swap;
 
     status = sw_swap_memory(hold, status, gpu->control.base, 1, &gpu->control, &swap);
-    for (int peer = 0; peer < swap.count && !status; peer++)
+    for (int peer = 0; peer < swap.count && !status && bits; peer++)
         if (sw_is_domain_peer(gpu, peer) && !hold->comm->settings.p2p_disable &&
             sw_gpu_probe(gpu, peer, &swap.tickets[peer], swap.fds[peer]))
             own |= UINT64_C(1) << bits[peer];

@@ -67,9 +67,9 @@ static bool read_stall(sw_device_stall *stall, sw_device_stall *copy)
 
 /* A kernel may be off the GPU, or about to see what a peer wrote before it left. Only two beats
  * with nothing new between them prove that it has looked at all there is, and in vain. */
-static bool is_in_vain(sw_gpu *gpu, sw_watched_wait *wait, const sw_device_stall *shown)
+static bool is_in_vain(sw_gpu *gpu, sw_watched_wait *wait, const sw_device_stall *shown,
+                       bool closed)
 {
-    bool closed = shown->peer >= 0 && gpu->fabric->links[shown->peer].closed;
     uint64_t notes = gpu->proxy && shown->peer >= 0 ? gpu->proxy->peers[shown->peer].given : 0;
     bool same = wait->turn == shown->turn && wait->closed == closed && wait->notes == notes;
 
@@ -96,7 +96,7 @@ static sw_status watch_wait(sw_gpu *gpu, sw_watched_wait *wait, sw_device_stall 
     sw_stall_note(fabric, &wait->stall, shown.peer, true);
     sw_link *link = shown.peer >= 0 ? &fabric->links[shown.peer] : NULL;
     sw_status status = link && link->port ? sw_wire_open(link) : SW_OK;
-    if (status || !is_in_vain(gpu, wait, &shown) ||
+    if (status || !is_in_vain(gpu, wait, &shown, link && link->closed) ||
         !sw_stall_is_suspect(fabric, &wait->stall, shown.peer))
         return status;
     name_wait(gpu, &shown, what, sizeof what);

@@ -126,7 +126,7 @@ static sw_device_peer describe_peer(const sw_gpu *gpu, const sw_gpu_window *wind
     } else if (peer->out == SW_PATH_GPUDIRECT) {
         out.flags = SW_DEVICE_NIC_READS;
     }
-    out.arrived = peer->in == SW_PATH_GPUDIRECT
+    out.arrived = state->direct && peer->in == SW_PATH_GPUDIRECT
                       ? signals_in(state->direct_signals.device,
                                    state->direct->signal_stride * sizeof(sw_counter), rank)
                       : signals_in(state->control.base, block_size, rank);
@@ -242,7 +242,12 @@ static sw_status copy_in(const sw_gpu_window *window, sw_device_note *note)
 /* A leader's notes are still the proxy's to change, so those of its followers are only dropped. */
 sw_status sw_gpu_window_settle(sw_gpu *gpu, sw_gpu_window *window)
 {
-    return window->state->registered && !window->leader ? visit_notes(gpu, window, copy_in) : SW_OK;
+    const sw_window *direct = window->state->direct;
+    sw_status status = direct && direct->flush ? direct->flush(direct->flush_context) : SW_OK;
+
+    return !status && window->state->registered && !window->leader
+               ? visit_notes(gpu, window, copy_in)
+               : status;
 }
 
 void sw_gpu_window_unmap(sw_gpu *gpu, sw_gpu_window *window)

@@ -51,7 +51,9 @@ static sw_cuda_driver driver;
 
 static bool is_mode(const char *mode)
 {
-    return getenv("DIRECT_NIC") && !strcmp(getenv("DIRECT_NIC"), mode);
+    const char *set = getenv("DIRECT_NIC");
+
+    return set && !strcmp(set, mode);
 }
 
 static void append(packet **list, packet *last)
@@ -165,8 +167,10 @@ static void direct_close(sw_nic *nic)
     pthread_mutex_unlock(&lock);
     free_packets(self->posted);
     free_packets(self->arrived);
-    while (self->handles)
-        sw_handle_free(self->handles);
+    for (sw_handle *at = self->handles, *next; at; at = next) {
+        next = at->next;
+        sw_handle_free(at);
+    }
     sw_fd_close(&nic->fd);
     free(self);
 }

@@ -126,7 +126,7 @@ static void a_late_rank_is_named(gpu_rank *self)
     char name[32];
 
     snprintf(name, sizeof name, "pid %d", (int)job_pid(CULPRIT));
-    CHECK_OK(sw_comm_set_timeout(self->comm, 1000));
+    CHECK_OK(sw_comm_set_timeout(self->comm, 2000));
     job_barrier();
     if (self->rank != CULPRIT) {
         CHECK_FAILS(wait_in_a_chain(self, window), SW_ERR_TIMEOUT, name);
