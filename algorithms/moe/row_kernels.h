@@ -8,7 +8,7 @@
 
 /* A sum reads many short streams, which hardware prefetchers take up too slowly. Fetching 0.5 to
  * 2 KiB ahead took a quarter off a combine. */
-enum { LANES = VECTOR_SIZE / 4, BLOCK = 4, FETCH_AHEAD = 1024 };
+enum { LANES = VECTOR_SIZE / 4, BLOCK = 4, FETCH_AHEAD = 1024, GROUPS_AT_ONCE = 16 };
 
 /* Run `call`, in which `fixed` is the type as a constant. */
 #define FOR_TYPE(type, call)               \
@@ -167,67 +167,74 @@ INLINE vf32 keep_larger(vf32 largest, vf32 x)
 INLINE float largest_of_group(sw_type type, const char *in)
 {
     wide largest = { { 0 }, { 0 } };
-    int32_t bits = 0;
     float result;
 
+#pragma GCC unroll 4
     for (size_t at = 0; at < SW_MOE_SCALE_GROUP * size_of(type); at += VECTOR_SIZE) {
-        wide values = load_interleaved(type, in + at);
+        wide values = load_values(type, in + at, VECTOR_SIZE);
 
         largest = (wide){ keep_larger(largest.a, values.a), keep_larger(largest.b, values.b) };
     }
-    /* Magnitudes are ordered as their bits are, and compilers vectorise a search of integers. */
-    vi32 lanes = (vi32)keep_larger(largest.a, largest.b);
-    for (int lane = 0; lane < LANES; lane++)
-        bits = lanes[lane] > bits ? lanes[lane] : bits;
+    uint32_t bits = largest_lane((vector)keep_larger(largest.a, largest.b));
     memcpy(&result, &bits, sizeof result);
     return result;
 }
 
 INLINE void encode_group(sw_type type, const char *in, float factor, char *out)
 {
-    typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
-    typedef uint16_t pairs __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-
+#pragma GCC unroll 4
     for (size_t at = 0; at < SW_MOE_SCALE_GROUP * size_of(type); at += VECTOR_SIZE) {
         wide values = load_interleaved(type, in + at);
-        vector codes = encode(FORMAT_E4M3, values.a * factor);
+        vector codes = encode_scaled(values.a * factor);
 
         if (type == SW_F32)
-            *(bytes *)(out + at / 4) = __builtin_convertvector(codes, bytes);
+            store_bytes(out + at / 4, codes);
         else
-            *(pairs *)(out + at / 2) =
-                __builtin_convertvector(codes | encode(FORMAT_E4M3, values.b * factor) << 8, pairs);
+            store_halves(out + at / 2, codes | encode_scaled(values.b * factor) << 8);
     }
 }
 
-INLINE void quantize_group(sw_type type, uint64_t flags, const char *in, char *out, char *scales,
-                           size_t group)
+/* Two passes, so that no code waits for the divisions that give its factor. */
+INLINE void quantize_groups(sw_type type, uint64_t flags, const char *in, char *out, char *scales,
+                            size_t count)
 {
-    sw_moe_scale scale = sw_moe_scale_of(largest_of_group(type, in), flags & SW_MOE_ROUND_SCALES);
+    const size_t group_size = SW_MOE_SCALE_GROUP * size_of(type);
+    float factors[GROUPS_AT_ONCE];
 
-    encode_group(type, in, scale.factor, out);
-    if (flags & SW_MOE_UE8M0)
-        scales[group] = (char)(scale.scale_bits >> F32_FRACTION_BITS);
-    else
-        memcpy(scales + 4 * group, &scale.scale_bits, 4);
+    for (size_t group = 0; group < count; group++) {
+        sw_moe_scale scale = sw_moe_scale_of(largest_of_group(type, in + group * group_size),
+                                             flags & SW_MOE_ROUND_SCALES);
+
+        factors[group] = scale.factor;
+        if (flags & SW_MOE_UE8M0)
+            scales[group] = (char)(scale.scale_bits >> F32_FRACTION_BITS);
+        else
+            memcpy(scales + 4 * group, &scale.scale_bits, 4);
+    }
+    for (size_t group = 0; group < count; group++)
+        encode_group(type, in + group * group_size, factors[group],
+                     out + group * SW_MOE_SCALE_GROUP);
 }
 
 INLINE void quantize_row(sw_type type, size_t hidden, uint64_t flags, const char *in, char *out,
                          char *scales)
 {
-    size_t group = 0, at = 0;
+    size_t whole = hidden / SW_MOE_SCALE_GROUP, rest = hidden % SW_MOE_SCALE_GROUP;
+    size_t scale_size = flags & SW_MOE_UE8M0 ? 1 : 4;
 
-    for (; at + SW_MOE_SCALE_GROUP <= hidden; at += SW_MOE_SCALE_GROUP)
-        quantize_group(type, flags, in + at * size_of(type), out + at, scales, group++);
-    if (at < hidden) {
+    for (size_t group = 0; group < whole; group += GROUPS_AT_ONCE)
+        quantize_groups(type, flags, in + group * SW_MOE_SCALE_GROUP * size_of(type),
+                        out + group * SW_MOE_SCALE_GROUP, scales + group * scale_size,
+                        smaller(whole - group, GROUPS_AT_ONCE));
+    if (rest) {
         char padded[4 * SW_MOE_SCALE_GROUP] = { 0 }, codes[SW_MOE_SCALE_GROUP];
 
-        memcpy(padded, in + at * size_of(type), (hidden - at) * size_of(type));
-        quantize_group(type, flags, padded, codes, scales, group++);
-        memcpy(out + at, codes, hidden - at);
+        memcpy(padded, in + (hidden - rest) * size_of(type), rest * size_of(type));
+        quantize_groups(type, flags, padded, codes, scales + whole * scale_size, 1);
+        memcpy(out + hidden - rest, codes, rest);
     }
-    while (flags & SW_MOE_UE8M0 && group % 4)
-        scales[group++] = 0;
+    for (size_t at = (whole + (rest > 0)) * scale_size; at % 4; at++)
+        scales[at] = 0;
 }
 
 static void quantize(sw_type type, size_t hidden, uint64_t flags, const char *in, char *out,

@@ -58,6 +58,27 @@ INLINE vector encode(minifloat f, vf32 x)
     return SELECT((vi32)magnitude > (int32_t)F32_INFINITY, splat((1u << (f.bits - 1)) - 1), code);
 }
 
+INLINE vi32 is_finite(vector x)
+{
+    return (vi32)(x & ~F32_SIGN) < (int32_t)F32_INFINITY;
+}
+
+/* As encode to E4M3, but shorter, since a scaled value needs no clamp. An infinity becomes NaN. */
+INLINE vector encode_scaled(vf32 x)
+{
+    enum { DROPPED = F32_FRACTION_BITS - 3 };
+    const uint32_t least = least_normal(FORMAT_E4M3),
+                   rounder = least + (DROPPED << F32_FRACTION_BITS);
+    vector magnitude = (vector)x & ~F32_SIGN;
+    vector subnormal = (vector)((vf32)magnitude + (vf32)splat(rounder)) - rounder;
+    vector rounded = magnitude + ((1u << (DROPPED - 1)) - 1) + (magnitude >> DROPPED & 1);
+    vector normal = (rounded - (least - (1u << F32_FRACTION_BITS))) >> DROPPED;
+    vector code = SELECT((vi32)magnitude < (int32_t)least, subnormal, normal);
+
+    return SELECT(is_finite((vector)x), code | ((vector)x & F32_SIGN) >> 24,
+                  splat(FORMAT_E4M3.first_special));
+}
+
 INLINE wide widen_bf16(vector v)
 {
     return (wide){ (vf32)(v << 16), (vf32)(v & 0xffff0000u) };

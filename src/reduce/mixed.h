@@ -86,11 +86,6 @@ static void dequantize(char *out, const char *codes, const uint8_t *scales, size
     }
 }
 
-INLINE vi32 is_finite(vector x)
-{
-    return (vi32)(x & ~F32_SIGN) < (int32_t)F32_INFINITY;
-}
-
 INLINE uint8_t scale_of_group(const char *in)
 {
     vector largest = { 0 };
@@ -102,21 +97,6 @@ INLINE uint8_t scale_of_group(const char *in)
         largest = i ? SELECT((vi32)magnitude > (vi32)largest, magnitude, largest) : magnitude;
     }
     return sw_fp8_scale(largest_lane(largest));
-}
-
-/* As encode, but shorter, since a scaled value needs no clamp. An infinity becomes NaN. */
-INLINE vector encode_scaled(vf32 x)
-{
-    enum { DROPPED = F32_FRACTION_BITS - 3 };
-    const uint32_t least = least_normal(FORMAT_E4M3),
-                   rounder = least + (DROPPED << F32_FRACTION_BITS);
-    vector magnitude = (vector)x & ~F32_SIGN;
-    vector subnormal = (vector)((vf32)magnitude + (vf32)splat(rounder)) - rounder;
-    vector rounded = magnitude + ((1u << (DROPPED - 1)) - 1) + (magnitude >> DROPPED & 1);
-    vector normal = (rounded - (least - (1u << F32_FRACTION_BITS))) >> DROPPED;
-    vector code = SELECT((vi32)magnitude < (int32_t)least, subnormal, normal);
-
-    return SELECT(is_finite((vector)x), code | ((vector)x & F32_SIGN) >> 24, splat(SW_FP8_NAN));
 }
 
 /* Two passes, so that no code waits for the long chain that ends in its scale. */

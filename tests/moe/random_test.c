@@ -389,6 +389,15 @@ static void the_widest_choice_matches_the_model(sw_comm *comm, int rank)
     }
 }
 
+/* FP8 is converted 16 groups at a time. */
+static void long_rows_match_the_model(sw_comm *comm, int rank)
+{
+    dice d = new_dice(comm, 6);
+
+    (void)rank;
+    run_job(comm, (sw_moe_config){ 0, 2200, 2, 3, 2, SW_BF16, .in_flight = 1 }, 20, &d);
+}
+
 static void use_each_simd_level(int rank)
 {
     setenv("SW_SIMD", rank % 2 ? "portable" : "avx2", 1);
@@ -407,6 +416,7 @@ int main(int argc, char **argv)
     RUN_RANKS(every_shape_matches_the_model, .ranks = 2, .env = "SW_SIMD=portable");
     RUN_RANKS(every_shape_matches_the_model, .ranks = 5, .hosts = "aabab",
               .prepare = use_each_simd_level);
+    RUN_RANKS(long_rows_match_the_model, .ranks = 2);
     RUN_RANKS(long_batches_on_one_node_match_the_model, .ranks = 3);
     RUN_RANKS(thousands_of_steps_follow_each_other, .ranks = 2);
     RUN_RANKS(thousands_of_steps_follow_each_other, .ranks = 3, .hosts = "aab");
