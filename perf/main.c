@@ -121,6 +121,8 @@ int main(int argc, char **argv)
         setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
     if (runnable && opts.timeout)
         setenv("SW_TIMEOUT", opts.timeout, 1);
+    /* The buffers are the host's, and ncclMemAlloc would give a GPU's memory. */
+    setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
 
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

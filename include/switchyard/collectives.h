@@ -49,6 +49,8 @@ typedef struct {
     uint64_t flags;     /* SW_CALL_* */
     void *stream; /* for SW_CALL_STREAM: a CUstream or cudaStream_t; NULL is the default one */
     sw_tiles *send_tiles, *recv_tiles; /* see fusion.h */
+    /* With SW_CALL_CHECK_ONLY, a collective of this file stores the cost model's time here. */
+    uint64_t *predicted_ns;
 } sw_call_options;
 
 /* recv = the reduction of every rank's send. In place: send == recv. */

@@ -188,11 +188,13 @@ typedef struct {
     uint64_t flags;
     void *stream;
     sw_tiles *tiles[2]; /* only with a request, and not on a stream */
+    uint64_t *predicted_ns;
 } sw_manner;
 
 /* These take the lock themselves. */
 sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner);
 sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manner);
+sw_status sw_comm_predict(sw_comm *comm, const sw_call *call, const sw_manner *manner);
 sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_manner *manner);
 
 /* Wait until all that this rank has put or sent has landed. */

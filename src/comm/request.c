@@ -22,6 +22,7 @@ sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
     *manner = (sw_manner){ ours.request, ours.scalar, ours.flags, ours.stream };
     manner->tiles[SW_INPUT] = ours.send_tiles;
     manner->tiles[SW_OUTPUT] = ours.recv_tiles;
+    manner->predicted_ns = ours.predicted_ns;
     if (ours.request)
         *ours.request = NULL;
     if (has_tiles(manner) && ours.flags & SW_CALL_STREAM)
@@ -218,7 +219,7 @@ sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manne
          sw_check_host_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)))
         return SW_ERR_ARGUMENT;
     if (SW_UNLIKELY(manner->flags & SW_CALL_CHECK_ONLY))
-        return SW_OK;
+        return sw_comm_predict(comm, call, manner);
     if (manner->request)
         return start_collective(comm, call, manner);
     sw_status status = sw_comm_enter(comm);

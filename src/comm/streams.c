@@ -86,9 +86,10 @@ sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *ma
         (status = check_gpu_memory("send buffer", call->buffers[SW_INPUT], call->input_size)) ||
         (status = check_gpu_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)) ||
         (status = check_gpu_memory("scalar", call->device_scalar,
-                                   call->device_scalar ? sw_type_sizes[call->type] : 0)) ||
-        manner->flags & SW_CALL_CHECK_ONLY)
+                                   call->device_scalar ? sw_type_sizes[call->type] : 0)))
         return status;
+    if (manner->flags & SW_CALL_CHECK_ONLY)
+        return sw_comm_predict(comm, call, manner);
     if (!waits_for_its_group(manner))
         own.call = *call;
     else if (!(request = sw_request_for(comm, call)))

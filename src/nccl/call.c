@@ -1,8 +1,6 @@
 /* Checks and starts the calls that cannot go straight through. */
 #include "call.h"
 
-#include "gpu.h"
-
 atomic_uint shim_detours;
 
 static ncclResult_t check_operator(const shim_call *call, shim_handle *premul)
@@ -19,77 +17,92 @@ static ncclResult_t check_operator(const shim_call *call, shim_handle *premul)
     return ncclSuccess;
 }
 
-/* The native calls count bytes, and take a peer of -1 to mean any. */
+/* The native calls take a peer of -1 to mean any. */
 static ncclResult_t check_message(const shim_call *call)
 {
     if (!shim_is_message(call))
         return ncclSuccess;
-    int size = sw_comm_size(call->comm->native);
-    if (call->peer < 0 || call->peer >= size)
-        return shim_invalid(call->caller, "peer %d is not a rank from 0 to %d", call->peer,
-                            size - 1);
-    if (call->count > SIZE_MAX / sw_type_size((sw_type)call->type))
-        return shim_invalid(call->caller, "count %zu overflows the size in bytes", call->count);
+    ncclResult_t result = shim_check_peer(call->caller, call->comm, call->peer);
+    return result == ncclSuccess ? shim_check_size(call->caller, call->count, call->type) : result;
+}
+
+/* The name of a buffer that this rank uses and CUDA knows, or NULL. The others may hold anything.
+ */
+static const char *find_cuda_buffer(const shim_call *call)
+{
+    shim_call_kind kind = call->kind;
+    bool is_root = call->peer == sw_comm_rank(call->comm->native);
+
+    if ((is_root || (kind != SHIM_BROADCAST && kind != SHIM_SCATTER)) &&
+        shim_memory_kind_of(call->send) != SHIM_PAGEABLE)
+        return "sendbuff";
+    if ((is_root || (kind != SHIM_REDUCE && kind != SHIM_GATHER)) &&
+        shim_memory_kind_of(call->recv) != SHIM_PAGEABLE)
+        return "recvbuff";
+    return NULL;
+}
+
+static ncclResult_t choose_side(shim_checked_call *checked)
+{
+    const shim_call *call = &checked->call;
+
+    /* Both ends of an empty message must choose alike, and either may have passed NULL. */
+    if (call->count == 0) {
+        checked->on_stream = shim_is_message(call) && shim_has_gpu(call->comm);
+        return ncclSuccess;
+    }
+    const char *name = find_cuda_buffer(call);
+    checked->on_stream = name != NULL;
+    if (name)
+        return shim_require_gpu(call->caller, call->comm, name);
+    if (shim_memory_kind_of(checked->premul.memory) == SHIM_DEVICE)
+        return shim_invalid(call->caller,
+                            "the scalar of op is device memory, but the buffers are not");
     return ncclSuccess;
 }
 
-static void remember_region(atomic_uintptr_t *slots, const void *buffer)
+ncclResult_t shim_call_check(const shim_call *call, const ncclCollConfig_t *config,
+                             shim_checked_call *checked)
 {
-    uintptr_t region = shim_region(buffer);
-
-    /* Relaxed, as in shim_is_host_region. */
-    atomic_store_explicit(&slots[region % SHIM_REGION_SLOTS], region, memory_order_relaxed);
-}
-
-static ncclResult_t check_buffers(const shim_call *call)
-{
-    static atomic_bool cuda_seen;
-    ncclComm_t comm = call->comm;
-
-    if (!cuda_seen) {
-        if (shim_is_host_region(comm->send_regions, call->send) &&
-            shim_is_host_region(comm->recv_regions, call->recv))
-            return ncclSuccess;
-        if (!shim_gpu_driver_loaded()) {
-            remember_region(comm->send_regions, call->send);
-            remember_region(comm->recv_regions, call->recv);
-            return ncclSuccess;
-        }
-        if (!atomic_exchange(&cuda_seen, true))
-            atomic_fetch_add_explicit(&shim_detours, 1, memory_order_relaxed);
-    }
-    ncclResult_t result = shim_require_host(call->caller, "sendbuff", call->send);
-    return result == ncclSuccess ? shim_require_host(call->caller, "recvbuff", call->recv) : result;
-}
-
-ncclResult_t shim_call_check(const shim_call *call, shim_checked_call *checked)
-{
+    const char *caller = call->caller;
     ncclResult_t result;
 
     *checked = (shim_checked_call){ .call = *call };
-    if ((result = shim_require_ready(call->caller, call->comm)) != ncclSuccess ||
-        (result = shim_check_type(call->caller, call->type)) != ncclSuccess ||
+    if ((config && (result = shim_read_call_config(caller, config, &checked->launched))) ||
+        (result = shim_require_ready(caller, call->comm)) != ncclSuccess ||
+        (result = shim_check_type(caller, call->type)) != ncclSuccess ||
         (result = check_operator(call, &checked->premul)) != ncclSuccess ||
-        (result = check_message(call)) != ncclSuccess)
+        (result = check_message(call)) != ncclSuccess ||
+        (result = choose_side(checked)) != ncclSuccess)
         return result;
-    return call->count > 0 ? check_buffers(call) : ncclSuccess;
+    if (checked->launched && !(checked->on_stream || (!call->count && shim_has_gpu(call->comm))))
+        return shim_unsupported(caller, "config.launchCompletionEvent for host buffers");
+    return ncclSuccess;
 }
 
-ncclResult_t shim_call_start(const shim_checked_call *checked, uint64_t flags, sw_request **request)
+ncclResult_t shim_call_start(const shim_checked_call *checked, sw_call_options options)
 {
     const shim_call *call = &checked->call;
-    sw_call_options options = { .size = sizeof options, .request = request, .flags = flags };
+    const shim_handle *premul = &checked->premul;
     sw_op op = (sw_op)call->op;
+    ncclResult_t result;
 
+    if (checked->launched && !(options.flags & SW_CALL_CHECK_ONLY) &&
+        (result = shim_gpu_record(call->caller, &call->comm->gpu, checked->launched, call->stream)))
+        return result;
+    options.size = sizeof options;
     if (call->op >= ncclNumOps) {
         op = SW_PREMUL_SUM;
-        options.scalar =
-            checked->premul.memory ? checked->premul.memory : &checked->premul.immediate;
+        options.scalar = premul->memory && call->count ? premul->memory : &premul->immediate;
+    }
+    if (checked->on_stream) {
+        options.flags |= SW_CALL_STREAM | (premul->memory ? SW_CALL_DEVICE_SCALAR : 0);
+        options.stream = call->stream;
+        /* Relaxed: the program orders its calls before a finalize. */
+        atomic_store_explicit(&call->comm->has_streamed, true, memory_order_relaxed);
     }
     /* NCCL lets a rank make or skip an empty collective alone. */
-    if (call->count == 0 && !shim_is_message(call)) {
-        options.flags = SW_CALL_CHECK_ONLY;
-        options.request = NULL;
-    }
+    if (call->count == 0 && !shim_is_message(call))
+        options = (sw_call_options){ sizeof options, NULL, options.scalar, SW_CALL_CHECK_ONLY };
     return shim_result(call->caller, shim_call_native(call, op, &options));
 }

@@ -30,6 +30,7 @@ typedef struct {
     ncclRedOp_t op; /* ncclSum for calls that have none */
     int peer;       /* or the root */
     ncclComm_t comm;
+    cudaStream_t stream;
 } shim_call;
 
 /* A call whose arguments the shim has checked. It stands alone, so its operator may be destroyed.
@@ -37,20 +38,22 @@ typedef struct {
 typedef struct {
     shim_call call;
     shim_handle premul; /* if call.op is a created operator */
+    bool on_stream;
+    cudaEvent_t launched; /* to record before it, or NULL */
 } shim_checked_call;
 
 /* The number of reasons why some thread may not call straight through: one for each open group,
- * and one once CUDA has been seen. It spares the common call a thread-local lookup, which is slow
+ * and one once a GPU has been found. It spares the common call a thread-local lookup, which is slow
  * in a library that can be opened with dlopen. Accesses are relaxed: a thread needs to see only its
- * own group, and finds CUDA through shim_is_host_region. */
+ * own group, and the GPU is found before a communicator that has it is handed out. */
 extern __attribute__((visibility("hidden"))) atomic_uint shim_detours;
 
 /* Check what the native interface cannot. */
-ncclResult_t shim_call_check(const shim_call *call, shim_checked_call *checked);
+ncclResult_t shim_call_check(const shim_call *call, const ncclCollConfig_t *config,
+                             shim_checked_call *checked);
 
-/* Make the native call. `flags` and `request` are those of sw_call_options. */
-ncclResult_t shim_call_start(const shim_checked_call *checked, uint64_t flags,
-                             sw_request **request);
+/* Make the native call. The caller may set the flags, request and prediction in `options`. */
+ncclResult_t shim_call_start(const shim_checked_call *checked, sw_call_options options);
 
 SHIM_INLINE bool shim_is_message(const shim_call *call)
 {
@@ -62,21 +65,6 @@ SHIM_INLINE bool shim_is_to_self(const shim_call *call)
     return shim_is_message(call) && call->peer == sw_comm_rank(call->comm->native);
 }
 
-/* CUDA may be loaded at any time, and asking the loader takes a lock. So it is asked only when a
- * buffer lies in a new 2 MiB region: device memory never shares one with host memory. */
-static inline uintptr_t shim_region(const void *buffer)
-{
-    return (uintptr_t)buffer >> 21;
-}
-
-/* Relaxed: the slots publish nothing else. */
-static inline bool shim_is_host_region(atomic_uintptr_t *slots, const void *buffer)
-{
-    uintptr_t region = shim_region(buffer);
-
-    return atomic_load_explicit(&slots[region % SHIM_REGION_SLOTS], memory_order_relaxed) == region;
-}
-
 /* Whether a call needs nothing from the shim: no group, check, lookup or special case. */
 SHIM_INLINE bool shim_call_is_plain(const shim_call *call)
 {
@@ -84,8 +72,7 @@ SHIM_INLINE bool shim_call_is_plain(const shim_call *call)
 
     return atomic_load_explicit(&shim_detours, memory_order_relaxed) == 0 && comm &&
            comm->state == SHIM_READY && call->count > 0 && (unsigned)call->type < ncclNumTypes &&
-           (unsigned)call->op < ncclNumOps && shim_is_host_region(comm->send_regions, call->send) &&
-           shim_is_host_region(comm->recv_regions, call->recv) &&
+           (unsigned)call->op < ncclNumOps &&
            (!shim_is_message(call) || (call->count <= SIZE_MAX / sizeof(uint64_t) &&
                                        call->peer >= 0 && !shim_is_to_self(call)));
 }

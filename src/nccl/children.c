@@ -1,5 +1,4 @@
 /* The entry points that make a communicator from another: split, shrink and grow. */
-#include "config.h"
 #include "end.h"
 #include "group.h"
 #include "init.h"
@@ -7,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The checks that all three share. Sets whether the child is to be blocking. */
+/* The checks that all three share. Gives the child's config. */
 static ncclResult_t begin(const shim_setup *setup, ncclComm_t *child, const ncclConfig_t *config,
-                          bool *blocking)
+                          shim_config *ours)
 {
     ncclComm_t parent = setup->parent;
 
@@ -24,23 +23,23 @@ static ncclResult_t begin(const shim_setup *setup, ncclComm_t *child, const nccl
     ncclResult_t result = shim_refuse_state(
         setup->caller, parent, may_be_revoked ? ~(unsigned)(SHIM_REVOKED | SHIM_FINALIZED) : ~0U);
     pthread_mutex_unlock(&shim_state_lock);
-    *blocking = parent->blocking;
-    return result == ncclSuccess ? shim_read_comm_config(setup->caller, config, blocking) : result;
+    *ours = parent->config;
+    return result == ncclSuccess ? shim_read_comm_config(setup->caller, config, ours) : result;
 }
 
 /* As in NCCL, a split or shrink blocks if the parent does, and a grow if the child does. */
-static ncclResult_t submit(shim_setup *setup, ncclComm_t *child, bool blocking)
+static ncclResult_t submit(shim_setup *setup, ncclComm_t *child, const shim_config *ours)
 {
-    setup->blocking = setup->kind == SHIM_GROW ? blocking : setup->parent->blocking;
+    setup->blocking = setup->kind == SHIM_GROW ? ours->blocking : setup->parent->config.blocking;
     if (setup->color != NCCL_SPLIT_NOCOLOR)
-        setup->comm = shim_comm_create(setup->parent->device, blocking);
+        setup->comm = shim_comm_create(&setup->parent->gpu, ours);
     return shim_submit_setups(setup, 1, child);
 }
 
 static ncclResult_t split(shim_setup *setup, ncclComm_t *child, const ncclConfig_t *config)
 {
-    bool blocking;
-    ncclResult_t result = begin(setup, child, config, &blocking);
+    shim_config ours;
+    ncclResult_t result = begin(setup, child, config, &ours);
 
     if (result != ncclSuccess)
         return result;
@@ -48,7 +47,7 @@ static ncclResult_t split(shim_setup *setup, ncclComm_t *child, const ncclConfig
         return shim_invalid(setup->caller,
                             "color is %d; it must be 0 or more, or NCCL_SPLIT_NOCOLOR",
                             setup->color);
-    return submit(setup, child, blocking);
+    return submit(setup, child, &ours);
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
@@ -85,10 +84,10 @@ static ncclResult_t check_excluded(const shim_setup *setup, const int *excluded)
 static ncclResult_t shrink(shim_setup *setup, const int *excluded, ncclComm_t *child,
                            const ncclConfig_t *config, int flags)
 {
-    bool blocking;
+    shim_config ours;
     ncclResult_t result;
 
-    if ((result = begin(setup, child, config, &blocking)) != ncclSuccess ||
+    if ((result = begin(setup, child, config, &ours)) != ncclSuccess ||
         (result = check_excluded(setup, excluded)) != ncclSuccess)
         return result;
     if (flags != NCCL_SHRINK_DEFAULT && flags != NCCL_SHRINK_ABORT)
@@ -103,7 +102,7 @@ static ncclResult_t shrink(shim_setup *setup, const int *excluded, ncclComm_t *c
     if (flags == NCCL_SHRINK_ABORT && !(setup->parent->state & SHIM_REVOKED))
         shim_comm_revoke(setup->parent);
     pthread_mutex_unlock(&shim_state_lock);
-    return submit(setup, child, blocking);
+    return submit(setup, child, &ours);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the signature is NCCL's */
@@ -135,7 +134,7 @@ static ncclResult_t grow(shim_setup *setup, const ncclUniqueId *id, ncclComm_t *
                          const ncclConfig_t *config)
 {
     const char *caller = setup->caller;
-    bool blocking;
+    shim_config ours;
     ncclResult_t result;
 
     if (!setup->parent && child && !id) {
@@ -144,7 +143,7 @@ static ncclResult_t grow(shim_setup *setup, const ncclUniqueId *id, ncclComm_t *
     }
     if (!setup->parent)
         return shim_init_rank(caller, child, setup->size, setup->rank, id, 1, config);
-    if ((result = begin(setup, child, config, &blocking)) != ncclSuccess ||
+    if ((result = begin(setup, child, config, &ours)) != ncclSuccess ||
         (result = shim_check_rank_count(caller, "nRanks", setup->size)) != ncclSuccess)
         return result;
     if (setup->size <= sw_comm_size(setup->parent->native))
@@ -155,7 +154,7 @@ static ncclResult_t grow(shim_setup *setup, const ncclUniqueId *id, ncclComm_t *
     setup->has_id = id != NULL;
     if (id)
         memcpy(&setup->id, id, sizeof setup->id);
-    return submit(setup, child, blocking);
+    return submit(setup, child, &ours);
 }
 
 ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId, int rank,

@@ -1,17 +1,5 @@
 /* The entry points that communicate: collectives, send and receive. */
-#include "config.h"
 #include "group.h"
-
-/* Host buffers have no stream. */
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-static __attribute__((noinline)) ncclResult_t detour(const shim_call *call,
-                                                     const ncclCollConfig_t *config)
-{
-    ncclResult_t result = shim_check_call_config(call->caller, config);
-
-    return result == ncclSuccess ? shim_group_submit_call(call) : shim_group_note(result);
-}
 
 SHIM_INLINE ncclResult_t submit(shim_call call, const ncclCollConfig_t *config)
 {
@@ -19,11 +7,11 @@ SHIM_INLINE ncclResult_t submit(shim_call call, const ncclCollConfig_t *config)
         return shim_result(call.caller, shim_call_native(&call, (sw_op)call.op, NULL));
     /* Only the copy's address escapes, so the plain path keeps the call in registers. */
     shim_call copy = call;
-    return detour(&copy, config);
+    return shim_group_submit_call(&copy, config);
 }
 
 #define CALL(kind, send, recv, count, op, peer) \
-    ((shim_call){ __func__, kind, send, recv, count, datatype, op, peer, comm })
+    ((shim_call){ __func__, kind, send, recv, count, datatype, op, peer, comm, stream })
 
 /* Define a collective and its Config form. `...` is its parameters between `count` and `comm`. */
 #define COLLECTIVE(name, kind, op, root, ...)                                                  \

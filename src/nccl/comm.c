@@ -6,7 +6,7 @@
 
 pthread_mutex_t shim_state_lock = PTHREAD_MUTEX_INITIALIZER;
 
-ncclComm_t shim_comm_create(int device, bool blocking)
+ncclComm_t shim_comm_create(const shim_gpu *gpu, const shim_config *config)
 {
     ncclComm_t comm = calloc(1, sizeof *comm);
 
@@ -14,8 +14,8 @@ ncclComm_t shim_comm_create(int device, bool blocking)
         atomic_init(&comm->state, SHIM_STARTING);
         atomic_init(&comm->references, 1);
         comm->owner = getpid();
-        comm->device = device;
-        comm->blocking = blocking;
+        comm->gpu = *gpu;
+        comm->config = *config;
         shim_handles_init(&comm->handles);
     }
     return comm;
@@ -31,6 +31,7 @@ void shim_comm_release(ncclComm_t comm)
 {
     if (comm && --comm->references == 0) {
         shim_handles_free(&comm->handles);
+        shim_windows_free(&comm->windows);
         free(comm);
     }
 }
@@ -53,6 +54,42 @@ void shim_comm_unpin(ncclComm_t comm)
         comm->pins--;
 }
 
+/* As with pins, an abort sees the occupant or the occupant sees the abort. */
+bool shim_comm_occupy(ncclComm_t comm)
+{
+    comm->references++;
+    comm->occupants++;
+    if (shim_comm_pin(comm))
+        return true;
+    comm->occupants--;
+    shim_comm_release(comm);
+    return false;
+}
+
+void shim_comm_vacate(ncclComm_t comm)
+{
+    comm->occupants--;
+    shim_comm_unpin(comm);
+    shim_comm_release(comm);
+}
+
+ncclResult_t shim_require_gpu(const char *caller, ncclComm_t comm, const char *name)
+{
+    if (shim_has_gpu(comm))
+        return ncclSuccess;
+    return shim_fail(ncclInvalidUsage, caller, "%s is CUDA's memory, but comm has no GPU: %s", name,
+                     comm->message);
+}
+
+ncclResult_t shim_check_peer(const char *caller, ncclComm_t comm, int peer)
+{
+    int size = sw_comm_size(comm->native);
+
+    if (peer < 0 || peer >= size)
+        return shim_invalid(caller, "peer %d is not a rank from 0 to %d", peer, size - 1);
+    return ncclSuccess;
+}
+
 ncclResult_t shim_refuse_state(const char *caller, ncclComm_t comm, unsigned refused)
 {
     unsigned state = comm->state & refused;
@@ -71,7 +108,9 @@ ncclResult_t shim_refuse_state(const char *caller, ncclComm_t comm, unsigned ref
         return shim_invalid(caller, "comm is being split, shrunk or grown; wait until "
                                     "ncclCommGetAsyncError no longer gives ncclInProgress");
     return shim_fail(ncclInvalidUsage, caller, "comm has been %s",
-                     state & SHIM_REVOKED ? "revoked" : "finalized");
+                     state & SHIM_REVOKED     ? "revoked"
+                     : state & SHIM_FINALIZED ? "finalized"
+                                              : "suspended");
 }
 
 static ncclResult_t query(const char *caller, ncclComm_t comm, int (*read)(const sw_comm *),
@@ -100,10 +139,20 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
 {
     if (!comm || !device)
         return shim_null(__func__, comm ? "device" : "comm");
-    *device = comm->device;
+    *device = comm->gpu.device;
     return ncclSuccess;
 }
 TWIN(ncclCommCuDevice);
+
+ncclResult_t shim_comm_progress(const char *caller, ncclComm_t comm)
+{
+    /* The stream first: a kernel that fails has said so before it ends. */
+    ncclResult_t flushed =
+        comm->flush ? shim_gpu_query(caller, &comm->gpu, comm->flush) : ncclSuccess;
+    ncclResult_t result = shim_result(caller, sw_comm_error(comm->native));
+
+    return result == ncclSuccess ? flushed : result;
+}
 
 static ncclResult_t async_error(const char *caller, ncclComm_t comm)
 {
@@ -116,7 +165,7 @@ static ncclResult_t async_error(const char *caller, ncclComm_t comm)
     if (state & SHIM_FAILED)
         return shim_fail(comm->failure, caller, "%s", comm->message);
     /* Callers poll for ncclSuccess to learn that a revoke has finished. */
-    return state & SHIM_REVOKED ? ncclSuccess : shim_result(caller, sw_comm_error(comm->native));
+    return state & SHIM_REVOKED ? ncclSuccess : shim_comm_progress(caller, comm);
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)

@@ -7,7 +7,10 @@
 #ifndef SW_NCCL_COMM_H
 #define SW_NCCL_COMM_H
 
+#include "config.h"
+#include "gpu.h"
 #include "handles.h"
+#include "windows.h"
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -21,26 +24,30 @@ enum {
     SHIM_FINALIZED = 1 << 3, /* by ncclCommFinalize or ncclCommRevoke */
     SHIM_REVOKED = 1 << 4,   /* by ncclCommRevoke or NCCL_SHRINK_ABORT */
     SHIM_ENDED = 1 << 5,     /* aborted or destroyed */
+    SHIM_SUSPENDED = 1 << 6, /* by ncclCommSuspend */
 };
 
-enum { SHIM_REGION_SLOTS = 16 };
-
 struct ncclComm {
-    /* Clearing SHIM_STARTING publishes `native`, `failure` and `message`. All atomics here are
-     * sequentially consistent, which costs a load nothing. */
+    /* Clearing SHIM_STARTING publishes `native`, `windows`, `failure` and `message`. All atomics
+     * here are sequentially consistent, which costs a load nothing. */
     atomic_uint state;
     sw_comm *native;
-    /* Where recent send and receive buffers lay while CUDA was absent; see call.h. */
-    atomic_uintptr_t send_regions[SHIM_REGION_SLOTS];
-    atomic_uintptr_t recv_regions[SHIM_REGION_SLOTS];
     atomic_uint references, pins;
+    atomic_uint occupants; /* pins whose holders may be waiting for a peer or the GPU */
+    atomic_bool aborted;
+    atomic_bool has_streamed;  /* it has made a stream call */
     atomic_uint interruptions; /* aborts and revokes; each cancels the setups submitted before it */
     pid_t owner;
-    int device;
-    bool blocking;
+    shim_gpu gpu;
+    shim_config config;
     shim_handles handles;
+    shim_windows windows;
+    bool draining;           /* under shim_state_lock; a destroy is waiting for the GPU */
+    cudaStream_t flush;      /* under shim_state_lock; it follows all calls, after a finalize */
+    ncclComm_t next_aborted; /* these two serve the end of a group */
+    uint64_t predicted_ns;
     ncclResult_t failure;
-    char message[SHIM_MESSAGE_SIZE];
+    char message[SHIM_MESSAGE_SIZE]; /* why it failed, or else why it has no GPU */
 };
 
 /* Held to change any `state`, so that whoever reads under it sees a group's communicators and
@@ -48,13 +55,31 @@ struct ncclComm {
 extern pthread_mutex_t shim_state_lock;
 
 /* A communicator in SHIM_STARTING with the caller's reference, or NULL if memory is short. */
-ncclComm_t shim_comm_create(int device, bool blocking);
+ncclComm_t shim_comm_create(const shim_gpu *gpu, const shim_config *config);
 
 /* These four ignore NULL. A pin is refused once the communicator has ended. */
 void shim_comm_retain(ncclComm_t comm);
 void shim_comm_release(ncclComm_t comm);
 bool shim_comm_pin(ncclComm_t comm);
 void shim_comm_unpin(ncclComm_t comm);
+
+/* A reference and a pin for native calls that may wait. An abort revokes, to end them. */
+bool shim_comm_occupy(ncclComm_t comm);
+void shim_comm_vacate(ncclComm_t comm);
+
+static inline bool shim_has_gpu(ncclComm_t comm)
+{
+    return comm->windows.signals != NULL;
+}
+
+/* Refuse CUDA's memory, `name`, on a started communicator that has no GPU. */
+ncclResult_t shim_require_gpu(const char *caller, ncclComm_t comm, const char *name);
+
+ncclResult_t shim_check_peer(const char *caller, ncclComm_t comm, int peer);
+
+/* The communicator's error, or ncclInProgress until its flush has ended. The caller holds
+ * shim_state_lock. */
+ncclResult_t shim_comm_progress(const char *caller, ncclComm_t comm);
 
 /* Refuse a communicator that has one of the `refused` bits. */
 ncclResult_t shim_refuse_state(const char *caller, ncclComm_t comm, unsigned refused);

@@ -1,7 +1,6 @@
-/* Reads a caller's config without passing its end, and refuses what cannot be honoured. */
+/* Reads a caller's config without passing its end, and the settings that bear on it. */
 #include "config.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* How every config starts. */
@@ -27,24 +26,47 @@ static ncclResult_t read_config(const char *caller, void *ours, size_t our_size,
     return ncclSuccess;
 }
 
-ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config, bool *blocking)
-{
-    ncclConfig_t ours = NCCL_CONFIG_INITIALIZER;
-    ncclResult_t result =
-        read_config(caller, &ours, sizeof ours, config, "NCCL_CONFIG_INITIALIZER");
+/* ncclConfig_t, as far as it goes in NCCL 2.31. */
+typedef struct {
+    ncclConfig_t base;
+    int unused[3], numRmaCtx, unused_too[3], numRmaSig;
+} later_config;
 
-    if (ours.blocking != NCCL_CONFIG_UNDEF_INT && ours.blocking != 0 && ours.blocking != 1)
-        return shim_invalid(caller, "config.blocking is %d; it must be 0, 1 or unset",
-                            ours.blocking);
-    const char *forced = getenv("NCCL_COMM_BLOCKING");
-    if (forced && (strcmp(forced, "0") == 0 || strcmp(forced, "1") == 0))
-        *blocking = *forced == '1';
-    else if (config)
-        *blocking = ours.blocking != 0;
+static ncclResult_t read_given(const char *caller, const ncclConfig_t *config, shim_config *ours)
+{
+    later_config given = { NCCL_CONFIG_INITIALIZER };
+    ncclResult_t result =
+        read_config(caller, &given, sizeof given, config, "NCCL_CONFIG_INITIALIZER");
+    int blocking = given.base.blocking;
+
+    if (blocking != NCCL_CONFIG_UNDEF_INT && blocking != 0 && blocking != 1)
+        return shim_invalid(caller, "config.blocking is %d; it must be 0, 1 or unset", blocking);
+    *ours = (shim_config){
+        .blocking = blocking != 0,
+        .max_sms = given.base.maxCTAs > 0 ? given.base.maxCTAs : 0,
+        .context_count = given.numRmaCtx > 0 ? given.numRmaCtx : 1,
+        .signal_count = given.numRmaSig > 0 ? given.numRmaSig : 1,
+    };
+    if (ours->context_count > SW_MAX_SIGNALS / ours->signal_count)
+        return shim_invalid(caller, "config.numRmaCtx (%d) times config.numRmaSig (%d) is above %d",
+                            ours->context_count, ours->signal_count, SW_MAX_SIGNALS);
     return result;
 }
 
-ncclResult_t shim_check_call_config(const char *caller, const ncclCollConfig_t *config)
+ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config,
+                                   shim_config *ours)
+{
+    ncclResult_t result = config ? read_given(caller, config, ours) : ncclSuccess;
+    char forced[SW_SETTING_SIZE];
+
+    /* A malformed setting is for the init to report. */
+    if (sw_setting_get("SW_NCCL_BLOCKING", forced) == SW_OK && strcmp(forced, "auto") != 0)
+        ours->blocking = *forced == '1';
+    return result;
+}
+
+ncclResult_t shim_read_call_config(const char *caller, const ncclCollConfig_t *config,
+                                   cudaEvent_t *launched)
 {
     ncclCollConfig_t ours = NCCL_COLLCONFIG_INITIALIZER;
     ncclResult_t result =
@@ -52,7 +74,17 @@ ncclResult_t shim_check_call_config(const char *caller, const ncclCollConfig_t *
 
     if (ours.algSelection && *ours.algSelection && ours.forceAlgSelection)
         return shim_unsupported(caller, "a forced config.algSelection");
-    if (ours.launchCompletionEvent)
-        return shim_unsupported(caller, "config.launchCompletionEvent");
+    *launched = ours.launchCompletionEvent;
     return result;
 }
+
+/* Reading any setting reads those of the log. */
+void ncclResetDebugInit(void)
+{
+    char level[SW_SETTING_SIZE];
+
+    shim_result(__func__, sw_setting_get("SW_DEBUG", level));
+}
+TWIN(ncclResetDebugInit);
+__attribute__((visibility("default"), alias("ncclResetDebugInit"))) extern void
+ncclResetDebugInitInternal(void);

@@ -1,12 +1,24 @@
-/* Checks of the config structs, whose size depends on the caller's NCCL version. NULL passes. */
+/* Reading the config structs, whose size depends on the caller's NCCL version. NULL passes. */
 #ifndef SW_NCCL_CONFIG_H
 #define SW_NCCL_CONFIG_H
 
 #include "shim.h"
 
-/* *blocking comes in as the value for a NULL config. NCCL_COMM_BLOCKING overrides both. */
-ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config, bool *blocking);
+/* What a communicator takes from its config. */
+typedef struct {
+    bool blocking;
+    int max_sms;                     /* 0 leaves it to the settings, or the parent */
+    int context_count, signal_count; /* the bounds of a signal's `ctx` and `sigIdx` */
+} shim_config;
 
-ncclResult_t shim_check_call_config(const char *caller, const ncclCollConfig_t *config);
+#define SHIM_DEFAULT_CONFIG ((shim_config){ true, 0, 1, 1 })
+
+/* *ours comes in as the value for a NULL config. SW_NCCL_BLOCKING overrides both. */
+ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config,
+                                   shim_config *ours);
+
+/* Gives the config's launchCompletionEvent, or NULL. */
+ncclResult_t shim_read_call_config(const char *caller, const ncclCollConfig_t *config,
+                                   cudaEvent_t *launched);
 
 #endif

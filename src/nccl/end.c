@@ -1,4 +1,4 @@
-/* Ending a communicator. None of this waits for peers to do the same, so in a group it happens at
+/* Ending a communicator. None of this waits for peers to do the same, so in a group it begins at
  * once. */
 #include "end.h"
 
@@ -13,27 +13,69 @@ static bool is_ours(ncclComm_t comm)
     return comm && comm->owner == getpid();
 }
 
-static ncclResult_t finalize(const char *caller, ncclComm_t comm)
+/* A communicator's stream calls run in order, so an empty message to itself follows them all. */
+static ncclResult_t start_flush(const char *caller, ncclComm_t comm)
 {
-    ncclResult_t result =
-        shim_refuse_state(caller, comm, SHIM_STARTING | SHIM_FAILED | SHIM_BUSY | SHIM_ENDED);
+    sw_request *requests[2] = { NULL };
+    sw_call_options options = { sizeof options, requests,
+                                .flags = SW_CALL_STREAM | SW_CALL_GROUPED };
+    int rank = sw_comm_rank(comm->native);
+    cudaStream_t stream;
+    ncclResult_t result = shim_gpu_new_stream(caller, &comm->gpu, &stream);
 
     if (result != ncclSuccess)
         return result;
-    unsigned state = atomic_fetch_or(&comm->state, SHIM_FINALIZED);
+    options.stream = stream;
+    sw_status status = sw_send(comm->native, NULL, 0, rank, 0, &options);
+    options.request++;
+    if (!status)
+        status = sw_recv(comm->native, NULL, 0, rank, 0, NULL, &options);
+    sw_status launched = sw_wait_all(requests, 2);
+    pthread_mutex_lock(&shim_state_lock);
+    comm->flush = stream;
+    pthread_mutex_unlock(&shim_state_lock);
+    return shim_result(caller, status ? status : launched);
+}
+
+/* A host call has finished when it returns, so only streams have something to flush. */
+static ncclResult_t flush(const char *caller, ncclComm_t comm)
+{
+    ncclResult_t result = comm->has_streamed ? start_flush(caller, comm) : ncclSuccess;
+
+    if (result != ncclSuccess)
+        return result;
+    for (;; usleep(100)) {
+        pthread_mutex_lock(&shim_state_lock);
+        result = shim_comm_progress(caller, comm);
+        pthread_mutex_unlock(&shim_state_lock);
+        if (result != ncclInProgress || !comm->config.blocking)
+            return result;
+    }
+}
+
+static ncclResult_t finalize(const char *caller, ncclComm_t comm)
+{
+    unsigned state = 0;
+
+    pthread_mutex_lock(&shim_state_lock);
+    ncclResult_t result =
+        shim_refuse_state(caller, comm, SHIM_STARTING | SHIM_FAILED | SHIM_BUSY | SHIM_ENDED);
+    if (result == ncclSuccess)
+        state = atomic_fetch_or(&comm->state, SHIM_FINALIZED);
+    pthread_mutex_unlock(&shim_state_lock);
     if (state & SHIM_FINALIZED)
         return shim_invalid(caller, "comm has been finalized or revoked already");
-    /* A call has finished when it returns, so there is nothing to flush. */
-    return state & SHIM_REVOKED ? ncclSuccess : shim_result(caller, sw_comm_error(comm->native));
+    return result != ncclSuccess || state & SHIM_REVOKED ? result : flush(caller, comm);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
     if (!is_ours(comm))
         return ncclSuccess;
-    pthread_mutex_lock(&shim_state_lock);
+    if (!shim_comm_occupy(comm))
+        return shim_was_aborted(__func__);
     ncclResult_t result = finalize(__func__, comm);
-    pthread_mutex_unlock(&shim_state_lock);
+    shim_comm_vacate(comm);
     return result;
 }
 TWIN(ncclCommFinalize);
@@ -61,7 +103,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags)
         result = shim_invalid(__func__, "comm has been finalized or revoked already");
     } else {
         shim_comm_revoke(comm);
-        if (state & SHIM_BUSY || (state & SHIM_STARTING && !comm->blocking))
+        if (state & SHIM_BUSY || (state & SHIM_STARTING && !comm->config.blocking))
             result = ncclInProgress;
     }
     pthread_mutex_unlock(&shim_state_lock);
@@ -69,65 +111,117 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags)
 }
 TWIN(ncclCommRevoke);
 
-/* Free the native communicator with `end_native`, and drop the user's reference. Returns false if
- * another thread was first. */
-static bool end(ncclComm_t comm, sw_status (*end_native)(sw_comm *), sw_status *status)
+/* Take on the freeing of the communicator, and wait until nothing uses it. Returns false if another
+ * thread was first. An abort still ends whatever that one waits for. */
+static bool claim(ncclComm_t comm, bool aborts)
 {
     pthread_mutex_lock(&shim_state_lock);
-    bool is_first = !(atomic_fetch_or(&comm->state, SHIM_ENDED) & SHIM_ENDED);
+    unsigned state = atomic_fetch_or(&comm->state, SHIM_ENDED);
     comm->interruptions++;
+    if (aborts) {
+        comm->aborted = true;
+        if (state & SHIM_ENDED ? comm->draining : comm->occupants > 0 && comm->native)
+            sw_comm_revoke(comm->native);
+    }
     pthread_mutex_unlock(&shim_state_lock);
-    if (!is_first)
+    if (state & SHIM_ENDED)
         return false;
     /* A group is pinned only while it starts its calls, and a setup sees the interruption within
      * 50 ms. */
     while (comm->pins > 0)
         usleep(200);
     shim_setups_reap();
-    *status = end_native(comm->native);
-    shim_comm_release(comm);
+    if (comm->flush)
+        shim_gpu_free_stream(&comm->gpu, comm->flush);
     return true;
+}
+
+/* Release the handle only once others have followed it, as a watchdog may be about to abort it. */
+static void release_later(ncclComm_t comm)
+{
+    enum { KEPT = 64 };
+    static _Atomic(ncclComm_t) recent[KEPT];
+    static atomic_uint count;
+
+    shim_comm_release(atomic_exchange(&recent[count++ % KEPT], comm));
+}
+
+static bool set_draining(ncclComm_t comm, bool draining)
+{
+    pthread_mutex_lock(&shim_state_lock);
+    draining = comm->draining = draining && !comm->aborted;
+    pthread_mutex_unlock(&shim_state_lock);
+    return draining;
+}
+
+static int is_aborted(void *comm)
+{
+    return ((ncclComm_t)comm)->aborted;
+}
+
+/* An abort cannot touch `native` once the native destroy may have freed it, so that asks in turn.
+ * It cannot ask while it waits for the GPU, so that wait comes first. */
+static sw_status destroy_native(ncclComm_t comm)
+{
+    if (!comm->native)
+        return SW_OK;
+    if (shim_has_gpu(comm) && set_draining(comm, true)) {
+        shim_gpu_synchronize(&comm->gpu);
+        set_draining(comm, false);
+    }
+    sw_comm_set_interrupt(comm->native, is_aborted, comm);
+    return comm->aborted ? sw_comm_abort(comm->native) : sw_comm_destroy(comm->native);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
-    sw_status status = SW_OK;
-
     if (!is_ours(comm))
         return ncclSuccess;
     if (shim_group_uses(comm))
         return shim_fail(ncclInvalidUsage, __func__,
                          "an open group uses comm; call ncclGroupEnd first");
     ncclResult_t result = shim_refuse_state(__func__, comm, SHIM_STARTING | SHIM_BUSY);
-    if (result != ncclSuccess)
+    if (result != ncclSuccess || !claim(comm, false))
         return result;
-    end(comm, sw_comm_destroy, &status);
-    return shim_result(__func__, status);
+    sw_status status = destroy_native(comm);
+    result = comm->aborted ? shim_was_aborted(__func__) : shim_result(__func__, status);
+    release_later(comm);
+    return result;
 }
 TWIN(ncclCommDestroy);
 
+void shim_comms_free_aborted(ncclComm_t first)
+{
+    for (ncclComm_t comm = first, next; comm; comm = next) {
+        next = comm->next_aborted;
+        sw_comm_abort(comm->native);
+        shim_comm_release(comm);
+    }
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    sw_status status = SW_OK;
-
     if (!is_ours(comm))
         return ncclSuccess;
     if (shim_group_uses(comm))
         shim_group_note(shim_fail(ncclInvalidUsage, __func__,
                                   "the open group used comm, so none of its calls will run"));
-    end(comm, sw_comm_abort, &status);
-    return shim_result(__func__, status);
+    if (!claim(comm, true))
+        return ncclSuccess;
+    /* Freeing waits for every kernel on the GPU, so a group first stops all that it aborts. */
+    if (shim_has_gpu(comm) && shim_group_free_later(comm))
+        sw_comm_revoke(comm->native);
+    else
+        shim_comms_free_aborted(comm);
+    return ncclSuccess;
 }
 TWIN(ncclCommAbort);
 
 void shim_comm_withdraw(ncclComm_t comm)
 {
-    enum { KEPT = 64 };
-    static _Atomic(ncclComm_t) recent[KEPT];
-    static atomic_uint count;
-    sw_status status;
-
-    if (comm && end(comm, sw_comm_abort, &status))
-        comm = atomic_exchange(&recent[count++ % KEPT], comm);
+    if (comm && claim(comm, true)) {
+        sw_comm_abort(comm->native);
+        release_later(comm);
+    }
     shim_comm_release(comm);
 }

@@ -12,4 +12,7 @@ void shim_comm_revoke(ncclComm_t comm);
  * watchdog that read the handle during the init may still abort it. NULL is ignored. */
 void shim_comm_withdraw(ncclComm_t comm);
 
+/* Free the communicators that a group has aborted, which `next_aborted` links. */
+void shim_comms_free_aborted(ncclComm_t first);
+
 #endif

@@ -1,88 +1,191 @@
-/* Finds the CUDA driver among the loaded libraries, and asks it about pointers. */
+/* Loads the CUDA driver, and makes the few calls to it that the native interface does not. */
 #include "gpu.h"
 
+#include "../cuda/abi.h"
+#include "call.h"
+
 #include <dlfcn.h>
-#include <link.h>
-#include <pthread.h>
-#include <stdatomic.h>
+#include <stdio.h>
 
-/* From the driver's ABI. Its functions return 0 on success. */
-enum { CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2 };
-static int (*pointer_get_attributes)(unsigned count, int *attributes, void **values,
-                                     unsigned long long pointer);
-static int (*context_get_device)(int *device);
+/* X(name without "cu", the symbol's suffix, parameters...) */
+#define FUNCTIONS(X)                                                                   \
+    X(Init, "", unsigned)                                                              \
+    X(GetErrorString, "", CUresult, const char **)                                     \
+    X(DeviceGetCount, "", int *)                                                       \
+    X(DevicePrimaryCtxGetState, "", CUdevice, unsigned *, int *)                       \
+    X(DevicePrimaryCtxRetain, "", CUcontext *, CUdevice)                               \
+    X(DevicePrimaryCtxRelease, "_v2", CUdevice)                                        \
+    X(CtxGetCurrent, "", CUcontext *)                                                  \
+    X(CtxGetDevice, "", CUdevice *)                                                    \
+    X(CtxPushCurrent, "_v2", CUcontext)                                                \
+    X(CtxPopCurrent, "_v2", CUcontext *)                                               \
+    X(CtxSynchronize, "", void)                                                        \
+    X(ThreadExchangeStreamCaptureMode, "", CUstreamCaptureMode *)                      \
+    X(PointerGetAttributes, "", unsigned, CUpointer_attribute *, void **, CUdeviceptr) \
+    X(EventRecord, "", CUevent, CUstream)                                              \
+    X(StreamCreate, "", CUstream *, unsigned)                                          \
+    X(StreamQuery, "", CUstream)                                                       \
+    X(StreamDestroy, "_v2", CUstream)
 
-static pthread_once_t bind_once = PTHREAD_ONCE_INIT;
-static atomic_bool found;
-static atomic_ullong loads_when_absent;
+#define MEMBER(name, suffix, ...) CUresult (*name)(__VA_ARGS__);
+static struct {
+    FUNCTIONS(MEMBER)
+} cu;
 
-static void *open_loaded_driver(void)
+static pthread_once_t load_once = PTHREAD_ONCE_INIT;
+static char why_not_loaded[256];
+static atomic_bool has_gpu; /* it publishes `cu` */
+
+static void bind_function(void *driver, void *function, const char *name)
 {
-    return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!(*(void **)function = dlsym(driver, name)))
+        snprintf(why_not_loaded, sizeof why_not_loaded, "the CUDA driver has no %s", name);
 }
 
-static int read_load_count(struct dl_phdr_info *info, size_t size, void *count)
+static void load_driver(void)
 {
-    (void)size;
-    *(unsigned long long *)count = info->dlpi_adds;
-    return 1;
-}
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 
-/* The handle is never closed, so the functions stay valid. */
-static void bind_driver(void)
-{
-    void *driver = open_loaded_driver();
-
-    *(void **)&pointer_get_attributes = dlsym(driver, "cuPointerGetAttributes");
-    *(void **)&context_get_device = dlsym(driver, "cuCtxGetDevice");
-    /* Release pairs with the acquire load in shim_gpu_driver_loaded. */
-    atomic_store_explicit(&found, true, memory_order_release);
-}
-
-bool shim_gpu_driver_loaded(void)
-{
-    unsigned long long loads = 0;
-
-    if (atomic_load_explicit(&found, memory_order_acquire))
-        return true;
-    /* A dlopen that fails searches the file system, so it is tried only after something has been
-     * loaded. Relaxed: a stale count costs one more try. */
-    dl_iterate_phdr(read_load_count, &loads);
-    if (loads == atomic_load_explicit(&loads_when_absent, memory_order_relaxed))
-        return false;
-    void *driver = open_loaded_driver();
     if (!driver) {
-        dlerror();
-        atomic_store_explicit(&loads_when_absent, loads, memory_order_relaxed);
-        return false;
+        snprintf(why_not_loaded, sizeof why_not_loaded, "%s", dlerror());
+        return;
     }
-    pthread_once(&bind_once, bind_driver);
-    dlclose(driver);
-    return true;
+#define BIND(name, suffix, ...) bind_function(driver, &cu.name, "cu" #name suffix);
+    FUNCTIONS(BIND)
 }
 
-ncclResult_t shim_require_host(const char *caller, const char *name, const void *pointer)
+static const char *text_of(CUresult error)
 {
-    int attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-    unsigned memory_type = 0;
-    void *value = &memory_type;
+    const char *text = NULL;
 
-    if (!pointer || !shim_gpu_driver_loaded() || !pointer_get_attributes)
-        return ncclSuccess;
-    /* The query fails before cuInit, when CUDA has no memory yet. */
-    if (pointer_get_attributes(1, &attribute, &value, (uintptr_t)pointer) != 0 || memory_type == 0)
-        return ncclSuccess;
-    return shim_fail(ncclInvalidUsage, caller,
-                     "%s (%p) is CUDA memory, and GPU buffers are not supported yet by Switchyard; "
-                     "pass ordinary host memory",
-                     name, pointer);
+    cu.GetErrorString(error, &text);
+    return text ? text : "an unknown CUDA error";
 }
 
-int shim_gpu_current_device(void)
+static ncclResult_t result_of(const char *caller, const char *call, CUresult error)
 {
-    int device = 0;
+    return error
+               ? shim_fail(ncclUnhandledCudaError, caller, "cu%s failed: %s", call, text_of(error))
+               : ncclSuccess;
+}
 
-    if (shim_gpu_driver_loaded() && context_get_device && context_get_device(&device) == 0)
-        return device;
-    return 0;
+#define CU(caller, name, ...) result_of(caller, #name, cu.name(__VA_ARGS__))
+
+int shim_gpu_count(char why[SHIM_MESSAGE_SIZE])
+{
+    int count = 0;
+    CUresult error;
+
+    pthread_once(&load_once, load_driver);
+    if (why_not_loaded[0]) {
+        snprintf(why, SHIM_MESSAGE_SIZE, "%s", why_not_loaded);
+        return 0;
+    }
+    /* Every time, because CUDA is of no use to a child forked after its start. */
+    if ((error = cu.Init(0)) || (error = cu.DeviceGetCount(&count)) || !count) {
+        snprintf(why, SHIM_MESSAGE_SIZE, "%s", text_of(error ? error : CUDA_ERROR_NO_DEVICE));
+        return 0;
+    }
+    if (!atomic_exchange(&has_gpu, true))
+        atomic_fetch_add_explicit(&shim_detours, 1, memory_order_relaxed);
+    return count;
+}
+
+/* The context is never released, as the runtime's own is not: memory may outlive communicators. */
+ncclResult_t shim_gpu_primary(const char *caller, int device, shim_gpu *gpu)
+{
+    CUcontext context;
+    ncclResult_t result = CU(caller, DevicePrimaryCtxRetain, &context, device);
+
+    *gpu = (shim_gpu){ device, result == ncclSuccess ? context : NULL };
+    return result;
+}
+
+ncclResult_t shim_gpu_current(const char *caller, shim_gpu *gpu)
+{
+    CUcontext context = NULL;
+    CUdevice device = 0;
+    unsigned flags;
+    int active = 0;
+
+    *gpu = (shim_gpu){ 0 };
+    ncclResult_t result = CU(caller, CtxGetCurrent, &context);
+    if (result != ncclSuccess || (context && (result = CU(caller, CtxGetDevice, &device))))
+        return result;
+    if (!context)
+        return shim_gpu_primary(caller, 0, gpu);
+    /* Before CUDA 12, cudaSetDevice makes the primary context current without starting it. */
+    cu.DevicePrimaryCtxGetState(device, &flags, &active);
+    if (!active && shim_gpu_primary(caller, device, gpu) == ncclSuccess && gpu->context != context)
+        cu.DevicePrimaryCtxRelease(device);
+    *gpu = (shim_gpu){ device, context };
+    return ncclSuccess;
+}
+
+shim_gpu_scope shim_gpu_enter(const shim_gpu *gpu)
+{
+    shim_gpu_scope scope = { gpu->context && !cu.CtxPushCurrent(gpu->context),
+                             CU_STREAM_CAPTURE_MODE_RELAXED };
+
+    if (scope.entered)
+        cu.ThreadExchangeStreamCaptureMode(&scope.capture_mode);
+    return scope;
+}
+
+void shim_gpu_leave(shim_gpu_scope *scope)
+{
+    CUcontext popped;
+
+    if (scope->entered) {
+        cu.ThreadExchangeStreamCaptureMode(&scope->capture_mode);
+        cu.CtxPopCurrent(&popped);
+    }
+}
+
+/* For the rest of the function. */
+#define ENTER(gpu) \
+    __attribute__((cleanup(shim_gpu_leave), unused)) shim_gpu_scope scope = shim_gpu_enter(gpu)
+
+shim_memory_kind shim_memory_kind_of(const void *pointer)
+{
+    CUpointer_attribute asked = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    unsigned type = 0;
+
+    if (!pointer || !has_gpu ||
+        cu.PointerGetAttributes(1, &asked, (void *[]){ &type }, (uintptr_t)pointer) || !type)
+        return SHIM_PAGEABLE;
+    return type == CU_MEMORYTYPE_HOST ? SHIM_PINNED : SHIM_DEVICE;
+}
+
+ncclResult_t shim_gpu_record(const char *caller, const shim_gpu *gpu, cudaEvent_t event,
+                             cudaStream_t stream)
+{
+    ENTER(gpu);
+    return CU(caller, EventRecord, event, stream);
+}
+
+ncclResult_t shim_gpu_new_stream(const char *caller, const shim_gpu *gpu, cudaStream_t *stream)
+{
+    ENTER(gpu);
+    return CU(caller, StreamCreate, stream, CU_STREAM_NON_BLOCKING);
+}
+
+void shim_gpu_free_stream(const shim_gpu *gpu, cudaStream_t stream)
+{
+    ENTER(gpu);
+    cu.StreamDestroy(stream);
+}
+
+ncclResult_t shim_gpu_query(const char *caller, const shim_gpu *gpu, cudaStream_t stream)
+{
+    ENTER(gpu);
+    CUresult error = cu.StreamQuery(stream);
+
+    return error == CUDA_ERROR_NOT_READY ? ncclInProgress : result_of(caller, "StreamQuery", error);
+}
+
+void shim_gpu_synchronize(const shim_gpu *gpu)
+{
+    ENTER(gpu);
+    cu.CtxSynchronize();
 }

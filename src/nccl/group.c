@@ -1,6 +1,8 @@
 /* Records the calls between ncclGroupStart and ncclGroupEnd, and runs them together. */
 #include "group.h"
 
+#include "end.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +14,9 @@ typedef struct {
     size_t call_count, call_capacity;
     shim_setup *setups;
     size_t setup_count, setup_capacity;
+    shim_signal_call *signals;
+    size_t signal_count, signal_capacity;
+    ncclComm_t aborted;
 } call_group;
 
 static _Thread_local call_group group;
@@ -32,7 +37,9 @@ static void release_calls(call_group *g)
 {
     for (size_t i = 0; i < g->call_count; i++)
         shim_comm_release(g->calls[i].call.comm);
-    g->call_count = 0;
+    for (size_t i = 0; i < g->signal_count; i++)
+        shim_comm_release(g->signals[i].comm);
+    g->call_count = g->signal_count = 0;
 }
 
 static void drop_work(call_group *g, ncclResult_t result)
@@ -60,7 +67,19 @@ bool shim_group_uses(ncclComm_t comm)
     for (size_t i = 0; i < group.setup_count; i++)
         if (group.setups[i].comm == comm || group.setups[i].parent == comm)
             return true;
+    for (size_t i = 0; i < group.signal_count; i++)
+        if (group.signals[i].comm == comm)
+            return true;
     return false;
+}
+
+bool shim_group_free_later(ncclComm_t comm)
+{
+    if (group.depth > 0) {
+        comm->next_aborted = group.aborted;
+        group.aborted = comm;
+    }
+    return group.depth > 0;
 }
 
 static size_t message_size(const shim_call *call)
@@ -121,7 +140,8 @@ static ncclResult_t start_calls(const shim_checked_call *calls, size_t count, sw
         return result;
     /* After a failure the rest still start: calls that have started may be waiting for them. */
     for (size_t i = 0; i < count; i++) {
-        ncclResult_t started = shim_call_start(&calls[i], SW_CALL_GROUPED, &requests[i]);
+        ncclResult_t started = shim_call_start(
+            &calls[i], (sw_call_options){ .request = &requests[i], .flags = SW_CALL_GROUPED });
         if (started != ncclSuccess)
             result = started;
     }
@@ -152,7 +172,8 @@ static ncclResult_t run_calls(const char *caller, const shim_checked_call *calls
     return result;
 }
 
-static ncclResult_t record_call(call_group *g, const shim_call *call)
+static ncclResult_t record_call(call_group *g, const shim_call *call,
+                                const ncclCollConfig_t *config)
 {
     shim_checked_call *calls =
         reserve(g->calls, &g->call_capacity, g->call_count + 1, sizeof *calls);
@@ -162,9 +183,10 @@ static ncclResult_t record_call(call_group *g, const shim_call *call)
     g->calls = calls;
     if (!shim_comm_pin(call->comm))
         return shim_was_aborted(call->caller);
-    ncclResult_t result = shim_call_check(call, &calls[g->call_count]);
+    ncclResult_t result = shim_call_check(call, config, &calls[g->call_count]);
     if (result == ncclSuccess)
-        result = shim_call_start(&calls[g->call_count], SW_CALL_CHECK_ONLY, NULL);
+        result = shim_call_start(&calls[g->call_count],
+                                 (sw_call_options){ .flags = SW_CALL_CHECK_ONLY });
     if (result == ncclSuccess) {
         shim_comm_retain(call->comm);
         g->call_count++;
@@ -173,17 +195,60 @@ static ncclResult_t record_call(call_group *g, const shim_call *call)
     return result;
 }
 
-ncclResult_t shim_group_submit_call(const shim_call *call)
+ncclResult_t shim_group_submit_call(const shim_call *call, const ncclCollConfig_t *config)
 {
     shim_checked_call checked;
     ncclResult_t result;
 
     if (group.depth > 0)
-        return shim_group_note(record_call(&group, call));
-    if ((result = shim_call_check(call, &checked)) != ncclSuccess ||
+        return shim_group_note(record_call(&group, call, config));
+    if ((result = shim_call_check(call, config, &checked)) != ncclSuccess ||
         (result = check_messages_to_self(&checked, 1)) != ncclSuccess)
         return result;
-    return shim_call_start(&checked, 0, NULL);
+    return shim_call_start(&checked, (sw_call_options){ 0 });
+}
+
+static ncclResult_t run_signals(const shim_signal_call *calls, size_t count, bool waits)
+{
+    ncclResult_t result = ncclSuccess;
+
+    for (size_t i = 0; i < count && result == ncclSuccess; i++)
+        if ((calls[i].kind == SHIM_WAIT_SIGNAL) == waits)
+            result = shim_signal_run(&calls[i]);
+    return result;
+}
+
+static ncclResult_t record_signals(call_group *g, const shim_signal_call *calls, size_t count)
+{
+    shim_signal_call *all =
+        reserve(g->signals, &g->signal_capacity, g->signal_count + count, sizeof *all);
+
+    if (!all)
+        return shim_no_memory(calls->caller);
+    g->signals = all;
+    for (size_t i = 0; i < count; i++) {
+        shim_comm_retain(calls[i].comm);
+        all[g->signal_count++] = calls[i];
+    }
+    return ncclSuccess;
+}
+
+ncclResult_t shim_group_submit_signals(const shim_signal_call *calls, size_t count)
+{
+    ncclComm_t comm = calls->comm;
+    ncclResult_t result = ncclSuccess;
+
+    if (!shim_comm_pin(comm))
+        return shim_was_aborted(calls->caller);
+    for (size_t i = 0; i < count && result == ncclSuccess; i++)
+        result = shim_signal_check(&calls[i]);
+    shim_comm_retain(comm);
+    shim_comm_unpin(comm);
+    if (result == ncclSuccess)
+        result = group.depth > 0 ? record_signals(&group, calls, count)
+                                 : run_signals(calls, count, calls->kind == SHIM_WAIT_SIGNAL);
+    shim_comm_release(comm);
+    return result;
 }
 
 static ncclResult_t record_setups(call_group *g, const shim_setup *setups, size_t count)
@@ -218,7 +283,57 @@ ncclResult_t ncclGroupStart(void)
 }
 TWIN(ncclGroupStart);
 
-static ncclResult_t end_group(const char *caller)
+/* Calls block, and may be on a parent, so they come after the setups. Waits come last, since peers
+ * may be waiting for all the rest. */
+static ncclResult_t run_group(const char *caller, const call_group *g)
+{
+    ncclResult_t result = ncclSuccess;
+
+    if (g->setup_count > 0)
+        result = shim_setups_run(g->setups, g->setup_count,
+                                 !g->setups->blocking && g->call_count + g->signal_count == 0);
+    if (result == ncclSuccess)
+        result = run_signals(g->signals, g->signal_count, false);
+    if (result == ncclSuccess && g->call_count > 0)
+        result = run_calls(caller, g->calls, g->call_count);
+    return result == ncclSuccess ? run_signals(g->signals, g->signal_count, true) : result;
+}
+
+static ncclResult_t predict_call(const shim_checked_call *checked, uint64_t *time_ns)
+{
+    ncclComm_t comm = checked->call.comm;
+
+    if (!shim_comm_pin(comm))
+        return shim_was_aborted(checked->call.caller);
+    ncclResult_t result = shim_call_start(
+        checked, (sw_call_options){ .flags = SW_CALL_CHECK_ONLY, .predicted_ns = time_ns });
+    shim_comm_unpin(comm);
+    return result;
+}
+
+/* A communicator's collectives follow each other, and communicators run side by side. */
+static ncclResult_t predict_group(const call_group *g, float *time_us)
+{
+    ncclResult_t result = ncclSuccess;
+    uint64_t longest_ns = 0;
+
+    shim_setups_fail(g->setups, g->setup_count, ncclInvalidUsage);
+    for (size_t i = 0; i < g->call_count; i++)
+        g->calls[i].call.comm->predicted_ns = 0;
+    for (size_t i = 0; i < g->call_count && result == ncclSuccess; i++) {
+        uint64_t time_ns = 0, *sum_ns = &g->calls[i].call.comm->predicted_ns;
+
+        result = predict_call(&g->calls[i], &time_ns);
+        *sum_ns += time_ns;
+        longest_ns = *sum_ns > longest_ns ? *sum_ns : longest_ns;
+    }
+    if (result == ncclSuccess)
+        *time_us = (float)longest_ns / 1000;
+    return result;
+}
+
+/* With `time_us`, nothing runs. */
+static ncclResult_t end_group(const char *caller, float *time_us)
 {
     if (group.depth == 0)
         return shim_fail(ncclInvalidUsage, caller, "this thread has no open ncclGroupStart");
@@ -228,32 +343,34 @@ static ncclResult_t end_group(const char *caller)
 
     call_group ended = group;
     group = (call_group){ 0 };
+    shim_comms_free_aborted(ended.aborted);
     if (ended.error != ncclSuccess)
         shim_setups_fail(ended.setups, ended.setup_count, ended.error);
-    else if (ended.setup_count > 0) /* calls block, and may be on a parent, so they come after */
-        ended.error = shim_setups_run(ended.setups, ended.setup_count,
-                                      !ended.setups->blocking && ended.call_count == 0);
-    if (ended.error == ncclSuccess && ended.call_count > 0)
-        ended.error = run_calls(caller, ended.calls, ended.call_count);
+    else
+        ended.error = time_us ? predict_group(&ended, time_us) : run_group(caller, &ended);
     release_calls(&ended);
     free(ended.calls);
     free(ended.setups);
+    free(ended.signals);
     return ended.error;
 }
 
 ncclResult_t ncclGroupEnd(void)
 {
-    return end_group(__func__);
+    return end_group(__func__, NULL);
 }
 TWIN(ncclGroupEnd);
 
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo)
 {
-    (void)simInfo;
+    static const ncclSimInfo_t fresh = NCCL_SIM_INFO_INITIALIZER;
+
+    if (simInfo && simInfo->magic == fresh.magic && simInfo->size >= sizeof fresh)
+        return end_group(__func__, &simInfo->estimatedTime);
     if (group.depth > 0) {
-        shim_group_note(ncclInvalidUsage);
-        end_group(__func__);
+        shim_group_note(ncclInvalidArgument);
+        end_group(__func__, NULL);
     }
-    return shim_unsupported(__func__, "predicting a group's time");
+    return shim_invalid(__func__, "simInfo must start from NCCL_SIM_INFO_INITIALIZER");
 }
 TWIN(ncclGroupSimulateEnd);

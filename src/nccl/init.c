@@ -1,11 +1,10 @@
 /* The entry points that start communicators without a parent. */
 #include "init.h"
 
-#include "config.h"
 #include "end.h"
-#include "gpu.h"
 #include "group.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,17 +71,34 @@ ncclResult_t shim_check_rank_count(const char *caller, const char *name, int cou
     return ncclSuccess;
 }
 
+/* A communicator on `device`, or on the current one if that is negative. A program that has only
+ * host buffers must not fail for want of a GPU, so `why` there is none is kept for later. */
+static ncclComm_t create_on(int device, bool usable, const char *why, const shim_config *config)
+{
+    shim_gpu gpu = { device < 0 ? 0 : device };
+
+    if (usable && (device < 0 ? shim_gpu_current("init", &gpu)
+                              : shim_gpu_primary("init", device, &gpu)) != ncclSuccess)
+        why = ncclGetLastError(NULL);
+    ncclComm_t comm = shim_comm_create(&gpu, config);
+    if (comm)
+        snprintf(comm->message, sizeof comm->message, "%s", why);
+    return comm;
+}
+
 ncclResult_t shim_init_rank(const char *caller, ncclComm_t *comm, int size, int rank,
                             const ncclUniqueId *ids, int id_count, const ncclConfig_t *config)
 {
-    shim_setup setup = { .caller = caller, .rank = rank, .size = size, .blocking = true };
+    shim_setup setup = { .caller = caller, .rank = rank, .size = size };
+    shim_config ours = SHIM_DEFAULT_CONFIG;
+    char why[SHIM_MESSAGE_SIZE] = "";
     ncclResult_t result;
 
     if (!comm)
         return shim_null(caller, "comm");
     hand_out(comm, NULL);
     if ((result = shim_check_rank_count(caller, "nranks", size)) != ncclSuccess ||
-        (result = shim_read_comm_config(caller, config, &setup.blocking)) != ncclSuccess)
+        (result = shim_read_comm_config(caller, config, &ours)) != ncclSuccess)
         return result;
     if (rank < 0 || rank >= size)
         return shim_invalid(caller, "rank %d is not from 0 to %d", rank, size - 1);
@@ -91,7 +107,8 @@ ncclResult_t shim_init_rank(const char *caller, ncclComm_t *comm, int size, int 
     if (id_count < 1 || id_count > size)
         return shim_invalid(caller, "nId is %d; it must be from 1 to nranks (%d)", id_count, size);
     memcpy(&setup.id, ids, sizeof setup.id);
-    setup.comm = shim_comm_create(shim_gpu_current_device(), setup.blocking);
+    setup.blocking = ours.blocking;
+    setup.comm = create_on(-1, shim_gpu_count(why) > 0, why, &ours);
     return shim_submit_setups(&setup, 1, comm);
 }
 
@@ -115,29 +132,41 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myran
 }
 TWIN(ncclCommInitRankScalable);
 
+/* Without a GPU, the numbers are only labels. */
+static ncclResult_t check_devices(const char *caller, const int *devices, int size, int gpu_count)
+{
+    for (int i = 0; devices && i < size; i++)
+        if (devices[i] < 0 || (gpu_count > 0 && devices[i] >= gpu_count))
+            return shim_invalid(caller, "devlist[%d] is %d, which is not a device", i, devices[i]);
+    return ncclSuccess;
+}
+
 static ncclResult_t init_all(const char *caller, ncclComm_t *comms, int size, const int *devices)
 {
     ncclResult_t result =
         comms ? shim_check_rank_count(caller, "ndev", size) : shim_null(caller, "comm");
     sw_unique_id id;
-    bool blocking = true;
+    shim_config config = SHIM_DEFAULT_CONFIG;
+    char why[SHIM_MESSAGE_SIZE] = "";
 
     if (result != ncclSuccess ||
-        (result = shim_read_comm_config(caller, NULL, &blocking)) != ncclSuccess)
+        (result = shim_read_comm_config(caller, NULL, &config)) != ncclSuccess)
         return result;
-    for (int i = 0; devices && i < size; i++)
-        if (devices[i] < 0)
-            return shim_invalid(caller, "devlist[%d] is %d, which is not a device", i, devices[i]);
-    if ((result = shim_result(caller, sw_unique_id_create(&id))) != ncclSuccess)
+    int gpu_count = shim_gpu_count(why);
+    bool usable = gpu_count >= (devices ? 1 : size);
+    if (gpu_count > 0 && !usable)
+        snprintf(why, sizeof why, "%s asked for %d, and there are %d", caller, size, gpu_count);
+    if ((result = check_devices(caller, devices, size, gpu_count)) != ncclSuccess ||
+        (result = shim_result(caller, sw_unique_id_create(&id))) != ncclSuccess)
         return result;
     shim_setup *setups = calloc((size_t)size, sizeof *setups);
     if (!setups)
         return shim_no_memory(caller);
     for (int i = 0; i < size; i++) {
         setups[i] = (shim_setup){
-            .caller = caller, .rank = i, .size = size, .id = id, .blocking = blocking
+            .caller = caller, .rank = i, .size = size, .id = id, .blocking = config.blocking
         };
-        setups[i].comm = shim_comm_create(devices ? devices[i] : i, blocking);
+        setups[i].comm = create_on(devices ? devices[i] : i, usable, why, &config);
     }
     result = shim_submit_setups(setups, size, comms);
     free(setups);

@@ -1,16 +1,32 @@
-/* Allocating and registering buffers. */
-#include "comm.h"
-#include "gpu.h"
+/* Allocating and registering buffers, and what a communicator holds of the GPU's memory. */
+#include "group.h"
+
+#include <stdlib.h>
 
 ncclResult_t ncclMemAlloc(void **ptr, size_t size)
 {
-    return ptr ? shim_result(__func__, sw_mem_alloc(ptr, size)) : shim_null(__func__, "ptr");
+    char why[SHIM_MESSAGE_SIZE];
+    shim_gpu gpu;
+
+    if (!ptr)
+        return shim_null(__func__, "ptr");
+    if (shim_gpu_count(why) == 0)
+        return shim_result(__func__, sw_mem_alloc(ptr, size));
+    *ptr = NULL;
+    ncclResult_t result = shim_gpu_current(__func__, &gpu);
+    if (result != ncclSuccess)
+        return result;
+    shim_gpu_scope scope = shim_gpu_enter(&gpu);
+    result = shim_result(__func__, sw_gpu_mem_alloc(ptr, size));
+    shim_gpu_leave(&scope);
+    return result;
 }
 TWIN(ncclMemAlloc);
 
 ncclResult_t ncclMemFree(void *ptr)
 {
-    return shim_result(__func__, sw_mem_free(ptr));
+    return shim_result(__func__, shim_memory_kind_of(ptr) == SHIM_DEVICE ? sw_gpu_mem_free(ptr)
+                                                                         : sw_mem_free(ptr));
 }
 TWIN(ncclMemFree);
 
@@ -27,7 +43,8 @@ static ncclResult_t add_buffer(const char *caller, ncclComm_t comm, shim_handle_
             return shim_null(caller, "buff");
         if (size > UINTPTR_MAX - (uintptr_t)buffer)
             return shim_invalid(caller, "size %zu overflows the address space", size);
-        if ((result = shim_require_host(caller, "buff", buffer)) != ncclSuccess)
+        if (shim_memory_kind_of(buffer) == SHIM_DEVICE &&
+            (result = shim_require_gpu(caller, comm, "buff")) != ncclSuccess)
             return result;
         id = shim_handles_add(&comm->handles, &(shim_handle){ .kind = kind, .memory = buffer });
         if (!id)
@@ -66,24 +83,56 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle)
 }
 TWIN(ncclCommDeregister);
 
+/* It blocks on any communicator, since one that is in progress has no way to report this alone. */
+static ncclResult_t register_window(shim_setup *setup, ncclWindow_t *win)
+{
+    const char *caller = setup->caller;
+    ncclComm_t comm = setup->parent;
+    shim_window_request *request = &setup->window;
+    void *handle;
+    ncclResult_t result;
+
+    if (!win)
+        return shim_null(caller, "win");
+    *win = NULL;
+    if ((result = shim_require_ready(caller, comm)) != ncclSuccess)
+        return result;
+    shim_windows *windows = &comm->windows;
+    if (!windows->slots && !(windows->slots = calloc(SHIM_MAX_WINDOWS, sizeof *windows->slots)))
+        return shim_no_memory(caller);
+    result = add_buffer(caller, comm, SHIM_WINDOW, request->memory, request->size, &handle);
+    if (result != ncclSuccess || !handle)
+        return result;
+    request->handle = (uintptr_t)handle;
+    shim_comm_retain(comm);
+    shim_setup_hold(setup);
+    if ((result = shim_group_submit_setups(setup, 1)) == ncclSuccess)
+        *win = handle;
+    else
+        shim_handles_remove(&comm->handles, SHIM_WINDOW, request->handle);
+    shim_comm_release(comm);
+    return result;
+}
+
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
                                     int winFlags)
 {
-    void *handle;
+    shim_setup setup = { __func__, SHIM_REGISTER, .blocking = true, .parent = comm,
+                         .window = { buff, size, winFlags } };
 
-    (void)winFlags; /* they are hints for GPU kernels */
-    if (!win)
-        return shim_null(__func__, "win");
-    ncclResult_t result = add_buffer(__func__, comm, SHIM_WINDOW, buff, size, &handle);
-    if (result == ncclSuccess)
-        *win = handle;
-    return result;
+    return shim_group_note(register_window(&setup, win));
 }
 TWIN(ncclCommWindowRegister);
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win)
 {
-    return remove_buffer(__func__, comm, SHIM_WINDOW, win);
+    ncclResult_t result = remove_buffer(__func__, comm, SHIM_WINDOW, win);
+
+    if (result == ncclSuccess && shim_comm_pin(comm)) {
+        shim_windows_retire(&comm->windows, (uintptr_t)win);
+        shim_comm_unpin(comm);
+    }
+    return result;
 }
 TWIN(ncclCommWindowDeregister);
 
@@ -99,3 +148,55 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUser
     return ncclSuccess;
 }
 TWIN(ncclWinGetUserPtr);
+
+/* Captured graphs hold the addresses of all that a communicator allocates, so none is released. */
+static ncclResult_t set_suspended(const char *caller, ncclComm_t comm, bool suspended)
+{
+    if (!comm)
+        return shim_null(caller, "comm");
+    pthread_mutex_lock(&shim_state_lock);
+    ncclResult_t result =
+        shim_refuse_state(caller, comm, suspended ? ~0U : ~(unsigned)SHIM_SUSPENDED);
+    if (result == ncclSuccess && !suspended && !(comm->state & SHIM_SUSPENDED))
+        result = shim_fail(ncclInvalidUsage, caller, "comm is not suspended");
+    if (result == ncclSuccess)
+        comm->state ^= SHIM_SUSPENDED;
+    pthread_mutex_unlock(&shim_state_lock);
+    return result;
+}
+
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags)
+{
+    if (flags != NCCL_SUSPEND_MEM)
+        return shim_invalid(__func__, "flags is %d; it must be NCCL_SUSPEND_MEM", flags);
+    return set_suspended(__func__, comm, true);
+}
+TWIN(ncclCommSuspend);
+
+ncclResult_t ncclCommResume(ncclComm_t comm)
+{
+    return set_suspended(__func__, comm, false);
+}
+TWIN(ncclCommResume);
+
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t *value)
+{
+    sw_comm_stats stats = { .size = sizeof stats };
+    ncclResult_t result =
+        value ? shim_require_started(__func__, comm) : shim_null(__func__, "value");
+
+    if (result != ncclSuccess ||
+        (result = shim_result(__func__, sw_comm_get_stats(comm->native, &stats))) != ncclSuccess)
+        return result;
+    const uint64_t values[] = {
+        [ncclStatGpuMemSuspend] = 0,
+        [ncclStatGpuMemSuspended] = (comm->state & SHIM_SUSPENDED) != 0,
+        [ncclStatGpuMemPersist] = stats.gpu_size,
+        [ncclStatGpuMemTotal] = stats.gpu_size,
+    };
+    if ((unsigned)stat > ncclStatGpuMemTotal)
+        return shim_invalid(__func__, "stat %d is not an ncclCommMemStat_t", (int)stat);
+    *value = values[stat];
+    return ncclSuccess;
+}
+TWIN(ncclCommMemStats);

@@ -1,6 +1,5 @@
 /* Creating and destroying pre-multiplied sums. */
 #include "comm.h"
-#include "gpu.h"
 
 #include <string.h>
 
@@ -18,8 +17,11 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
     if (residence != ncclScalarDevice && residence != ncclScalarHostImmediate)
         return shim_invalid(__func__, "residence %d is not an ncclScalarResidence_t",
                             (int)residence);
-    if ((result = shim_require_host(__func__, "scalar", scalar)) != ncclSuccess)
-        return result;
+    if (residence == ncclScalarHostImmediate && shim_memory_kind_of(scalar) == SHIM_DEVICE)
+        return shim_invalid(__func__,
+                            "scalar (%p) is device memory, so residence must be "
+                            "ncclScalarDevice",
+                            scalar);
 
     if (residence == ncclScalarDevice)
         handle.memory = scalar;

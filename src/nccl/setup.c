@@ -1,4 +1,4 @@
-/* Runs a group's inits, splits, shrinks and grows. */
+/* Runs a group's inits, splits, shrinks, grows and registrations of windows. */
 #include "setup.h"
 
 #include <signal.h>
@@ -93,22 +93,61 @@ static int is_cancelled(void *context)
     return 0;
 }
 
-static sw_status run_job(job *j)
+static sw_status make_native(job *j)
 {
     const shim_setup *s = &j->setup;
     sw_comm *parent = s->parent ? s->parent->native : NULL;
-    sw_comm_options options = { sizeof options, .cancelled = is_cancelled, .context = j->batch };
+    sw_comm_options options = { sizeof options, .cancelled = is_cancelled, .context = j->batch,
+                                .max_sms = s->comm ? (uint64_t)s->comm->config.max_sms : 0 };
 
     switch (s->kind) {
-    case SHIM_INIT:
-        return sw_comm_init(&j->native, &s->id, s->rank, s->size, &options);
     case SHIM_SPLIT:
         return sw_comm_split(parent, s->color, s->key, &j->native, &options);
     case SHIM_SHRINK:
         return sw_comm_shrink(parent, s->excluded, s->excluded_count, &j->native, &options);
-    default:
+    case SHIM_GROW:
         return sw_comm_grow(parent, s->has_id ? &s->id : NULL, s->size, &j->native, &options);
+    default:
+        options.flags = s->comm && s->comm->gpu.context ? SW_COMM_TRY_GPU : 0;
+        return sw_comm_init(&j->native, &s->id, s->rank, s->size, &options);
     }
+}
+
+static sw_status make_comm(job *j, ncclComm_t comm)
+{
+    const shim_setup *s = &j->setup;
+    shim_gpu_scope scope = shim_gpu_enter(&comm->gpu);
+    sw_status status = make_native(j);
+
+    shim_gpu_leave(&scope);
+    if (status)
+        return status;
+    if (sw_comm_gpu(j->native) < 0) {
+        if (s->parent || comm->gpu.context)
+            snprintf(comm->message, sizeof comm->message, "%s",
+                     s->parent ? s->parent->message : sw_last_error());
+        return SW_OK;
+    }
+    sw_comm_set_interrupt(j->native, is_cancelled, j->batch);
+    status = shim_windows_open(&comm->windows, j->native,
+                               comm->config.context_count * comm->config.signal_count);
+    sw_comm_set_interrupt(j->native, NULL, NULL);
+    return status;
+}
+
+static sw_status make_window(job *j, ncclComm_t comm)
+{
+    sw_comm_set_interrupt(comm->native, is_cancelled, j->batch);
+    sw_status status = shim_windows_add(&comm->windows, comm->native, &j->setup.window);
+    sw_comm_set_interrupt(comm->native, NULL, NULL);
+    return status;
+}
+
+static sw_status run_job(job *j)
+{
+    if (j->setup.kind == SHIM_REGISTER)
+        return make_window(j, j->setup.parent);
+    return j->setup.comm ? make_comm(j, j->setup.comm) : make_native(j);
 }
 
 static void *run_chain(void *first)

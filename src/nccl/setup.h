@@ -1,17 +1,17 @@
-/* The calls that make communicators. They block until their peers arrive, and so run side by side
- * on threads. */
+/* The calls that make communicators and windows. They block until their peers arrive, and so run
+ * side by side on threads. */
 #ifndef SW_NCCL_SETUP_H
 #define SW_NCCL_SETUP_H
 
 #include "comm.h"
 
-typedef enum { SHIM_INIT, SHIM_SPLIT, SHIM_SHRINK, SHIM_GROW } shim_setup_kind;
+typedef enum { SHIM_INIT, SHIM_SPLIT, SHIM_SHRINK, SHIM_GROW, SHIM_REGISTER } shim_setup_kind;
 
 typedef struct {
     const char *caller;
     shim_setup_kind kind;
     bool blocking;
-    ncclComm_t comm;   /* in SHIM_STARTING; NULL for a split with no color */
+    ncclComm_t comm;   /* in SHIM_STARTING; NULL for a window, or a split with no color */
     ncclComm_t parent; /* NULL for an init */
     unsigned parent_interruptions;
     int color, key; /* a split; NCCL_SPLIT_NOCOLOR is SW_NO_COLOR */
@@ -20,6 +20,7 @@ typedef struct {
     int rank, size; /* an init or grow, as is `id` */
     bool has_id;    /* a grow */
     sw_unique_id id;
+    shim_window_request window; /* to register with `parent` */
 } shim_setup;
 
 /* Take references to its communicators. One of the next two gives them up. */

@@ -44,4 +44,14 @@ static inline ncclResult_t shim_check_type(const char *caller, ncclDataType_t ty
     return ncclSuccess;
 }
 
+/* For calls whose native form counts bytes. */
+static inline ncclResult_t shim_check_size(const char *caller, size_t count, ncclDataType_t type)
+{
+    ncclResult_t result = shim_check_type(caller, type);
+
+    if (result == ncclSuccess && count > SIZE_MAX / sw_type_size((sw_type)type))
+        return shim_invalid(caller, "count %zu overflows the size in bytes", count);
+    return result;
+}
+
 #endif

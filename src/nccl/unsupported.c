@@ -21,17 +21,9 @@ static ncclResult_t refuse(const char *caller, const char *what)
     TWIN(name)
 #define REFUSED(name, what) UNDECLARED(ncclResult_t, name, what, ncclInvalidUsage)
 
-#define ONE_SIDED "one-sided communication through the NCCL interface"
-#define GPU_MEMORY "managing GPU memory"
 #define PARAMETERS "NCCL's parameter interface"
 #define DEVICE_API "NCCL's device API"
 
-REFUSED(ncclPutSignal, ONE_SIDED);
-REFUSED(ncclSignal, ONE_SIDED);
-REFUSED(ncclWaitSignal, ONE_SIDED);
-REFUSED(ncclCommSuspend, GPU_MEMORY);
-REFUSED(ncclCommResume, GPU_MEMORY);
-REFUSED(ncclCommMemStats, GPU_MEMORY);
 REFUSED(ncclSetEncryption, "encryption");
 
 REFUSED(ncclParamBind, PARAMETERS);
@@ -80,10 +72,3 @@ UNDECLARED(int, ncclTeamRankToLsa, DEVICE_API, -1);
 UNDECLARED(int, ncclTeamRankToWorld, DEVICE_API, -1);
 UNDECLARED(int, ncclLLA2ACalcSlots, DEVICE_API, -1);
 UNDECLARED(void, ncclParamDumpAll, PARAMETERS, );
-
-void ncclResetDebugInit(void)
-{
-    shim_set_error(__func__, "resetting the log is not supported yet by Switchyard");
-}
-TWIN(ncclResetDebugInit);
-EXPORT extern void ncclResetDebugInitInternal(void) __attribute__((alias("ncclResetDebugInit")));

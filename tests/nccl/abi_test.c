@@ -49,17 +49,17 @@ static void check_says_unsupported(const char *name, void *symbol)
     int value = function(0, 0, 0, 0, 0, 0);
     if (matches(name, "RankTo|CalcSlots"))
         CHECK_EQ(value, -1);
-    else if (!matches(name, "Team|DumpAll|ResetDebugInit"))
+    else if (!matches(name, "Team|DumpAll"))
         CHECK_EQ(value, ncclInvalidUsage);
-    CHECK_CONTAINS(ncclGetLastError(NULL), matches(name, "Internal") ? "ncclResetDebugInit" : name);
+    CHECK_CONTAINS(ncclGetLastError(NULL), name);
     CHECK_CONTAINS(ncclGetLastError(NULL), "not supported yet");
 }
 
 static void unsupported_functions_say_so(const char *list_path)
 {
     static const char unsupported[] =
-        "Comm(Suspend|Resume|MemStats|QueryProperties)|Signal|Param|"
-        "Simulate|Encryption|ResetDebug|DevComm|Team|LeInfo|DevicePointer|Requirement|CalcSlots";
+        "QueryProperties|Param|"
+        "Encryption|DevComm|Team|LeInfo|DevicePointer|Requirement|CalcSlots";
     FILE *list = fopen(list_path, "r");
     char name[100];
     int refused = 0;
@@ -75,7 +75,7 @@ static void unsupported_functions_say_so(const char *list_path)
         }
     }
     fclose(list);
-    CHECK_EQ(refused, 47);
+    CHECK_EQ(refused, 38);
 }
 
 int main(int argc, char **argv)

@@ -3,6 +3,7 @@
 #include "harness.h"
 
 #include <dirent.h>
+#include <signal.h>
 #include <sys/wait.h>
 
 typedef struct {
@@ -63,6 +64,24 @@ static void block_in_grow(void *context)
 
     CHECK_RESULT(ncclCommGrow(h->comm, 4, &h->id, -1, &h->child, NULL), ncclInvalidUsage);
     CHECK(!h->child);
+}
+
+static void block_in_registration(void *context)
+{
+    handles *h = context;
+    ncclWindow_t window;
+
+    CHECK_RESULT(ncclCommWindowRegister(h->comm, &h->id, sizeof h->id, &window, 0),
+                 ncclInvalidUsage);
+    CHECK(!window);
+}
+
+static void block_in_wait_signal(void *context)
+{
+    handles *h = context;
+
+    CHECK_RESULT(ncclWaitSignal(1, &(ncclWaitSignalDesc_t){ 1, 1 }, h->comm, NULL),
+                 ncclInvalidUsage);
 }
 
 static void block_in_init(void *context)
@@ -158,6 +177,8 @@ static void abort_unblocks_every_wait_and_frees_everything(void)
 
     abort_blocked(block_in_all_reduce, false);
     abort_blocked(block_in_group, false);
+    abort_blocked(block_in_registration, false);
+    abort_blocked(block_in_wait_signal, false);
     abort_blocked(block_in_init, true);
     abort_blocked(block_in_grouped_inits, true);
     for (int aborts_child = 0; aborts_child < 2; aborts_child++) {
@@ -223,6 +244,34 @@ static void abort_may_race_with_a_group(void)
     }
 }
 
+static void block_in_destroy(void *comm)
+{
+    CHECK_MISUSE(ncclCommDestroy(comm), "aborted");
+}
+
+/* A stopped rank does not acknowledge the message, which the destroy waits to deliver. */
+static void abort_interrupts_a_destroy(void)
+{
+    ncclComm_t comm = join_job();
+    blocked_thread blocked = { block_in_destroy, comm };
+    int value = 0;
+
+    check_works(comm, job_rank(), 2);
+    job_barrier();
+    if (job_rank() == 0) {
+        CHECK_EQ(kill(job_pid(1), SIGSTOP), 0);
+        await_stopped(job_pid(1));
+        CHECK_NCCL(ncclSend(&value, 1, ncclInt, 1, comm, NULL));
+        start_blocked(&blocked);
+        CHECK_NCCL(ncclCommAbort(comm));
+        join_blocked(&blocked);
+        CHECK_EQ(kill(job_pid(1), SIGCONT), 0);
+    }
+    job_barrier();
+    if (job_rank() == 1)
+        CHECK_NCCL(ncclCommAbort(comm));
+}
+
 static void time_out_in_init(void *context)
 {
     handles *h = context;
@@ -265,6 +314,7 @@ int main(void)
 {
     RUN_JOB(abort_unblocks_every_wait_and_frees_everything, .ranks = 3);
     RUN_JOB(abort_unblocks_every_wait_and_frees_everything, .ranks = 3, .env = "SW_TRANSPORTS=tcp");
+    RUN_JOB(abort_interrupts_a_destroy, .ranks = 2, .env = "SW_TRANSPORTS=tcp");
     RUN_JOB(an_open_group_outlives_an_abort, .ranks = 1);
     RUN_JOB(abort_may_race_with_a_group, .ranks = 1);
     RUN_JOB(a_watchdog_may_come_just_after_the_init_has_failed, .ranks = 1, .env = "SW_TIMEOUT=2s");

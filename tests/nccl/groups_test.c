@@ -103,15 +103,33 @@ static void a_refused_call_cancels_its_group(ncclComm_t comm, int rank, int n)
     CHECK(before == -1 && after == -1);
 }
 
-static void a_simulated_group_is_closed_and_not_run(ncclComm_t comm, int rank, int n)
+static float simulate_sums(ncclComm_t comm, int *values, size_t count, int calls)
 {
     ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
-    int largest = n;
 
     CHECK_NCCL(ncclGroupStart());
-    CHECK_NCCL(ncclAllReduce(&rank, &largest, 1, ncclInt, ncclMax, comm, NULL));
-    CHECK_MISUSE(ncclGroupSimulateEnd(&info), "not supported");
-    CHECK_EQ(largest, n);
+    for (int i = 0; i < calls; i++)
+        CHECK_NCCL(ncclAllReduce(values, values, count, ncclInt, ncclSum, comm, NULL));
+    CHECK_NCCL(ncclGroupSimulateEnd(&info));
+    return info.estimatedTime;
+}
+
+static void a_simulated_group_is_closed_and_not_run(ncclComm_t comm, int rank, int n)
+{
+    static int values[1 << 20] = { 1 };
+    float small = simulate_sums(comm, values, 1, 1),
+          large = simulate_sums(comm, values, 1 << 20, 1);
+
+    (void)n;
+    CHECK_EQ(values[0], 1);
+    /* At the default SW_SHM_RATE of 10 GiB/s, 4 MiB take 390 us to cross once. */
+    CHECK(small > 0 && small < 10 && large > 100 && large < 4000);
+    if (rank == 0)
+        CHECK(simulate_sums(comm, values, 1 << 20, 2) == 2 * large);
+    CHECK_MISUSE(ncclGroupEnd(), "no open");
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_INVALID(ncclGroupSimulateEnd(&(ncclSimInfo_t){ 0 }), "NCCL_SIM_INFO_INITIALIZER");
+    CHECK_MISUSE(ncclGroupEnd(), "no open");
 }
 
 static void an_odd_message_to_self_is_refused(ncclComm_t comm, int rank, int n)

@@ -1,6 +1,7 @@
 /* Gives each rank of a job its NCCL communicator. */
 #include "harness.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 
 ncclUniqueId shared_id(int maker)
@@ -81,25 +82,39 @@ static void *run_blocked(void *argument)
     return NULL;
 }
 
-static bool is_asleep(int thread_id)
+static bool is_in_state(pid_t pid, int thread_id, const char *state)
 {
     char text[100];
 
-    snprintf(text, sizeof text, "/proc/self/task/%d/stat", thread_id);
+    snprintf(text, sizeof text, "/proc/%d/task/%d/stat", pid, thread_id);
     int fd = open(text, O_RDONLY);
     CHECK(fd >= 0);
     ssize_t length = read(fd, text, sizeof text - 1);
     CHECK(length > 0);
     close(fd);
     text[length] = '\0';
-    return strstr(text, ") S ") != NULL;
+    return strstr(text, state) != NULL;
+}
+
+void await_stopped(pid_t pid)
+{
+    char path[40];
+
+    snprintf(path, sizeof path, "/proc/%d/task", pid);
+    DIR *threads = opendir(path);
+    CHECK(threads);
+    for (const struct dirent *entry; (entry = readdir(threads));)
+        while (*entry->d_name != '.' &&
+               !is_in_state(pid, (int)strtol(entry->d_name, NULL, 10), ") T "))
+            job_sleep_ms(1);
+    closedir(threads);
 }
 
 void start_blocked(blocked_thread *blocked)
 {
     CHECK_EQ(pthread_create(&blocked->thread, NULL, run_blocked, blocked), 0);
     for (int naps = 0; naps < 10; job_sleep_ms(1))
-        naps += blocked->thread_id && is_asleep(blocked->thread_id);
+        naps += blocked->thread_id && is_in_state(getpid(), blocked->thread_id, ") S ");
 }
 
 void join_blocked(blocked_thread *blocked)

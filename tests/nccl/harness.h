@@ -66,4 +66,7 @@ typedef struct {
 void start_blocked(blocked_thread *blocked);
 void join_blocked(blocked_thread *blocked);
 
+/* Return once a signal has stopped every thread of the process. */
+void await_stopped(pid_t pid);
+
 #endif

@@ -2,8 +2,9 @@
  * program may be built with either project's header and run on either library.
  *
  *   - n is the number of ranks and r is this rank. A `count` is elements.
- *   - Buffers are host memory. The stream is ignored, and the result is ready when the call, or
- *     the outermost ncclGroupEnd, returns.
+ *   - A call on memory that CUDA knows, pinned host memory too, runs in the order of its stream,
+ * and may be captured in a graph. On ordinary host memory the stream is ignored, and the result is
+ *     ready when the call, or the outermost ncclGroupEnd, returns. All ranks use the same kind.
  *   - After a failure, ncclGetLastError says why. After ncclInvalidArgument nothing was sent or
  *     written, and the communicator is as usable as before.
  *   - What is not supported yet returns ncclInvalidUsage.
@@ -72,6 +73,7 @@ extern "C" {
 #define NCCL_SHRINK_DEFAULT 0
 #define NCCL_SHRINK_ABORT 1
 #define NCCL_REVOKE_DEFAULT 0
+#define NCCL_SUSPEND_MEM 1
 
 typedef struct ncclComm *ncclComm_t;
 typedef struct ncclWindow_vidmem *ncclWindow_t;
@@ -126,12 +128,12 @@ typedef enum {
 } ncclRedOp_t;
 
 typedef enum {
-    ncclScalarDevice = 0,       /* read each time that a collective starts */
+    ncclScalarDevice = 0,       /* read each time that a collective runs */
     ncclScalarHostImmediate = 1 /* read when the operator is created */
 } ncclScalarResidence_t;
 
-/* Start from NCCL_CONFIG_INITIALIZER. The struct of any NCCL version is accepted. Only `blocking`
- * changes how a communicator on host memory runs. */
+/* Start from NCCL_CONFIG_INITIALIZER. The struct of any NCCL version is accepted. `blocking` and
+ * `maxCTAs` have an effect, as do numRmaCtx and numRmaSig of later versions. */
 typedef struct ncclConfig_v22700 {
     size_t size;
     unsigned int magic;
@@ -168,16 +170,20 @@ const char *ncclGetErrorString(ncclResult_t result);
  * latest on any thread, or "". Valid until the thread's next call. `comm` is ignored. */
 const char *ncclGetLastError(ncclComm_t comm);
 
-/* Host memory that ranks on this node read where it lies, which saves a copy. */
+/* Memory that ranks on this node can map: the current GPU's, or the host's if no GPU is usable. */
 ncclResult_t ncclMemAlloc(void **ptr, size_t size);
 ncclResult_t ncclMemFree(void *ptr);
+
+/* Read the settings of the log again. */
+void ncclResetDebugInit(void);
 
 /* ---- Communicators ---- */
 
 /* One process makes the id, hands it to all ranks, and lives until they have joined. */
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId);
 
-/* Join as `rank` of `nranks`, and wait for the others. A thread that starts several ranks does so
+/* Join as `rank` of `nranks`, with the current GPU, and wait for the others. If any rank can use
+ * none, the communicator serves host memory only. A thread that starts several ranks does so
  * in a group. If such a group fails, its communicators must still be aborted or destroyed.
  *
  * *comm is set before the wait, so that another thread can abort it, and is NULL after an error.
@@ -219,14 +225,17 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqu
  * ncclCommShrink and ncclCommDestroy. It counts as ncclCommFinalize. NULL succeeds. */
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 
-/* Declare that no more communication follows. A second call is ncclInvalidArgument. */
+/* Declare that no more communication follows, and wait for the collectives and messages that are on
+ * streams; a non-blocking communicator is in progress meanwhile. A second call is
+ * ncclInvalidArgument. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 
-/* Deliver what this rank has sent, and free the communicator. NULL succeeds. */
+/* Wait for the GPU, deliver what this rank has sent, and free the communicator. NULL succeeds. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 
-/* Free it without waiting for a peer. Calls, groups and inits that other threads are in fail with
- * ncclInvalidUsage; no new one may begin. NULL succeeds. */
+/* Free it without waiting for a peer. Its kernels end, and calls, groups, inits and a destroy that
+ * other threads are in fail with ncclInvalidUsage; no new one may begin. It waits for the GPU's
+ * other kernels, so abort in one group all communicators that may be stuck. NULL succeeds. */
 ncclResult_t ncclCommAbort(ncclComm_t comm);
 
 /* Gives ncclInProgress while it or a child is being made, and then ncclSuccess or the error that
@@ -239,12 +248,28 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank);
 /* Gives the CUDA device that was current at init, or 0 if none was. */
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device);
 
+typedef enum {
+    ncclStatGpuMemSuspend = 0,   /* bytes that a suspend releases: none */
+    ncclStatGpuMemSuspended = 1, /* 1 while it is suspended */
+    ncclStatGpuMemPersist = 2,
+    ncclStatGpuMemTotal = 3
+} ncclCommMemStat_t;
+
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t *value);
+
+/* In between, the communicator refuses communication. It keeps its memory. */
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+ncclResult_t ncclCommResume(ncclComm_t comm);
+
 /* ---- Registration and operators; the communicator frees those that are left ---- */
 
-/* Host memory needs no registration, so these only keep a handle, and wait for no peer. Size 0
- * gives NULL, and deregistering NULL succeeds. */
+/* No buffer needs these, so they only keep a handle. Here and for windows, size 0 gives NULL, and
+ * deregistering NULL succeeds. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle);
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle);
+
+/* Registering is collective, and blocks; sizes may differ. Deregistering waits for nothing, and the
+ * memory may then be freed. No put to or from it may be under way. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
                                     int winFlags);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
@@ -304,18 +329,58 @@ ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatyp
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream);
 
-/* Between these, the thread's inits, splits and communication are checked and recorded. The
- * outermost ncclGroupEnd runs them together. If one was refused, it runs none and returns that
+/* Between these, the thread's inits, splits, windows and communication are checked and recorded.
+ * The outermost ncclGroupEnd runs them together. If one was refused, it runs none and returns that
  * error. */
 ncclResult_t ncclGroupStart(void);
 ncclResult_t ncclGroupEnd(void);
+
+typedef struct ncclSimInfo_v22200 {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    float estimatedTime;
+} ncclSimInfo_t;
+
+#define NCCL_SIM_INFO_INITIALIZER                                              \
+    {                                                                          \
+        sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT \
+    }
+
+/* Closes the group as ncclGroupEnd does, but runs nothing. The time is the cost model's for its
+ * collectives, in microseconds. */
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo);
+
+/* ---- One-sided communication ----
+ *
+ * A signal is named by its source, `ctx` and `sigIdx`. The last two, and `flags`, are 0 unless the
+ * config has asked for more. These are host calls if the communicator has no GPU, or if its first
+ * window was ordinary host memory. In a group, waits come after all the rest. */
+
+/* Write to `peer`'s part of the window, at an offset in bytes, and then signal. */
+ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer,
+                           ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
+                           unsigned int flags, ncclComm_t comm, cudaStream_t stream);
+ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm,
+                        cudaStream_t stream);
+
+typedef struct {
+    int opCnt; /* signals beyond those that earlier waits have taken */
+    int peer;
+    int sigIdx;
+    int ctx;
+} ncclWaitSignalDesc_t;
+
+/* Wait for all these signals, and for the puts that came with them. */
+ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclComm_t comm,
+                            cudaStream_t stream);
 
 /* ---- Collectives with a config; NULL means the plain call ---- */
 
 typedef struct ncclConfigExt ncclConfigExt_t;
 
-/* Start from NCCL_COLLCONFIG_INITIALIZER. A forced algSelection and a launchCompletionEvent are not
- * supported yet; the other fields do not change how a call on host memory runs. */
+/* Start from NCCL_COLLCONFIG_INITIALIZER. The launchCompletionEvent is recorded on the stream just
+ * before the call. A forced algSelection is not supported yet, and the rest has no effect. */
 typedef struct ncclCollConfig_v23200 {
     size_t size;
     unsigned int magic;
@@ -363,25 +428,6 @@ ncclResult_t ncclAlltoAllConfig(const void *sendbuff, void *recvbuff, size_t cou
                                 ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream,
                                 const ncclCollConfig_t *config);
 
-/* ---- Not supported yet; declared so that their callers compile ---- */
-
-typedef struct ncclSimInfo_v22200 {
-    size_t size;
-    unsigned int magic;
-    unsigned int version;
-    float estimatedTime;
-} ncclSimInfo_t;
-
-#define NCCL_SIM_INFO_INITIALIZER                                              \
-    {                                                                          \
-        sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT \
-    }
-
-/* Closes the group as ncclGroupEnd does, but runs nothing. */
-ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo);
-
-void ncclResetDebugInit(void);
-
 /* ---- For profilers: pncclX is another name for ncclX ---- */
 
 /* clang-format off */
@@ -395,7 +441,8 @@ void ncclResetDebugInit(void);
     X(Scatter) X(AlltoAll) X(Send) X(Recv) X(GroupStart) X(GroupEnd) X(AllReduceConfig) \
     X(ReduceConfig) X(BroadcastConfig) X(ReduceScatterConfig) X(AllGatherConfig) X(GatherConfig) \
     X(ScatterConfig) X(AlltoAllConfig) X(GroupSimulateEnd) X(CommRevoke) X(CommShrink) \
-    X(CommGetUniqueId) X(CommGrow) X(ResetDebugInit)
+    X(CommGetUniqueId) X(CommGrow) X(ResetDebugInit) X(CommMemStats) X(CommSuspend) \
+    X(CommResume) X(PutSignal) X(Signal) X(WaitSignal)
 /* clang-format on */
 #define SW_NCCL_TWIN(name) extern __typeof__(nccl##name) pnccl##name;
 SW_NCCL_EACH(SW_NCCL_TWIN)

@@ -1,0 +1,103 @@
+/* Makes and ends the native windows behind NCCL's. */
+#include "windows.h"
+
+#include "gpu.h"
+
+#include <stdlib.h>
+
+sw_status shim_windows_open(shim_windows *windows, sw_comm *native, int signal_count)
+{
+    sw_window_options options = { sizeof options, .signal_count = (uint64_t)signal_count,
+                                  .flags = SW_WINDOW_GPU };
+
+    return sw_window_create(native, 0, &windows->signals, &options);
+}
+
+/* Each byte is 1 for yes, and the least of all ranks' counts. */
+typedef struct {
+    uint8_t on_host, on_gpu;
+    uint8_t retired[SHIM_MAX_WINDOWS];
+} ballot;
+
+static sw_status destroy_retired(shim_window *slots, const ballot *all)
+{
+    sw_status status = SW_OK;
+
+    for (int i = 0; i < SHIM_MAX_WINDOWS && !status; i++) {
+        if (all->retired[i]) {
+            status = sw_window_destroy(slots[i].native);
+            free(slots[i].puts);
+            slots[i].native = NULL;
+            slots[i].puts = NULL;
+        }
+    }
+    return status;
+}
+
+static sw_status fill_slot(shim_windows *windows, shim_window *slot, sw_comm *native,
+                           const shim_window_request *request, bool on_gpu)
+{
+    sw_window_options options = { sizeof options, request->memory, .signal_count = 1 };
+
+    if (on_gpu) {
+        options.leader = windows->signals;
+        options.flags = SW_WINDOW_GPU;
+        if (request->flags & NCCL_WIN_COLL_SYMMETRIC)
+            options.flags |= SW_WINDOW_MULTICAST;
+    }
+    sw_status status = sw_window_create(native, request->size, &slot->native, &options);
+    if (status)
+        return status;
+    if (windows->made == 0)
+        windows->on_host = !on_gpu;
+    slot->serial = ++windows->made;
+    slot->on_gpu = on_gpu;
+    slot->handle = request->handle;
+    return SW_OK;
+}
+
+sw_status shim_windows_add(shim_windows *windows, sw_comm *native,
+                           const shim_window_request *request)
+{
+    shim_memory_kind kind = shim_memory_kind_of(request->memory);
+    shim_window *slots = windows->slots, *slot = slots;
+    ballot votes = { .on_host = kind == SHIM_PAGEABLE, .on_gpu = kind == SHIM_DEVICE };
+    sw_status status;
+
+    for (int i = 0; i < SHIM_MAX_WINDOWS; i++)
+        votes.retired[i] = slots[i].native && !slots[i].handle;
+    if ((status = sw_all_reduce(native, &votes, &votes, sizeof votes, SW_U8, SW_MIN, NULL)) ||
+        (status = destroy_retired(slots, &votes)))
+        return status;
+    while (slot < slots + SHIM_MAX_WINDOWS && slot->native)
+        slot++;
+    if (slot == slots + SHIM_MAX_WINDOWS || !(votes.on_host || votes.on_gpu))
+        return SW_OK;
+    return fill_slot(windows, slot, native, request, votes.on_gpu);
+}
+
+shim_window *shim_windows_find(const shim_windows *windows, uintptr_t handle)
+{
+    for (int i = 0; handle && windows->slots && i < SHIM_MAX_WINDOWS; i++)
+        if (windows->slots[i].handle == handle)
+            return &windows->slots[i];
+    return NULL;
+}
+
+void shim_windows_retire(shim_windows *windows, uintptr_t handle)
+{
+    shim_window *slot = shim_windows_find(windows, handle);
+
+    if (!slot)
+        return;
+    if (slot->on_gpu)
+        sw_window_retire(slot->native);
+    slot->handle = 0;
+}
+
+void shim_windows_free(shim_windows *windows)
+{
+    for (int i = 0; windows->slots && i < SHIM_MAX_WINDOWS; i++)
+        free(windows->slots[i].puts);
+    free(windows->slots);
+}

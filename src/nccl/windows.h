@@ -1,0 +1,53 @@
+/* A communicator's windows.
+ *
+ * NCCL deregisters a window on one rank alone, but destroying one takes them all. So it is only
+ * retired, and a later registration destroys those that every rank has retired. */
+#ifndef SW_NCCL_WINDOWS_H
+#define SW_NCCL_WINDOWS_H
+
+#include "shim.h"
+
+#include <stdatomic.h>
+
+/* A GPU window may take two of SW_MAX_WINDOWS. */
+enum { SHIM_MAX_WINDOWS = 400 };
+
+typedef struct {
+    sw_window *native;       /* NULL in a free slot */
+    atomic_uintptr_t handle; /* 0 once it is retired; it publishes the rest */
+    uint64_t serial;         /* the same on all ranks, as is the slot */
+    bool on_gpu;
+    uint64_t *puts; /* on the host: how many to each peer; made by the first */
+} shim_window;
+
+typedef struct {
+    shim_window *slots; /* made by the first registration */
+    uint64_t made;
+    sw_window *signals; /* leads all GPU windows; NULL without a GPU */
+    bool on_host;       /* the first window was host memory, so signals are host calls */
+} shim_windows;
+
+typedef struct {
+    void *memory;
+    size_t size;
+    int flags;
+    uintptr_t handle;
+} shim_window_request;
+
+/* Collective, as is the next. For a new communicator that has a GPU. */
+sw_status shim_windows_open(shim_windows *windows, sw_comm *native, int signal_count);
+
+/* It succeeds without making a window where the memory is pinned, ranks differ in its kind, or all
+ * slots are taken. */
+sw_status shim_windows_add(shim_windows *windows, sw_comm *native,
+                           const shim_window_request *request);
+
+/* NULL if the handle has no window. */
+shim_window *shim_windows_find(const shim_windows *windows, uintptr_t handle);
+
+void shim_windows_retire(shim_windows *windows, uintptr_t handle);
+
+/* The native communicator frees the windows themselves. */
+void shim_windows_free(shim_windows *windows);
+
+#endif
