@@ -155,7 +155,9 @@ static bool parse_routing(const flag *self, const char *text, options *opts)
 
 static bool parse_mode(const flag *self, const char *text, options *opts)
 {
-    VALUE(int) = says_all(text) ? EVERY : sw_parse_word(text, mode_names, NUM_MODES);
+    static const char *const spellings[NUM_MODES] = { "throughput|normal", "lowlatency|ll" };
+
+    VALUE(int) = says_all(text) ? EVERY : sw_parse_word(text, spellings, NUM_MODES);
     return says_all(text) || VALUE(int) >= 0;
 }
 

@@ -30,6 +30,11 @@ class Moe(Case):
             ],
         )
 
+    def test_a_mode_takes_its_usual_spellings(self) -> None:
+        for mode in ("low_latency", "Low-Latency"):
+            [row] = rows_of(self.succeeds(perf(1, f"--tokens 2 --routing skewed --mode {mode}")))
+            self.assertEqual(row[2:4], ["low_latency", "skewed"])
+
     def test_fp8_crosses_the_network_once(self) -> None:
         command = perf(2, "--tokens 64 --fp8 1 --routing uniform")
         [row] = rows_of(self.succeeds(command, SW_TRANSPORTS="tcp"))
