@@ -1,6 +1,7 @@
 /* The checks that need no other rank. */
 #include "algorithms/moe/arguments.h"
 
+#include "algorithms/moe/gpu/gpu.h"
 #include "comm/arguments.h"
 
 #include <inttypes.h>
@@ -77,9 +78,11 @@ sw_status sw_moe_read_tokens(const char *name, const sw_moe_route *route,
     *format =
         sw_moe_format_of(g->hidden, sw_type_sizes[g->type], t->flags, (uint32_t)t->scale_count);
     if ((status = sw_check_buffer(name, "tokens", t->tokens, t->count > 0)) ||
-        (status = sw_check_buffer(name, "scales", t->scales, t->count && t->scale_count)))
+        (status = sw_check_buffer(name, "scales", t->scales, t->count && t->scale_count)) ||
+        (status =
+             sw_check_buffer(name, "ids", t->ids, t->count && !(t->flags & SW_MOE_SAME_ROUTE))))
         return status;
-    return sw_check_buffer(name, "ids", t->ids, t->count && !(t->flags & SW_MOE_SAME_ROUTE));
+    return route->gpu ? sw_moe_gpu_check_tokens(name, t) : SW_OK;
 }
 
 sw_status sw_moe_check_alignment(const char *name, const sw_moe *moe, size_t alignment)
@@ -113,9 +116,12 @@ sw_status sw_moe_read_rows(const char *name, const sw_moe *moe, sw_moe_format fo
         (status = read_scale_strides(name, &r->scale_row_stride, &r->scale_column_stride,
                                      format.scale_words)) ||
         (status = sw_check_buffer(name, "rows", r->rows, r->capacity > 0)) ||
-        (status = sw_check_buffer(name, "scales", r->scales, r->capacity && format.scale_words)))
+        (status = sw_check_buffer(name, "scales", r->scales, r->capacity && format.scale_words)) ||
+        (status = sw_check_buffer(name, "outputs", r->outputs, r->capacity && r->dots)))
         return status;
-    return sw_check_buffer(name, "outputs", r->outputs, r->capacity && r->dots);
+    if (moe->gpu)
+        return sw_moe_gpu_check_rows(name, r);
+    return r->ready ? REFUSE("`ready` is for stream calls; use sw_moe_rows.arrived") : SW_OK;
 }
 
 static bool overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_size)
@@ -140,8 +146,9 @@ static sw_status check_sum_buffers(const char *name, const sw_moe_route *route,
              sw_check_buffer(name, "row_values", s->row_values, rows_size && s->value_count)) ||
         (status = sw_check_buffer(name, "token_values", s->token_values, tokens && s->value_count)))
         return status;
-    return overlap(s->rows, rows_size, s->sums, sums_size) ? REFUSE("rows and sums overlap")
-                                                           : SW_OK;
+    if (overlap(s->rows, rows_size, s->sums, sums_size))
+        return REFUSE("rows and sums overlap");
+    return route->gpu ? sw_moe_gpu_check_sums(name, s, tokens > 0) : SW_OK;
 }
 
 sw_status sw_moe_read_sums(const char *name, const sw_moe_route *route, const sw_moe_sums *given,

@@ -1,6 +1,8 @@
 /* The public dispatch and combine: giving a call its slot, and running its steps. */
 #include "algorithms/moe/arguments.h"
 #include "algorithms/moe/exchange.h"
+#include "algorithms/moe/faults.h"
+#include "algorithms/moe/gpu/gpu.h"
 #include "algorithms/moe/route.h"
 #include "comm/arguments.h"
 
@@ -25,8 +27,9 @@ static sw_status check_entry(const char *name, const sw_moe_route *route,
     if (manner.tiles[SW_INPUT] || manner.tiles[SW_OUTPUT])
         return sw_fail(SW_ERR_ARGUMENT, "%s takes no tiles; mark them from sw_moe_rows.arrived",
                        name);
-    if (manner.flags & SW_CALL_STREAM)
+    if (manner.flags & SW_CALL_STREAM && !route->moe->gpu)
         return sw_fail(SW_ERR_ARGUMENT, "%s: a stream call needs a sw_moe with SW_MOE_GPU", name);
+    route->moe->stream = manner.stream;
     *only_check = manner.flags & SW_CALL_CHECK_ONLY;
     return SW_OK;
 }
@@ -135,16 +138,11 @@ static sw_status report_fault(const sw_moe_call *call)
     const sw_moe_header *header = &call->peers[rank].header;
 
     if (header->fault == SW_MOE_TOO_MANY_TOKENS)
-        return sw_fail(SW_ERR_ARGUMENT,
-                       "sw_moe_dispatch: rank %d has %" PRIu64 " tokens, but max_tokens is %zu",
-                       rank, (uint64_t)header->fault_value, config->max_tokens);
-    return sw_fail(SW_ERR_ARGUMENT,
-                   "sw_moe_dispatch: token %u of rank %d names expert %" PRId64
-                   ", but there are %zu experts, and only -1 means none",
-                   header->fault_token, rank, header->fault_value, config->expert_count);
+        return sw_moe_fail_too_many_tokens(rank, (uint64_t)header->fault_value, config->max_tokens);
+    return sw_moe_fail_bad_id(rank, header->fault_token, header->fault_value, config->expert_count);
 }
 
-static sw_status run(const char *name, sw_moe_call *call, sw_moe_goal goal)
+static sw_status run_on_host(const char *name, sw_moe_call *call, sw_moe_goal goal)
 {
     sw_moe *moe = call->moe;
     call_wait wait = { { take_step, name, SW_NO_PEER }, call };
@@ -162,8 +160,14 @@ static sw_status run(const char *name, sw_moe_call *call, sw_moe_goal goal)
             sw_moe_report_rows(call);
     }
     moe->busy = false;
-    if (!status && call->now.faulted)
-        status = report_fault(call);
+    return !status && call->now.faulted ? report_fault(call) : status;
+}
+
+static sw_status run(const char *name, sw_moe_call *call, sw_moe_goal goal)
+{
+    sw_status status =
+        call->moe->gpu ? sw_moe_gpu_run(name, call, goal) : run_on_host(name, call, goal);
+
     if (status || goal == SW_MOE_RECEIVED) {
         call->route->filled = !status;
         end_call(call);
@@ -247,6 +251,8 @@ sw_status sw_moe_route_get_info(sw_moe_route *route, size_t alignment, sw_moe_ro
         status = run(__func__, route->call, SW_MOE_COUNTED);
     else if (!route->filled)
         status = sw_fail(SW_ERR_ARGUMENT, "%s: no dispatch has filled the route", __func__);
+    else if (route->gpu)
+        status = sw_moe_gpu_count(__func__, route);
     if (status)
         return status;
     sw_moe_route_info ours = { .token_count = route->sources[route->moe->rank].token_count,

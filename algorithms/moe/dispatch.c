@@ -2,10 +2,9 @@
  * rank reads all the choices, lays out its rows, and copies tokens from the mailboxes to them.
  * Receivers write the rows, so these may be any memory, and end up in the cache that needs them. */
 #include "algorithms/moe/exchange.h"
+#include "algorithms/moe/faults.h"
 #include "algorithms/moe/route.h"
 #include "window/wire.h"
-
-#include <inttypes.h>
 
 static char *mailbox_of(const sw_moe_call *call, int source)
 {
@@ -256,10 +255,7 @@ static sw_status arrange_rows(sw_moe_call *call)
     route->alignment = out->alignment ? out->alignment : route->alignment;
     route->row_count = sw_moe_route_rows(route, route->alignment);
     if (route->row_count > capacity)
-        return sw_fail(SW_ERR_USAGE,
-                       "sw_moe_dispatch: rank %d receives %" PRIu64
-                       " rows, but its capacity is %" PRIu64,
-                       moe->rank, route->row_count, capacity);
+        return sw_moe_fail_too_many_rows(moe->rank, route->row_count, capacity);
     sw_moe_route_arrange(route, out);
     for (uint32_t i = 0; i < route->expert_count && moe->geometry.layout == SW_MOE_PACKED; i++)
         for (int32_t row = route->ends[i]; row < route->starts[i + 1]; row++)

@@ -1,10 +1,8 @@
 /* Puts, signals and headers of a call. */
 #include "algorithms/moe/exchange.h"
 
+#include "algorithms/moe/faults.h"
 #include "window/wire.h"
-
-#include <inttypes.h>
-#include <stdio.h>
 
 /* From 2 to 4 were equally fast. More let ranks drift further apart before one waits. */
 enum { RECYCLED_CHUNKS = 4 };
@@ -159,32 +157,6 @@ sw_status sw_moe_send_note(sw_moe_call *call, int peer, uint64_t value_count)
                 sw_moe_is_near(moe, peer) ? 0 : size, index_of(call, SW_MOE_NOTE));
 }
 
-typedef struct {
-    char text[160];
-} header_text;
-
-static header_text describe(const sw_moe_header *header)
-{
-    bool combines = header->kind == SW_MOE_COMBINE;
-    header_text result;
-
-    snprintf(result.text, sizeof result.text, "%s(route of call %" PRIu64 ", flags %#x, %s %u)",
-             combines ? "combine" : "dispatch", header->origin, header->flags,
-             combines ? "value_count" : "scale_count", header->width);
-    return result;
-}
-
-static const char *first_difference(const sw_moe_header *a, const sw_moe_header *b)
-{
-    if (a->kind != b->kind)
-        return "the order of MoE calls";
-    if (a->flags != b->flags || a->width != b->width)
-        return "the options of a MoE call";
-    if (a->origin != b->origin)
-        return "the route of a MoE call";
-    return a->placement != b->placement ? "the placement of experts" : NULL;
-}
-
 static bool can_recycle(const sw_moe_call *call)
 {
     for (int peer = 0; peer < call->moe->size; peer++)
@@ -206,12 +178,9 @@ sw_status sw_moe_hear_headers(sw_moe_call *call)
         if (!sw_moe_reached(call, moe->rank, peer, SW_MOE_NOTE, call->uses))
             continue;
         memcpy(header, sw_moe_pointer(moe, moe->rank, note_at), sizeof *header);
-        const char *difference = first_difference(&call->now.header, header);
-        if (difference)
-            return sw_fail(SW_ERR_USAGE, "ranks disagree on %s: %s made %s, but %s made %s",
-                           difference, sw_fabric_name(fabric, moe->rank).text,
-                           describe(&call->now.header).text, sw_fabric_name(fabric, peer).text,
-                           describe(header).text);
+        sw_status status = sw_moe_compare_headers(fabric, &call->now.header, peer, header);
+        if (status)
+            return status;
         if (peer == call->now.heard) {
             call->now.recycles = ++call->now.heard == moe->size && can_recycle(call);
             call->moved = true;

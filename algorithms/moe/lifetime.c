@@ -1,4 +1,5 @@
 /* Making and ending a sw_moe and its routes. */
+#include "algorithms/moe/gpu/gpu.h"
 #include "algorithms/moe/route.h"
 #include "comm/comm.h"
 
@@ -39,12 +40,11 @@ static sw_status read_config(sw_moe_config *c, const sw_moe_config *given, int s
     if (c->flags & ~(uint64_t)SW_MOE_GPU)
         return sw_fail(SW_ERR_ARGUMENT, "sw_moe_config.flags has unknown bits: %#" PRIx64,
                        c->flags);
-    if (c->flags & SW_MOE_GPU)
-        return sw_fail(SW_ERR_UNSUPPORTED, "sw_moe_create: this build has no GPU kernels for MoE");
     /* Rows are numbered in 31 bits, and every choice of every rank may come to one rank. */
     if ((status = check_range("hidden", c->hidden, 1, MAX_HIDDEN)) ||
         (status = check_range("top_k", c->top_k, 1, SW_MOE_MAX_TOP_K)) ||
-        (status = check_range("expert_count", c->expert_count, 1, MAX_EXPERTS)) ||
+        (status = check_range("expert_count", c->expert_count, 1,
+                              c->flags & SW_MOE_GPU ? SW_MOE_GPU_MAX_COPIES : MAX_EXPERTS)) ||
         (status =
              check_range("max_tokens", c->max_tokens, 1, INT32_MAX / c->top_k / (size_t)size)) ||
         (status = check_range("mode", c->mode, 0, SW_MOE_LOW_LATENCY)) ||
@@ -65,6 +65,7 @@ static void free_moe(sw_moe *moe)
         free(moe->calls[slot].notes);
         free(moe->calls[slot].spool);
     }
+    sw_moe_gpu_free(moe->gpu);
     sw_moe_placement_free(&moe->placement);
     sw_moe_geometry_free(&moe->geometry);
     free(moe->unpushed);
@@ -82,8 +83,6 @@ static sw_status allocate(sw_moe *moe)
     for (uint32_t slot = 0; slot < g->in_flight && enough; slot++) {
         sw_moe_call *call = &moe->calls[slot];
 
-        call->moe = moe;
-        call->slot = slot;
         enough = (call->peers = calloc(size, sizeof *call->peers)) &&
                  (g->ranks.node_count == 1 || (call->notes = calloc(size, g->note_size)));
     }
@@ -100,15 +99,21 @@ static sw_status prepare(sw_moe *moe, sw_comm *comm, const sw_moe_config *config
     moe->comm = comm;
     moe->rank = comm->fabric.rank;
     moe->size = topology->size;
-    moe->node = topology->node[moe->rank];
     /* Experts read their rows next, so the cache is worth more than to a collective's output. */
     moe->streamed_size = 2 * comm->executor.streamed_output_size;
     moe->placement.expert_count = (uint32_t)moe->config.expert_count;
-    status = sw_moe_geometry_init(&moe->geometry, &moe->config, comm->settings.reproducible,
-                                  moe->size, topology->node_count, topology->node);
+    bool on_gpu = moe->config.flags & SW_MOE_GPU, reproducible = comm->settings.reproducible;
+    if (!on_gpu)
+        status = sw_moe_geometry_init(&moe->geometry, &moe->config, reproducible, moe->size,
+                                      topology->node_count, topology->node);
     sw_comm_leave(comm, SW_OK);
-    if (status || (status = allocate(moe)))
+    if (status || (status = on_gpu ? sw_moe_gpu_measure(moe, reproducible) : allocate(moe)))
         return status;
+    for (uint32_t slot = 0; slot < SW_MOE_MAX_IN_FLIGHT; slot++) {
+        moe->calls[slot].moe = moe;
+        moe->calls[slot].slot = slot;
+    }
+    moe->node = moe->geometry.ranks.node[moe->rank];
     return sw_moe_placement_set(&moe->placement, &moe->geometry, moe->rank, NULL, NULL,
                                 moe->config.expert_count);
 }
@@ -153,6 +158,8 @@ static sw_status create(sw_comm *comm, const sw_moe_config *config, sw_moe *moe,
 
     if (agreed || status || (status = compare_terms(moe, all)))
         return agreed ? agreed : status;
+    if (c->flags & SW_MOE_GPU)
+        return sw_moe_gpu_open(moe);
     const sw_window_options options = { sizeof options,
                                         .signal_count = c->in_flight * SW_MOE_SIGNALS };
     return sw_window_create(
@@ -209,15 +216,21 @@ sw_status sw_moe_place(sw_moe *moe, const int32_t *experts, const int32_t *ranks
 {
     if (!moe || !experts || !ranks)
         return sw_fail(SW_ERR_ARGUMENT, "sw_moe_place: %s is NULL", moe ? "a list" : "moe");
-    if (count > INT32_MAX)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_moe_place: %zu copies are too many", count);
-    return sw_moe_placement_set(&moe->placement, &moe->geometry, moe->rank, experts, ranks, count);
+    size_t most = moe->gpu ? SW_MOE_GPU_MAX_COPIES : INT32_MAX;
+    if (count > most)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_moe_place: %zu copies are too many; the most is %zu",
+                       count, most);
+    sw_status status =
+        sw_moe_placement_set(&moe->placement, &moe->geometry, moe->rank, experts, ranks, count);
+    return status || !moe->gpu ? status : sw_moe_gpu_place(moe);
 }
 
 void *sw_moe_buffer(const sw_moe *moe)
 {
     if (!moe || !moe->config.buffer_rows || !has_window(moe))
         return NULL;
+    if (moe->gpu)
+        return sw_moe_gpu_buffer(moe);
     return sw_moe_pointer(moe, moe->rank, sw_moe_buffer_at(&moe->geometry, moe->rank));
 }
 
@@ -231,6 +244,11 @@ sw_status sw_moe_route_create(sw_moe *moe, sw_moe_route **created)
     if (!route)
         return sw_fail_memory("a route");
     route->moe = moe;
+    sw_status status = moe->gpu ? sw_moe_gpu_equip(route) : SW_OK;
+    if (status) {
+        sw_moe_route_free(route);
+        return status;
+    }
     route->next = moe->routes;
     if (moe->routes)
         moe->routes->previous = route;
@@ -248,6 +266,7 @@ sw_status sw_moe_route_destroy(sw_moe_route *route)
     *(route->previous ? &route->previous->next : &route->moe->routes) = route->next;
     if (route->next)
         route->next->previous = route->previous;
+    sw_moe_gpu_reclaim(route);
     sw_moe_route_free(route);
     return SW_OK;
 }

@@ -67,6 +67,8 @@ static void list_copies(census *c, sw_moe_placement *placement)
         first[expert + 1] = first[expert] + (c->near[expert] ? c->near[expert] : c->total[expert]);
         next[expert] = first[expert];
     }
+    for (int rank = 0; rank < c->geometry->ranks.size; rank++)
+        placement->held[rank + 1] = placement->held[rank] + c->held[rank];
     memset(c->held, 0, (size_t)c->geometry->ranks.size * sizeof *c->held);
     for (size_t i = 0; i < c->count; i++) {
         int32_t expert = expert_at(c, i), rank = rank_at(c, i);
@@ -87,10 +89,11 @@ sw_status sw_moe_placement_set(sw_moe_placement *placement, const sw_moe_geometr
     uint32_t *tallies = calloc(2 * expert_count + (size_t)geometry->ranks.size, sizeof *tallies);
     sw_moe_placement made = { { calloc(expert_count + 1, sizeof(uint32_t)),
                                 calloc(count + 1, sizeof(sw_seat)) },
-                              placement->expert_count };
+                              placement->expert_count,
+                              .held = calloc((size_t)geometry->ranks.size + 1, sizeof(uint32_t)) };
     sw_status status = SW_OK;
 
-    if (!tallies || !made.copies.first || !made.copies.seats) {
+    if (!tallies || !made.copies.first || !made.copies.seats || !made.held) {
         status = sw_fail_memory("a placement");
     } else {
         census c = { geometry,
@@ -117,4 +120,5 @@ void sw_moe_placement_free(sw_moe_placement *placement)
 {
     free(placement->copies.first);
     free(placement->copies.seats);
+    free(placement->held);
 }

@@ -8,6 +8,7 @@ typedef struct {
     sw_moe_copies copies;
     uint32_t expert_count, local_count;
     uint64_t hash;
+    uint32_t *held; /* for each rank and one more, the copies on lower ranks */
 } sw_moe_placement;
 
 /* Replace `placement`, whose expert_count is set, as sw_moe_place says. NULL lists give the default

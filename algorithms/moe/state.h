@@ -26,8 +26,12 @@ typedef struct {
     int32_t *rows; /* here, or -1 */
 } sw_moe_choices;
 
+typedef struct sw_moe_gpu sw_moe_gpu;
+typedef struct sw_moe_gpu_route sw_moe_gpu_route;
+
 struct sw_moe_route {
     sw_moe *moe;
+    sw_moe_gpu_route *gpu; /* if set, the choices are there, and the counts come on request */
     sw_moe_route *next, *previous;
     struct sw_moe_call *call; /* sent, but not received */
     bool filled;
@@ -106,6 +110,8 @@ typedef struct sw_moe_call {
 struct sw_moe {
     sw_comm *comm;
     sw_window *window;
+    sw_moe_gpu *gpu; /* NULL for host memory */
+    void *stream;    /* of the call being made */
     int rank, size, node;
     sw_moe_config config;
     sw_moe_geometry geometry;

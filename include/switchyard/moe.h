@@ -6,14 +6,21 @@
  *
  * Order:   Every rank makes every dispatch and combine, and both halves of each, in one order, also
  *          with no tokens or no experts. Calls on one sw_moe and its routes must not overlap.
+ *
  * Memory:  Arrays are host memory, or with SW_MOE_GPU device memory; calls that take options are
  *          then stream calls, which never wait on the host and may be captured. The structs
  *          themselves are host memory, and are not kept. Strides count elements; 0 means packed.
- * Options: They take no request and no tiles. The two halves of a call are the way to overlap it
- * with work. Errors:  An id out of range or too many tokens fails the dispatch on every rank, with
+ *
+ * Options: They take no request and no tiles. To overlap a call with work, make its two halves.
+ *
+ * Errors:  An id out of range or too many tokens fails the dispatch on every rank, with
  *          SW_ERR_ARGUMENT and the culprit's name, once counts have arrived. No row is written, the
- *          route is left empty, and the next dispatch may follow. A stream call reports it through
- *          sw_comm_error instead. Ranks whose calls differ end the communicator with SW_ERR_USAGE.
+ *          route is left empty, and the next dispatch may follow. A stream call has returned by
+ *          then, so it ends the communicator, and sw_comm_error gives the message. Ranks whose
+ *          calls differ end the communicator with SW_ERR_USAGE.
+ *
+ * GPUs:    A node is a set of GPUs that map each other's memory. A call's arrays are in use until
+ *          its stream has passed it. Arrays of integers and floats are aligned to their type.
  */
 #ifndef SWITCHYARD_MOE_H
 #define SWITCHYARD_MOE_H
@@ -27,6 +34,7 @@ extern "C" {
 #define SW_MOE_MAX_TOP_K 32
 #define SW_MOE_MAX_IN_FLIGHT 8
 #define SW_MOE_SCALE_GROUP 128 /* channels that share an FP8 scale; the last group may be short */
+#define SW_MOE_GPU_MAX_COPIES 4096 /* of experts on all ranks together, with SW_MOE_GPU */
 
 typedef struct sw_moe sw_moe;             /* the buffers for one shape; it serves every layer */
 typedef struct sw_moe_route sw_moe_route; /* where one dispatch sent each token */
@@ -81,7 +89,9 @@ SW_API sw_status sw_moe_destroy(sw_moe *moe);
 /* Place a copy of experts[i] on ranks[i], for later dispatches that choose new routes. A rank's
  * local experts are numbered in the order of this list; it may have none. Every expert needs a
  * copy. A source takes turns among the copies on its node, or if there is none, among all. Every
- * rank gives the same lists, in host memory, between the same two dispatches; nothing is sent. */
+ * rank gives the same lists, in host memory, between the same two dispatches; nothing is sent.
+ * On a GPU it takes its turn among the stream calls, but is never captured: every graph that is
+ * launched later uses it, and fails if a rank has more experts than at the capture. */
 SW_API sw_status sw_moe_place(sw_moe *moe, const int32_t *experts, const int32_t *ranks,
                               size_t count);
 
@@ -156,6 +166,10 @@ typedef struct {
     void (*arrived)(void *context, int expert, size_t first_row, size_t row_count);
     void *context;
     uint64_t flags;
+    /* For stream calls: [L], or [1] in SW_MOE_BY_TOKEN. Rows are then written expert by expert, and
+     * one is added to ready[l], with release order, once all that is asked for about expert l is
+     * there. Another stream may wait for that, with cuStreamWaitValue32 or in a kernel. */
+    uint32_t *ready;
 } sw_moe_rows;
 
 /* Both halves, which is faster than calling them in turn. */

@@ -30,7 +30,7 @@ sw_status sw_check_host_memory(const char *role, const void *buffer, uint64_t si
 }
 
 /* A kernel that touched it would spoil CUDA for the whole process. */
-static sw_status check_gpu_memory(const char *role, const void *buffer, uint64_t size)
+sw_status sw_check_gpu_memory(const char *role, const void *buffer, uint64_t size)
 {
     if (!size || kind_of(buffer, size) != PAGEABLE)
         return SW_OK;
@@ -83,10 +83,11 @@ sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *ma
     if (call->epilogue)
         return sw_fail(SW_ERR_UNSUPPORTED, "a fused call cannot run on a stream");
     if ((status = check_gpu(comm)) ||
-        (status = check_gpu_memory("send buffer", call->buffers[SW_INPUT], call->input_size)) ||
-        (status = check_gpu_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)) ||
-        (status = check_gpu_memory("scalar", call->device_scalar,
-                                   call->device_scalar ? sw_type_sizes[call->type] : 0)))
+        (status = sw_check_gpu_memory("send buffer", call->buffers[SW_INPUT], call->input_size)) ||
+        (status =
+             sw_check_gpu_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)) ||
+        (status = sw_check_gpu_memory("scalar", call->device_scalar,
+                                      call->device_scalar ? sw_type_sizes[call->type] : 0)))
         return status;
     if (manner->flags & SW_CALL_CHECK_ONLY)
         return sw_comm_predict(comm, call, manner);
@@ -106,8 +107,8 @@ sw_status sw_streams_transfer(sw_comm *comm, const sw_transfer *transfer, const 
     if (transfer->peer == SW_ANY_SOURCE)
         return sw_fail(SW_ERR_ARGUMENT, "sw_recv: a stream call cannot take SW_ANY_SOURCE");
     if ((status = check_gpu(comm)) ||
-        (status = check_gpu_memory(transfer->is_send ? "send buffer" : "recv buffer",
-                                   transfer->buffer, transfer->size)) ||
+        (status = sw_check_gpu_memory(transfer->is_send ? "send buffer" : "recv buffer",
+                                      transfer->buffer, transfer->size)) ||
         manner->flags & SW_CALL_CHECK_ONLY)
         return status;
     if (waits_for_its_group(manner) && !(request = malloc(sizeof *request)))

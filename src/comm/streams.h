@@ -56,6 +56,9 @@ sw_status sw_streams_transfer(sw_comm *comm, const sw_transfer *transfer, const 
 /* Refuse device memory in a host call, on a communicator that has a GPU. */
 sw_status sw_check_host_memory(const char *role, const void *buffer, uint64_t size);
 
+/* Refuse memory that a kernel cannot reach. */
+sw_status sw_check_gpu_memory(const char *role, const void *buffer, uint64_t size);
+
 /* Launch the grouped calls of these requests' communicators, which ends them. */
 void sw_streams_launch_groups(sw_request *const *requests, size_t count);
 

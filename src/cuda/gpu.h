@@ -85,8 +85,9 @@ typedef struct sw_gpu_window {
 /* For memory that the library allocates. */
 sw_gpu_path sw_gpu_path_to(const sw_gpu *gpu, int peer);
 
-/* It takes the site's lock. */
+/* They take the site's lock. Removing a client does not close it. */
 void sw_gpu_add_client(sw_gpu *gpu, sw_gpu_client *client);
+void sw_gpu_remove_client(sw_gpu *gpu, sw_gpu_client *client);
 
 /* Call it after a launch, without the lock, so that the proxy does not nap through the kernel's
  * first post. It is only a hint, and costs a load where there is no proxy. */

@@ -215,6 +215,17 @@ void sw_gpu_add_client(sw_gpu *gpu, sw_gpu_client *client)
     sw_site_unlock(&gpu->fabric->site);
 }
 
+void sw_gpu_remove_client(sw_gpu *gpu, sw_gpu_client *client)
+{
+    sw_gpu_client **link = &gpu->clients;
+
+    sw_site_lock(&gpu->fabric->site);
+    while (*link != client)
+        link = &(*link)->next;
+    *link = client->next;
+    sw_site_unlock(&gpu->fabric->site);
+}
+
 /* Relaxed order is enough for these hints. */
 void sw_gpu_expect_work(sw_gpu *gpu)
 {

@@ -36,6 +36,7 @@ set_target_properties(sw_test_direct PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJE
 sw_gpu_test(window_direct SOURCES window_test.c LINK sw_test_traffic sw_test_direct ARGS direct
             ENV ${lean} TEST_SEEDS=2)
 add_subdirectory(streams)
+add_subdirectory(moe)
 
 find_program(SW_MPIRUN mpirun)
 if(TARGET gpusim AND SW_MPIRUN)

@@ -122,12 +122,12 @@ static float element_of(const model *m, int rank, size_t token, size_t channel)
     return group ? rounded(m->config.type, ldexp(drawn / 1000.0, 4 - 2 * (int)group)) : 0;
 }
 
-static size_t element_size(const model *m)
+size_t model_element_size(const model *m)
 {
     return m->scale_count || m->flags & SW_MOE_FP8 ? 1 : sw_type_size(m->config.type);
 }
 
-static size_t scale_words(const model *m)
+size_t model_scale_words(const model *m)
 {
     size_t groups = (m->config.hidden + 127) / 128;
 
@@ -326,11 +326,11 @@ sw_moe_rows model_rows(const model *m, bool transposed_scales)
     bool by_token = m->config.layout == SW_MOE_BY_TOKEN, fixed = m->config.layout == SW_MOE_FIXED;
     size_t count = model_row_count(m) + (by_token ? SPARE_ROWS : 0),
            experts = model_local_experts(m);
-    size_t width = by_token ? m->config.top_k : 1, words = scale_words(m);
+    size_t width = by_token ? m->config.top_k : 1, words = model_scale_words(m);
     sw_moe_rows rows = { sizeof rows,
                          count,
                          m->alignment,
-                         model_alloc_marked(count * m->config.hidden * element_size(m)),
+                         model_alloc_marked(count * m->config.hidden * model_element_size(m)),
                          model_alloc_marked(4 * count * words),
                          .counts = model_alloc_marked(4 * experts),
                          .totals = model_alloc(4 * experts),
@@ -364,7 +364,7 @@ static const uint32_t *scale_at(const model *m, const sw_moe_rows *rows, size_t 
     const uint32_t *scales = rows->scales;
 
     if (!rows->scale_row_stride)
-        return scales + row * scale_words(m) + word;
+        return scales + row * model_scale_words(m) + word;
     if (rows->scale_expert_stride)
         scales += row / fixed * rows->scale_expert_stride + row % fixed;
     else
@@ -406,7 +406,7 @@ static float row_weight(const model *m, row_origin from)
 
 static void check_data(const model *m, const sw_moe_rows *rows, size_t row, row_origin from)
 {
-    size_t size = m->config.hidden * element_size(m), words = scale_words(m);
+    size_t size = m->config.hidden * model_element_size(m), words = model_scale_words(m);
     char *expected = model_alloc(size);
     uint32_t *scales = model_alloc(4 * words);
 
@@ -420,7 +420,7 @@ static void check_data(const model *m, const sw_moe_rows *rows, size_t row, row_
         for (size_t i = 0; i < m->config.hidden; i++)
             reference_encode(m->config.type,
                              0.0f + weight * element_of(m, from.source, from.token, i),
-                             expected + i * element_size(m));
+                             expected + i * model_element_size(m));
     }
     if (memcmp((char *)rows->rows + row * size, expected, size) != 0)
         FAIL("row %zu is not token %zu of rank %d", row, from.token, from.source);
@@ -434,12 +434,13 @@ static void check_data(const model *m, const sw_moe_rows *rows, size_t row, row_
 
 static void check_dot(const model *m, const sw_moe_rows *rows, size_t row, row_origin from)
 {
-    const char *output = (const char *)rows->outputs + row * m->config.hidden * element_size(m);
+    const char *output =
+        (const char *)rows->outputs + row * m->config.hidden * model_element_size(m);
     double total = 0, magnitude = 0;
 
     for (size_t i = 0; i < m->config.hidden && from.source >= 0; i++) {
         double product = element_of(m, from.source, from.token, i) *
-                         reference_decode(m->config.type, output + i * element_size(m));
+                         reference_decode(m->config.type, output + i * model_element_size(m));
 
         total += product;
         magnitude += fabs(product);
@@ -460,7 +461,7 @@ static void check_choices(const model *m, const sw_moe_rows *rows, size_t row, r
 
 static void check_row(const model *m, const sw_moe_rows *rows, size_t row, row_origin from)
 {
-    size_t size = m->config.hidden * element_size(m);
+    size_t size = m->config.hidden * model_element_size(m);
 
     if (from.source < 0 && m->config.layout == SW_MOE_FIXED) {
         CHECK(is_marked((char *)rows->rows + row * size, size));

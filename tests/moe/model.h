@@ -46,6 +46,10 @@ void *model_alloc_marked(size_t size);
 sw_moe_tokens model_tokens(const model *m);
 void model_free_tokens(const sw_moe_tokens *tokens);
 
+/* Of the rows that a dispatch delivers. */
+size_t model_element_size(const model *m);
+size_t model_scale_words(const model *m);
+
 size_t model_row_count(const model *m);
 size_t model_local_experts(const model *m);
 

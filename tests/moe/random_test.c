@@ -1,6 +1,6 @@
 /* Seeded jobs of every shape, mode and layout, compared with the model. */
 #include "api/layouts.h"
-#include "model.h"
+#include "dice.h"
 
 /* One batch on its way through a layer. */
 typedef struct {
@@ -14,22 +14,6 @@ typedef struct {
     char *reported; /* a copy of each row, taken when `arrived` named it */
     size_t reported_rows, row_size;
 } batch;
-
-/* Ranks share `all`, and each has an `own` for what it may decide alone. */
-typedef struct {
-    uint64_t all, own;
-    bool never_splits;
-} dice;
-
-static bool chance(uint64_t *random, uint64_t one_in)
-{
-    return random_below(random, one_in) == 0;
-}
-
-static bool splits(dice *d)
-{
-    return !d->never_splits && chance(&d->own, 2);
-}
 
 static void note_arrival(void *context, int expert, size_t first_row, size_t row_count)
 {
@@ -61,23 +45,6 @@ static void check_arrivals(const batch *b)
                       b->row_size));
     }
     CHECK_EQ(b->reported_rows, filled);
-}
-
-static void draw_format(model *m, dice *d)
-{
-    static const uint64_t formats[] = { 0,
-                                        0,
-                                        0,
-                                        SW_MOE_FP8,
-                                        SW_MOE_FP8 | SW_MOE_ROUND_SCALES,
-                                        SW_MOE_FP8 | SW_MOE_ROUND_SCALES | SW_MOE_UE8M0 };
-
-    m->flags = formats[random_below(&d->all, 6)];
-    m->scale_count = !m->flags && chance(&d->all, 4)
-                         ? 1 + random_below(&d->all, (m->config.hidden + 31) / 32)
-                         : 0;
-    m->flags |= chance(&d->own, 2) ? SW_MOE_IDS_32 : 0;
-    m->alignment = m->config.layout == SW_MOE_PACKED ? 1 + random_below(&d->own, 9) : 1;
 }
 
 static void prepare_dispatch(batch *b, dice *d)
@@ -279,26 +246,6 @@ static void run_job(sw_comm *comm, sw_moe_config config, int steps, dice *d)
     }
     CHECK_OK(sw_moe_route_destroy(batches[1].route));
     CHECK_OK(sw_moe_destroy(moe));
-}
-
-static dice new_dice(sw_comm *comm, uint64_t test)
-{
-    const char *seed = getenv("MOE_SEED");
-    uint64_t all =
-        (seed ? strtoull(seed, NULL, 0) << 16 : 0) + test * 64 + (uint64_t)sw_comm_size(comm);
-
-    return (dice){ all, ~all * (uint64_t)(sw_comm_rank(comm) + 1) };
-}
-
-static sw_moe_config draw_config(dice *d, int variant)
-{
-    static const sw_type types[] = { SW_BF16, SW_BF16, SW_F16, SW_F32 };
-
-    return (sw_moe_config){ .type = types[random_below(&d->all, 4)],
-                            .mode = (sw_moe_mode)(variant % 2),
-                            .layout = (sw_moe_layout)(variant / 2),
-                            .in_flight = 1 + random_below(&d->all, 3),
-                            .buffer_rows = chance(&d->own, 4) ? 0 : 2000 };
 }
 
 static void every_shape_matches_the_model(sw_comm *comm, int rank)

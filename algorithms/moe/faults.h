@@ -1,0 +1,16 @@
+/* The errors of a dispatch or combine that are found on its way, by the host or by a kernel. */
+#ifndef SW_MOE_FAULTS_H
+#define SW_MOE_FAULTS_H
+
+#include "algorithms/moe/routing.h"
+#include "window/window.h"
+
+sw_status sw_moe_fail_too_many_tokens(int rank, uint64_t count, uint64_t max_tokens);
+sw_status sw_moe_fail_bad_id(int rank, uint32_t token, int64_t id, uint64_t expert_count);
+sw_status sw_moe_fail_too_many_rows(int rank, uint64_t count, uint64_t capacity);
+
+/* Fails if this rank and `peer` have made different calls. */
+sw_status sw_moe_compare_headers(const sw_fabric *fabric, const sw_moe_header *ours, int peer,
+                                 const sw_moe_header *theirs);
+
+#endif
