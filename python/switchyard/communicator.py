@@ -85,13 +85,18 @@ def _make(group: dist.ProcessGroup) -> Communicator:
     return made
 
 
-def of(group: dist.ProcessGroup | None = None) -> Communicator:
-    """The communicator of `group`, or of the default group. For a backend other than ours, the
-    first call is collective: it makes one through the group."""
+def _checked(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
     if group is None:
         group = dist.distributed_c10d._get_default_group()
     if not isinstance(group, dist.ProcessGroup):
         raise ValueError(f"expected a process group that holds this rank, not {group!r}")
+    return group
+
+
+def of(group: dist.ProcessGroup | None = None) -> Communicator:
+    """The communicator of `group`, or of the default group. For a backend other than ours, the
+    first call is collective: it makes one through the group."""
+    group = _checked(group)
     found = _made.get(group)
     if found is None:
         found = _made[group] = _borrow(group) or _make(group)
@@ -100,7 +105,10 @@ def of(group: dist.ProcessGroup | None = None) -> Communicator:
 
 def culprits(group: dist.ProcessGroup | None = None) -> list[int]:
     """The group's ranks that are known to have died, left or stalled, for `shrink_group`."""
-    comm = of(group)
+    group = _checked(group)
+    comm = _made.get(group) or _borrow(group)
+    if comm is None:
+        raise ValueError(f"only Switchyard knows culprits, not {dist.get_backend(group)}")
     ranks, count = (c_int * comm.size)(), c_int()
     _culprits(comm.handle, ranks, comm.size, byref(count))
     return list(ranks[: count.value])

@@ -10,12 +10,14 @@ import functools
 import hashlib
 import importlib.util
 import os
+import platform
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -64,7 +66,7 @@ def _header_folders(torch_folder: Path) -> list[Path]:
     return [python, *roots, *(root / "torch/csrc/api/include" for root in roots)]
 
 
-def _command(torch_folder: Path, output: Path) -> list[str]:
+def _command(output: Path, flags: Sequence[str]) -> list[str]:
     import torch
 
     return [
@@ -72,47 +74,53 @@ def _command(torch_folder: Path, output: Path) -> list[str]:
         *("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-shared", "-fvisibility=hidden", "-pthread"),
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         *shlex.split(os.environ.get("CXXFLAGS", "")),
-        f"-I{paths.include_path()}",
-        *(f"-isystem{folder}" for folder in _header_folders(torch_folder)),
-        *("-x", "c++", "-", "-x", "none", "-o", str(output), str(paths.library_path())),
-        f"-L{torch_folder / 'lib'}",
+        *(f"-isystem{folder}" for folder in _header_folders(_torch_folder())),
+        *("-x", "c++", "-", "-x", "none", "-o", str(output), *flags),
+        f"-L{_torch_folder() / 'lib'}",
         *("-lc10", "-ltorch_cpu", "-ltorch_python"),
     ]
 
 
-def _compile(torch_folder: Path, target: Path) -> None:
+def _compile(target: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
     # As one unit, since reading PyTorch's headers takes most of the time.
-    unit = "".join(f'#include "{source}"\n' for source in sorted(_SOURCES.glob("*.cpp")))
+    unit = "".join(f'#include "{source}"\n' for source in sources if source.suffix == ".cpp")
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         output = Path(scratch) / target.name
-        command = _command(torch_folder, output)
-        print("switchyard: compiling the binding for this PyTorch, once", file=sys.stderr)
-        done = subprocess.run(command, input=unit, text=True, capture_output=True, check=False)
+        command = _command(output, flags)
+        print(f"switchyard: compiling {target}, once for this PyTorch", file=sys.stderr)
+        done = subprocess.run(
+            command, input=unit, text=True, errors="replace", capture_output=True, check=False
+        )
         if done.returncode:
             raise BindingError(
-                f"cannot compile the binding, which needs gcc 11, clang 14 or later:\n"
+                f"cannot compile the binding, which needs a C++20 compiler:\n"
                 f"{shlex.join(command)}\n{done.stderr[:6000]}"
             )
         output.replace(target)
 
 
-def _cached_path() -> Path:
+def _cached_path(name: str, sources: Sequence[Path]) -> Path:
+    # The C library is left out, as its interface only grows.
+    size = (_torch_folder() / "lib" / "libtorch_cpu.so").stat().st_size
     import torch
 
-    digest = hashlib.sha256()
-    facts = (torch.__version__, torch.version.git_version, torch.compiled_with_cxx11_abi())
-    digest.update(repr((facts, torch.version.cuda, sysconfig.get_config_var("SOABI"))).encode())
-    digest.update(str((_torch_folder() / "lib" / "libtorch_cpu.so").stat().st_size).encode())
-    for source in sorted(_SOURCES.glob("*.[ch]pp")):
+    facts = (torch.__version__, torch.version.git_version, size, sysconfig.get_config_var("SOABI"))
+    digest = hashlib.sha256(repr((facts, platform.libc_ver())).encode())
+    for source in sources:
         digest.update(source.read_bytes())
     if chosen := os.environ.get("TORCH_EXTENSIONS_DIR"):
-        cache = Path(chosen).expanduser()
+        cache = Path(chosen).expanduser().absolute()
     else:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "switchyard" / f"binding-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
+    return cache / "switchyard" / f"{name}-torch{torch.__version__}-{digest.hexdigest()[:16]}.so"
 
 
-def _build(torch_folder: Path, target: Path) -> None:
+def compiled(name: str, sources: Sequence[Path], flags: Sequence[str]) -> Path:
+    """A library made of these sources and headers. Of ranks that start together, one compiles it
+    and the others wait."""
+    target = _cached_path(name, sources)
+    if target.exists():
+        return target
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.with_suffix(".lock").open("a") as lock:
@@ -121,21 +129,19 @@ def _build(torch_folder: Path, target: Path) -> None:
             with contextlib.suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not target.exists():
-                _compile(torch_folder, target)
+                _compile(target, sources, flags)
     except OSError as error:
         raise BindingError(
             f"cannot keep the compiled binding in {target.parent} ({error}); "
             "set TORCH_EXTENSIONS_DIR to a folder that you can write to"
         ) from error
+    return target
 
 
 @functools.cache
 def binding() -> ModuleType:
-    """The compiled binding. Of ranks that start together, one compiles and the others wait."""
-    torch_folder = _torch_folder()
-    target = _cached_path()
-    if not target.exists():
-        _build(torch_folder, target)
+    flags = (f"-I{paths.include_path()}", str(paths.library_path()))
+    target = compiled("binding", sorted(_SOURCES.glob("*.[ch]pp")), flags)
     capi.library()  # The binding names it, like torch's libraries, without a path.
     spec = importlib.util.spec_from_file_location(_MODULE, target)
     assert spec and spec.loader

@@ -4,12 +4,13 @@ if(SW_SANITIZE)
   return()
 endif()
 
-# sw_python_test(NAME ARGUMENT OF python...)
+# sw_python_test(NAME ARGUMENT OF python... [ENV ...])
 function(sw_python_test name)
-  sw_test_run(python_${name} ${CMAKE_CURRENT_SOURCE_DIR}/with_torch.sh ARGS ${ARGN} LABELS slow
-              TIMEOUT 900 ENV PYTHONPATH=${PROJECT_BINARY_DIR}/python GLOO_SOCKET_IFNAME=lo
+  cmake_parse_arguments(TEST "" "" "ENV" ${ARGN})
+  sw_test_run(python_${name} ${CMAKE_CURRENT_SOURCE_DIR}/with_torch.sh ARGS ${TEST_UNPARSED_ARGUMENTS}
+              LABELS slow TIMEOUT 900 ENV PYTHONPATH=${PROJECT_BINARY_DIR}/python GLOO_SOCKET_IFNAME=lo
                               OMP_NUM_THREADS=1 HF_HUB_DISABLE_PROGRESS_BARS=1
-                              TEST_BUILD_DIR=${PROJECT_BINARY_DIR})
+                              TEST_BUILD_DIR=${PROJECT_BINARY_DIR} ${TEST_ENV})
   set_tests_properties(python_${name} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
@@ -19,3 +20,7 @@ endforeach()
 sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 4 8 --part 1/3)
 sw_python_test(benchmark ${PROJECT_SOURCE_DIR}/perf/pytorch.py all_reduce all_gather reduce_scatter
                all_to_all --ranks 3 --rounds 1 --largest 0.001)
+if(TARGET gpusim)
+  sw_python_test(streams test_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=8M
+                 TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
+endif()

@@ -143,6 +143,14 @@ class CtrlC(unittest.TestCase):
             meet()
         self.assertEqual(sum_of(1), 2)
 
+    @on_ranks(2)
+    def test_ends_the_destruction_of_a_busy_group(self, rank: int, size: int) -> None:
+        group = dist.new_group()
+        if rank == 0:
+            group.barrier()
+            self.interrupt(group.shutdown)
+        meet()
+
     @on_ranks(2, backend="gloo")
     def test_ends_a_wait_on_another_backends_window(self, rank: int, size: int) -> None:
         window = switchyard.Window(1)

@@ -75,7 +75,7 @@ class Installed(unittest.TestCase):
         unwritable = self.python(*build, code=1, TORCH_EXTENSIONS_DIR=str(package / "py.typed"))
         self.assertIn("set TORCH_EXTENSIONS_DIR", unwritable)
         first = self.all_reduces(CXXFLAGS="-O0 -Wall -Wextra -Werror", **cache)
-        self.assertEqual(first.count("compiling the binding"), 1, first)
+        self.assertEqual(first.count("switchyard: compiling"), 1, first)
         self.assertIn(cache["TORCH_EXTENSIONS_DIR"], self.python(*build, CXX="absent", **cache))
 
 

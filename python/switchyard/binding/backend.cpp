@@ -8,7 +8,7 @@ namespace switchyard
 
 Backend::Backend(std::shared_ptr<Communicator> comm, Duration timeout)
     : c10d::Backend(sw_comm_rank(comm->handle), sw_comm_size(comm->handle)),
-      options_(c10::make_intrusive<Options>("switchyard", timeout)), comm_(std::move(comm))
+      options_(c10::make_intrusive<BackendOptions>(timeout)), comm_(std::move(comm))
 {
     init();
 }

@@ -11,6 +11,14 @@
 namespace switchyard
 {
 
+// A type of our own, since split_group copies a backend's options, which Python cannot do for the
+// base class.
+struct BackendOptions : c10d::Backend::Options {
+    explicit BackendOptions(Duration limit) : Options("switchyard", limit)
+    {
+    }
+};
+
 class Backend : public c10d::Backend
 {
   public:

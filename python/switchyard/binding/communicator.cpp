@@ -15,7 +15,6 @@ void fail(sw_status status, const char *name)
 {
     std::string text = sw_last_error();
 
-    raise_interruption();
     TORCH_CHECK_VALUE(status != SW_ERR_ARGUMENT, name, ": ", text);
     if (status == SW_ERR_ABORTED)
         throw Aborted({ __func__, __FILE__, __LINE__ }, c10::str(name, " failed: ", text));

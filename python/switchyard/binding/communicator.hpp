@@ -2,6 +2,7 @@
 #pragma once
 
 #include "completer.hpp"
+#include "interrupt.hpp"
 
 #include <switchyard.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
@@ -24,14 +25,16 @@ struct Aborted : c10::DistBackendError {
     using DistBackendError::DistBackendError;
 };
 
-// Throw for a failed call: what a signal handler raised if that ended it, ValueError for a bad
-// argument, and otherwise DistBackendError.
+// Throw for a failed call: ValueError for a bad argument, and otherwise DistBackendError.
 [[noreturn]] void fail(sw_status status, const char *name);
 
+// The same if it has failed, unless a signal handler ended it by raising an exception of its own.
 inline void check(sw_status status, const char *name)
 {
-    if (status)
+    if (status) {
+        raise_interruption();
         fail(status, name);
+    }
 }
 
 // Whoever may make a call shares it, so no thread ever finds the handle freed.

@@ -100,9 +100,11 @@ bool Completer::is_this_thread()
 
 void Completer::stop_all()
 {
-    interrupt_watchers();
+    interrupt_watchers(true);
     for (auto start = Clock::now(); unfinished_futures && Clock::now() - start < 2s;)
         std::this_thread::sleep_for(1ms);
+    // The program's own exit handlers may come later, and still communicate.
+    interrupt_watchers(false);
 }
 
 } // namespace switchyard

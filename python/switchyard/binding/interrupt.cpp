@@ -76,9 +76,9 @@ void raise_interruption()
         std::rethrow_exception(std::exchange(interruption, nullptr));
 }
 
-void interrupt_watchers()
+void interrupt_watchers(bool on)
 {
-    exiting = true;
+    exiting = on;
 }
 
 void watch_for_ctrl_c()

@@ -18,7 +18,7 @@ void raise_interruption();
 // that complete futures, since Future.wait keeps the main thread where no handler can run.
 void watch_for_ctrl_c();
 
-// Have it answer 1 on all such threads for good.
-void interrupt_watchers();
+// While `on`, it answers 1 on all such threads.
+void interrupt_watchers(bool on);
 
 } // namespace switchyard

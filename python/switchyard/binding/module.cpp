@@ -38,6 +38,11 @@ PYBIND11_MODULE(switchyard_binding, module)
     py::class_<Communicator, std::shared_ptr<Communicator>>(module, "Communicator",
                                                             py::module_local())
         .def_property_readonly("handle", [](Communicator &comm) { return uintptr_t(comm.handle); });
+    py::class_<BackendOptions, Backend::Options, c10::intrusive_ptr<BackendOptions>>(module,
+                                                                                     "Options")
+        .def("__deepcopy__", [](const BackendOptions &options, const py::dict &) {
+            return c10::make_intrusive<BackendOptions>(options.timeout);
+        });
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module,
                                                                     "ProcessGroupSwitchyard")
         .def("communicator", &Backend::communicator)

@@ -76,7 +76,8 @@ void HostWork::end(sw_status status, std::unique_lock<std::timed_mutex> &driving
     Tensors released = std::move(kept); // freeing one may take the GIL, so not under the lock
 
     try {
-        check(status, name);
+        if (status)
+            fail(status, name);
         take_finishing_steps();
     } catch (...) {
         error = std::current_exception();

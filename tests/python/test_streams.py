@@ -1,0 +1,89 @@
+"""The backend's CUDA tensors on the simulated driver. PyTorch's own CUDA code does not run here."""
+
+import contextlib
+import os
+import unittest
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import cuda_checks
+import torch
+import torch.distributed as dist
+from forked import new_store, on_ranks, same
+from switchyard import compiler, memory
+
+DRIVER = Path(os.environ["TEST_BUILD_DIR"]) / "tests" / "gpusim" / "libcuda.so.1"
+SOURCE = Path(__file__).absolute().with_name("simulated_cuda.cpp")
+
+
+def setUpModule() -> None:
+    if torch.version.cuda:
+        raise unittest.SkipTest("only a CPU build of PyTorch leaves room for the simulated device")
+    flags = (f"-isystem{os.environ['TEST_CUDA_INCLUDE']}", str(DRIVER))
+    torch.ops.load_library(compiler.compiled("simulated_cuda", [SOURCE], flags))
+
+
+def start(rank: int) -> torch.device:
+    ops = torch.ops.simulated_cuda
+    ops.start(rank)
+    mock.patch.multiple(
+        torch.cuda,
+        _lazy_init=lambda: None,
+        get_device_capability=lambda _: (9, 0),
+        device=lambda _: contextlib.nullcontext(),
+        current_stream=lambda *_: SimpleNamespace(cuda_stream=ops.stream(), synchronize=int),
+    ).start()
+    mock.patch.object(memory, "wrap", lambda address, size, *_: ops.adopt(address, size)).start()
+    return torch.device("cuda", rank)
+
+
+class Streams(unittest.TestCase):
+    @on_ranks(3)
+    def test_every_check(self, rank: int, size: int) -> None:
+        device = start(rank)
+        for check in cuda_checks.ON_OURS:
+            check(rank, size, device)
+
+    @on_ranks(2, backend="gloo")
+    def test_a_window_through_another_backend(self, rank: int, size: int) -> None:
+        cuda_checks.windows(rank, size, start(rank))
+
+    @on_ranks(2)
+    def test_a_mismatch_reaches_the_next_wait(self, rank: int, size: int) -> None:
+        tensor = torch.ones(100 + rank).to(start(rank))
+        with self.assertRaisesRegex(dist.DistBackendError, "100.*101|101.*100"):
+            dist.all_reduce(tensor)
+            dist.barrier()
+
+    @on_ranks(3, backend=None)
+    def test_a_group_that_is_bound_to_its_gpu_splits(self, rank: int, size: int) -> None:
+        device, store = start(rank), new_store("bound")
+        mock.patch.multiple(
+            torch.accelerator,
+            is_available=lambda: True,
+            current_accelerator=lambda **_: device,
+            device_count=lambda: size,
+        ).start()
+        dist.init_process_group("switchyard", None, None, size, rank, store, device_id=device)
+        tensor = torch.tensor([10.0**rank]).to(device)
+        if rank < 2:  # With a device_id, the first call need not involve every rank.
+            (dist.recv if rank else dist.send)(tensor.clone(), 1 - rank)
+        dist.new_group([0, 1])
+        dist.all_reduce(tensor, group=dist.split_group(split_ranks=[[0, 2], [1]]))
+        same(tensor.cpu(), torch.tensor([10.0 if rank == 1 else 101.0]))
+
+    @on_ranks(3)
+    def test_a_shrunk_backend_keeps_its_gpu(self, rank: int, size: int) -> None:
+        device = start(rank)
+        tensor = torch.tensor([10.0**rank]).to(device)
+        dist.broadcast(tensor.clone(), 0)
+        dist.barrier()
+        if rank != 1:
+            dist.group.WORLD._get_backend(device).shrink([1]).allreduce([tensor]).wait()
+            same(tensor.cpu(), torch.tensor([101.0]))
+
+
+if __name__ == "__main__":
+    outcome = unittest.main(exit=False).result
+    raise SystemExit(1 if not outcome.wasSuccessful() else 77 if outcome.skipped else 0)
