@@ -71,6 +71,7 @@ need_nvcc() {
     need_python nvidia-cuda-nvcc nvidia-cuda-cccl || return 1
     CUDA_HOME=$(echo "$root"/build-venv/lib/python3*/site-packages/nvidia/cu13)
     export CUDA_HOME
+    need_python nvidia-nccl-cu13 || say "No NCCL, so the test that links with it will be skipped"
 }
 
 # Debian's libfabric is 1.x. This puts conda-forge's 2.x where the tests look for it, and returns 1

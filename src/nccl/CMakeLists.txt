@@ -6,6 +6,8 @@ target_include_directories(nccl PRIVATE ${PROJECT_SOURCE_DIR}/include INTERFACE
                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/switchyard/nccl>
                            $<INSTALL_INTERFACE:include/switchyard/nccl>)
 target_compile_options(nccl PRIVATE -fno-plt)
+# NVIDIA's library may be in the process too, with the same names.
+target_link_options(nccl PRIVATE LINKER:-Bsymbolic-functions)
 # Our own programs build the same wherever CUDA is installed. They get an RPATH, which unlike a
 # RUNPATH wins over an LD_LIBRARY_PATH that holds NVIDIA's library.
 target_compile_definitions(nccl PUBLIC $<BUILD_INTERFACE:SW_NCCL_NO_CUDA>)

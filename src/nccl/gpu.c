@@ -101,25 +101,40 @@ ncclResult_t shim_gpu_primary(const char *caller, int device, shim_gpu *gpu)
     return result;
 }
 
+/* Before CUDA 12, cudaSetDevice makes a primary context current without starting it. Start it if it
+ * is this device's, which only starting it can show. */
+static bool start_if_primary(const char *caller, CUdevice device, CUcontext context)
+{
+    unsigned flags;
+    int active = 0;
+    shim_gpu primary;
+
+    if (cu.DevicePrimaryCtxGetState(device, &flags, &active) || active ||
+        shim_gpu_primary(caller, device, &primary) != ncclSuccess)
+        return false;
+    if (primary.context != context)
+        cu.DevicePrimaryCtxRelease(device);
+    return primary.context == context;
+}
+
 ncclResult_t shim_gpu_current(const char *caller, shim_gpu *gpu)
 {
     CUcontext context = NULL;
     CUdevice device = 0;
-    unsigned flags;
-    int active = 0;
+    int count = 0;
 
     *gpu = (shim_gpu){ 0 };
     ncclResult_t result = CU(caller, CtxGetCurrent, &context);
-    if (result != ncclSuccess || (context && (result = CU(caller, CtxGetDevice, &device))))
-        return result;
-    if (!context)
-        return shim_gpu_primary(caller, 0, gpu);
-    /* Before CUDA 12, cudaSetDevice makes the primary context current without starting it. */
-    cu.DevicePrimaryCtxGetState(device, &flags, &active);
-    if (!active && shim_gpu_primary(caller, device, gpu) == ncclSuccess && gpu->context != context)
-        cu.DevicePrimaryCtxRelease(device);
-    *gpu = (shim_gpu){ device, context };
-    return ncclSuccess;
+    if (result != ncclSuccess || !context)
+        return result != ncclSuccess ? result : shim_gpu_primary(caller, 0, gpu);
+    if (!cu.CtxGetDevice(&device))
+        start_if_primary(caller, device, context);
+    else if (!cu.DeviceGetCount(&count))
+        while (device < count && !start_if_primary(caller, device, context))
+            device++;
+    if ((result = CU(caller, CtxGetDevice, &device)) == ncclSuccess)
+        *gpu = (shim_gpu){ device, context };
+    return result;
 }
 
 shim_gpu_scope shim_gpu_enter(const shim_gpu *gpu)

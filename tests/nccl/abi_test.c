@@ -30,6 +30,22 @@ static void values_and_layouts_are_nccls(void)
     CHECK_CONTAINS(ncclGetErrorString(ncclNumResults), "unknown");
 }
 
+/* The warning about NCCL_ALGO goes to the log. */
+static void resetting_the_log_reads_its_settings(void)
+{
+    char path[40], text[300] = "";
+    FILE *log = tmpfile();
+
+    CHECK(log);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(log));
+    setenv("NCCL_DEBUG_FILE", path, 1);
+    setenv("NCCL_ALGO", "CollnetChain", 1);
+    ncclResetDebugInit();
+    CHECK(fgets(text, sizeof text, log));
+    CHECK_CONTAINS(text, "CollnetChain");
+    fclose(log);
+}
+
 static bool matches(const char *name, const char *pattern)
 {
     regex_t regex;
@@ -82,6 +98,7 @@ int main(int argc, char **argv)
 {
     CHECK_EQ(argc, 2);
     RUN(values_and_layouts_are_nccls);
+    RUN(resetting_the_log_reads_its_settings);
     unsupported_functions_say_so(argv[1]);
     return 0;
 }

@@ -38,6 +38,27 @@ static void init_and_allocation_need_no_earlier_cuda_call(void)
     CHECK_NCCL(ncclMemFree(buffer));
 }
 
+/* That is how cudaSetDevice leaves it before CUDA 12. */
+static void the_current_context_need_not_have_started(void)
+{
+    gpu_rank self = { 0 };
+    int count, *buffer;
+
+    if (!gpu_load_driver())
+        job_skip("there is no GPU");
+    CHECK_CU(cu.DeviceGetCount(&count));
+    self.device = (job_rank() + 1) % count;
+    CHECK_CU(cu.DevicePrimaryCtxRetain(&self.context, self.device));
+    CHECK_CU(cu.DevicePrimaryCtxRelease(self.device));
+    CHECK_CU(cu.CtxSetCurrent(self.context));
+    ncclComm_t comm = join_job();
+    check_device(comm, self.device);
+    CHECK_NCCL(ncclMemAlloc((void **)&buffer, sizeof *buffer));
+    check_sums(&self, comm, buffer);
+    CHECK_NCCL(ncclCommDestroy(comm));
+    CHECK_NCCL(ncclMemFree(buffer));
+}
+
 enum { RANKS = 3 };
 
 static void start_in_a_group(ncclComm_t *comms, const gpu_rank *ranks)
@@ -292,6 +313,7 @@ int main(void)
     RUN_ON_GPUS(one_thread_drives_every_rank, .ranks = 1, .simulated = true,
                 .env = "GPUSIM_DEVICES=1 NCCL_CUMEM_ENABLE=0");
     RUN_JOB(init_and_allocation_need_no_earlier_cuda_call, .ranks = 2);
+    RUN_JOB(the_current_context_need_not_have_started, .ranks = 2);
     RUN_ON_GPUS(a_nonblocking_communicator_never_waits, .ranks = 2);
     RUN_ON_GPUS(children_keep_the_gpu, .ranks = 3);
     RUN_ON_GPUS(abort_interrupts_a_wait_for_the_gpu, .ranks = 2);

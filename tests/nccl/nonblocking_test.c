@@ -144,6 +144,9 @@ static void the_variable_overrides_the_config(void)
     CHECK_RESULT(ncclCommInitRank(&comm, 1, shared_id(0), 0), ncclInProgress);
     CHECK_NCCL(await_comm(comm));
     use_and_destroy(comm, 0, 1);
+    job_setenv("SW_NCCL_BLOCKING=Yes");
+    CHECK_NCCL(ncclCommInitRankConfig(&comm, 1, shared_id(0), 0, nonblocking()));
+    use_and_destroy(comm, 0, 1);
 }
 
 static void a_failed_init_names_the_missing_rank_to_the_poller(void)

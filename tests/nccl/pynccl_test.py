@@ -1,6 +1,7 @@
 """The calls of vLLM's and SGLang's pynccl, through ctypes, with a process for each rank.
 
-Usage: pynccl_test.py LIBNCCL. It uses whichever libcuda.so.1 the loader finds.
+Usage: pynccl_test.py LIBNCCL [NVIDIA_LIBNCCL]
+The second is loaded first, as PyTorch does. It uses whichever libcuda.so.1 the loader finds.
 """
 
 import ctypes
@@ -59,6 +60,8 @@ class Nccl:
     """Any result but 0 is an error, ncclInProgress too."""
 
     def __init__(self, path: str) -> None:
+        for other in sys.argv[2:]:
+            ctypes.CDLL(other, ctypes.RTLD_GLOBAL)
         self.library = ctypes.CDLL(path)
         self.library.ncclGetLastError.restype = c_char_p
         for name, parameters in NCCL.items():
