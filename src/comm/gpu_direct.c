@@ -40,14 +40,16 @@ static sw_gpu_range describe(const sw_gpu *gpu, const sw_part *own)
 static sw_status adopt(const sw_gpu_hold *hold, sw_port *port, sw_window *direct,
                        const sw_part *own)
 {
-    sw_gpu_range where = describe(hold->gpu, own);
+    sw_gpu_range where = own->size ? describe(hold->gpu, own) : (sw_gpu_range){ .dmabuf = -1 };
     sw_status status = sw_comm_enter(hold->comm);
 
     if (!status) {
+        /* Also for an empty part, whose signals may follow puts to the windows that it leads. */
         direct->flush = hold->gpu->must_flush ? flush_writes : NULL;
         direct->flush_context = hold->gpu->context;
-        status = port->transport->adopt(port, &(sw_range){ direct->id, 0, own->size, own->data },
-                                        &where);
+        if (own->size)
+            status = port->transport->adopt(
+                port, &(sw_range){ direct->id, 0, own->size, own->data }, &where);
         sw_comm_leave(hold->comm, SW_OK);
     }
     if (where.dmabuf >= 0)
@@ -65,8 +67,7 @@ sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t 
     *direct = NULL;
     sw_status status = sw_host_window_create(hold->comm, SW_OK, &shape, direct);
     if (!status)
-        status = sw_comm_agree(hold->comm, own->size ? adopt(hold, port, *direct, own) : SW_OK,
-                               NULL, NULL, 0, NULL);
+        status = sw_comm_agree(hold->comm, adopt(hold, port, *direct, own), NULL, NULL, 0, NULL);
     if (!status)
         return SW_OK;
     if (!sw_fabric_failed(fabric) && fabric->rank == 0)

@@ -35,6 +35,8 @@ target_include_directories(sw_test_direct PRIVATE ..)
 set_target_properties(sw_test_direct PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 sw_gpu_test(window_direct SOURCES window_test.c LINK sw_test_traffic sw_test_direct ARGS direct
             ENV ${lean} TEST_SEEDS=2)
+sw_gpu_test(leader SOURCES leader_test.c)
+sw_gpu_test(leader_direct SOURCES leader_test.c LINK sw_test_direct ARGS direct)
 add_subdirectory(streams)
 add_subdirectory(moe)
 
