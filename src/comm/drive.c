@@ -22,6 +22,8 @@ static void finish(sw_request *request, sw_status status)
     sw_comm *comm = request->comm;
     sw_requests *list = request->is_collective ? &comm->collectives : &comm->transfers;
 
+    if (SW_UNLIKELY(request->on_stream))
+        list = &comm->grouped;
     *(request->previous ? &request->previous->next : &list->first) = request->next;
     *(request->next ? &request->next->previous : &list->last) = request->previous;
     if (request->in_background)
@@ -32,6 +34,14 @@ static void finish(sw_request *request, sw_status status)
         free(request);
     else
         sw_request_end(request, status);
+}
+
+static void finish_all(const sw_requests *list, sw_status status)
+{
+    for (sw_request *request = list->first, *next; request; request = next) {
+        next = request->next;
+        finish(request, status);
+    }
 }
 
 static void trace_transfer(const sw_request *request)
@@ -67,15 +77,9 @@ sw_status sw_comm_fail(sw_comm *comm, sw_status status)
     }
     status = sw_fabric_error(&comm->fabric);
     sw_mail_free(&comm->mail);
-    while (comm->collectives.first)
-        finish(comm->collectives.first, status);
-    while (comm->transfers.first)
-        finish(comm->transfers.first, status);
-    for (sw_request *request = comm->grouped.first, *next; request; request = next) {
-        next = request->next;
-        sw_request_end(request, status);
-    }
-    comm->grouped = (sw_requests){ 0 };
+    finish_all(&comm->collectives, status);
+    finish_all(&comm->transfers, status);
+    finish_all(&comm->grouped, status);
     return status;
 }
 

@@ -124,7 +124,8 @@ static sw_status launch_draft(draft *d, void *stream, unsigned max_blocks)
                          (unsigned)sw_min(sw_min(work, d->stage->shape.stripes), max_blocks),
                          .parameters = call };
 
-    launch.threads = sw_stage_threads(sw_divide_up(work, launch.blocks), d->largest_chunk);
+    launch.threads =
+        sw_stage_threads(sw_divide_up(work, sw_max(launch.blocks, 1)), d->largest_chunk);
     call->queues_at = d->message_count * (uint32_t)sizeof *d->messages;
     call->copies_at = call->queues_at + call->queue_count * (uint32_t)sizeof *d->queues;
     memmove(text + call->queues_at, d->queues, call->queue_count * sizeof *d->queues);

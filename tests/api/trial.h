@@ -5,7 +5,8 @@
 
 #include "data.h"
 
-/* The same on every rank. */
+/* The same on every rank. Tests list its fields in this order. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding) */
 typedef struct {
     call_kind kind;
     sw_type type;

@@ -52,10 +52,11 @@ static void check_fp8_wire(gpu_rank *self, void *buffer, call c)
     uint64_t state = seed_of(c.type, self->rank, 0);
 
     for (size_t i = 0; i < sizeof input / width; i++)
-        reference_encode(
-            c.type,
-            i % 301 == 0 ? INFINITY : ldexp(1 + (double)random_below(&state, 128), i / 32 % 7 - 8),
-            input + i * width);
+        reference_encode(c.type,
+                         i % 301 == 0
+                             ? INFINITY
+                             : ldexp(1 + (double)random_below(&state, 128), (int)(i / 32 % 7) - 8),
+                         input + i * width);
     c.send = input;
     c.recv = on_host;
     CHECK_OK(call_start(self->comm, &c, NULL));
@@ -93,6 +94,10 @@ int main(void)
              .env = STRIPED, .argument = LOAD(2, 20000));
     RUN_GPUS(collectives_match_the_reference, .ranks = 4, .hosts = "aabb",
              .env = SMALL "SW_ALGO=hierarchical SW_REPRODUCIBLE=1", .argument = LOAD(2, 12000));
+    /* One stripe's share is large enough to be halved, so a step puts part of the last one's sum.
+     */
+    RUN_GPUS(collectives_match_the_reference, .ranks = 4,
+             .env = "SW_GPU_STAGING=2M SW_MAX_SMS=1 SW_ALGO=halving", .argument = LOAD(2, 400000));
     RUN_GPUS(every_type_and_operator_is_exact, .ranks = 3, .env = SMALL "SW_REPRODUCIBLE=1");
     RUN_GPUS(an_average_in_steps_stays_finite, .ranks = 3, .env = SMALL "SW_ALGO=ring");
     RUN_GPUS(the_fp8_wire_gives_the_hosts_bits, .ranks = 4, .hosts = "aabb",
