@@ -12,6 +12,7 @@ typedef enum { NO_FP8, FP8_STATIC, FP8_BY_ROW } fp8_kind;
 typedef enum { R_APART, R_OVER_RESIDUAL, R_OVER_X, R_DROPPED } residual_place;
 typedef enum { OUT_APART, OUT_OVER_X, OUT_DROPPED } out_place;
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by who chooses */
 typedef struct {
     /* The same on all ranks. */
     size_t tokens, hidden;
