@@ -62,7 +62,7 @@ static void close_streams(sw_gpu_client *client)
 
 /* Each rank says what it can afford, and the least counts. */
 typedef struct {
-    uint64_t blocks, staging_size, cpu_reduce;
+    uint64_t blocks, staging_size, cpu_reduce, multicast;
 } allowance;
 
 static allowance own_allowance(const sw_comm *comm)
@@ -70,7 +70,8 @@ static allowance own_allowance(const sw_comm *comm)
     const sw_gpu_card *card = &comm->gpu->cards[comm->fabric.rank];
     allowance own = { sw_max(1, (uint64_t)(card->sm_count / card->sharers)),
                       comm->settings.gpu_staging_size,
-                      comm->settings.cpu_reduce && comm->topology.node_count > 1 };
+                      comm->settings.cpu_reduce && comm->topology.node_count > 1,
+                      sw_tuned_wants_multicast(comm->gpu, &comm->settings) };
 
     if (comm->settings.max_sms > 0)
         own.blocks = sw_min(own.blocks, (uint64_t)comm->settings.max_sms);
@@ -100,11 +101,35 @@ static sw_status make_streams(sw_comm *comm, const sw_window *window, sw_stage_s
     return sw_gpu_executor_init(&streams->executor, comm->gpu, &comm->topology, &comm->settings);
 }
 
+/* Collective. */
+static sw_status open_tuned(sw_comm *comm, const allowance *least)
+{
+    sw_tuned *tuned = &comm->streams->tuned;
+    uint64_t size = sw_tuned_shape(tuned, comm->gpu, &comm->settings, (unsigned)least->blocks,
+                                   least->staging_size);
+    sw_window_options options = { sizeof options, .signal_count = 1,
+                                  .flags = SW_WINDOW_GPU |
+                                           (least->multicast ? SW_WINDOW_MULTICAST : 0) };
+    sw_window *window;
+    sw_status status = size ? sw_window_create(comm, size, &window, &options) : SW_OK;
+
+    if (status || !size)
+        return status;
+    if (!window->gpu->all_mapped) {
+        tuned->stripes = 0;
+        return sw_window_destroy(window);
+    }
+    if (!(status = sw_tuned_init(tuned, window)))
+        sw_gpu_add_shortcut(&comm->streams->executor, &tuned->shortcut);
+    return sw_comm_agree(comm, status, NULL, NULL, 0, NULL);
+}
+
 sw_status sw_streams_open(sw_comm *comm)
 {
     allowance least = own_allowance(comm);
     sw_window *window;
-    sw_status status = sw_all_reduce(comm, &least, &least, 3, SW_U64, SW_MIN, NULL);
+    sw_status status =
+        sw_all_reduce(comm, &least, &least, sizeof least / sizeof(uint64_t), SW_U64, SW_MIN, NULL);
 
     if (status)
         return status;
@@ -118,7 +143,8 @@ sw_status sw_streams_open(sw_comm *comm)
     if ((status = sw_window_create(comm, shape.window_size, &window, &options)))
         return status;
     status = make_streams(comm, window, shape, (unsigned)least.blocks);
-    if ((status = sw_comm_agree(comm, status, NULL, NULL, 0, NULL)) || !least.cpu_reduce)
+    if ((status = sw_comm_agree(comm, status, NULL, NULL, 0, NULL)) ||
+        (status = open_tuned(comm, &least)) || !least.cpu_reduce)
         return status;
     return sw_comm_agree(comm, sw_cpu_reducer_open(comm->streams), NULL, NULL, 0, NULL);
 }

@@ -5,6 +5,7 @@
 
 #include "comm/gpu.h"
 #include "cuda/executor.h"
+#include "cuda/tuned/tuned.h"
 
 #include <pthread.h>
 
@@ -21,6 +22,7 @@ typedef struct sw_streams {
     pthread_mutex_t lock;
     sw_launcher *launcher;
     sw_gpu_executor executor;
+    sw_tuned tuned;
     sw_cpu_reducer *reducer;                   /* NULL without SW_CPU_REDUCE */
     sw_label signatures[SW_STREAM_SIGNATURES]; /* by number, under the site's lock */
 } sw_streams;

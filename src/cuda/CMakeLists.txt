@@ -2,5 +2,7 @@ sw_part(driver SOURCES driver.c module.c USES base)
 sw_part(gpu SOURCES allocations.c lifetime.c pinned.c proxy.c watch.c window.c USES nvlink window)
 sw_kernels(sw_gpu window window_kernels.cu)
 
-sw_part(executor SOURCES compile.c cpu_link.c executor.c launch.c messages.c stage.c USES gpu host)
+sw_part(executor SOURCES compile.c cpu_link.c executor.c launch.c messages.c stage.c tuned/tuned.c
+        USES gpu host)
 sw_kernels(sw_executor executor executor.cu)
+sw_kernels(sw_executor tuned_all_reduce tuned/all_reduce.cu)

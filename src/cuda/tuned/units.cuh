@@ -1,0 +1,117 @@
+/* Sums of ranges, in units of 16 bytes, by a whole block. */
+#ifndef SW_CUDA_TUNED_UNITS_CUH
+#define SW_CUDA_TUNED_UNITS_CUH
+
+#include "cuda/sums.cuh"
+#include "cuda/tuned/layout.h"
+
+/* A unit at any address, of which `size` bytes, or all 16, exist. */
+SW_DEVICE sw_vec16 sw_load_any(const char *from, uint64_t size)
+{
+    sw_vec16 unit = {};
+
+    if (size >= SW_TUNED_UNIT && (uintptr_t)from % SW_TUNED_UNIT == 0)
+        return sw_load16(from);
+    SW_UNROLL
+    for (unsigned i = 0; i < SW_TUNED_UNIT; i++)
+        if (i < size)
+            unit.word[i / 4] |= (uint32_t)(uint8_t)from[i] << i % 4 * 8;
+    return unit;
+}
+
+SW_DEVICE void sw_store_any(char *to, uint64_t size, const sw_vec16 &unit)
+{
+    if (size >= SW_TUNED_UNIT && (uintptr_t)to % SW_TUNED_UNIT == 0)
+        return sw_store16(to, unit);
+    SW_UNROLL
+    for (unsigned i = 0; i < SW_TUNED_UNIT; i++)
+        if (i < size)
+            to[i] = (char)(unit.word[i / 4] >> i % 4 * 8);
+}
+
+/* It stands for a rank that is not there, and changes no sum. */
+template <sw_type type> SW_DEVICE sw_vec16 sw_minus_zero()
+{
+    const uint32_t zero = type == SW_F32 ? 0x80000000u : 0x80008000u;
+
+    return sw_vec16{ { zero, zero, zero, zero } };
+}
+
+/* Each `to` gets the canonical sum of the `from`s. It lies in shared memory. */
+struct sw_sum_range {
+    const char *from[SW_TUNED_RANKS];
+    char *to[SW_TUNED_RANKS];
+};
+
+template <sw_type type, unsigned places>
+SW_DEVICE void sw_sum_aligned(const sw_sum_range &range, unsigned ranks, uint64_t size,
+                              float divisor)
+{
+    const unsigned depth = SW_LOADS / places, step = sw_thread_count() * SW_TUNED_UNIT;
+
+    for (uint64_t at = sw_thread_index() * SW_TUNED_UNIT; at < size; at += depth * step) {
+        sw_vec16 terms[depth][places], sums[depth];
+
+        SW_UNROLL
+        for (unsigned k = 0; k < places; k++) {
+            const char *from = range.from[k] + at;
+
+            SW_UNROLL
+            for (unsigned i = 0; i < depth; i++)
+                terms[i][k] = k < ranks && at + i * step < size ? sw_load16(from + i * step)
+                                                                : sw_minus_zero<type>();
+        }
+        SW_UNROLL
+        for (unsigned i = 0; i < depth; i++)
+            sums[i] = sw_sum16<type, places>(terms[i], divisor);
+        SW_NO_UNROLL
+        for (unsigned k = 0; k < ranks; k++) {
+            char *to = range.to[k] + at;
+
+            SW_UNROLL
+            for (unsigned i = 0; i < depth; i++)
+                if (at + i * step < size)
+                    sw_store16(to + i * step, sums[i]);
+        }
+    }
+}
+
+/* The addresses are aligned, and `size` is whole units. */
+template <sw_type type>
+SW_DEVICE void sw_sum_ranks(const sw_sum_range &range, unsigned ranks, uint64_t size, float divisor)
+{
+    if (ranks <= 2)
+        sw_sum_aligned<type, 2>(range, ranks, size, divisor);
+    else if (ranks <= 4)
+        sw_sum_aligned<type, 4>(range, ranks, size, divisor);
+    else
+        sw_sum_aligned<type, 8>(range, ranks, size, divisor);
+}
+
+template <sw_type type> SW_DEVICE sw_vec16 sw_multimem_sum(const char *from)
+{
+    return type == SW_F32   ? sw_multimem_sum_f32(from)
+           : type == SW_F16 ? sw_multimem_sum_f16(from)
+                            : sw_multimem_sum_bf16(from);
+}
+
+/* The same between multicast addresses: the switch adds, and copies the result to every rank. */
+template <sw_type type> SW_DEVICE void sw_sum_in_switch(char *to, const char *from, uint64_t size)
+{
+    const unsigned step = sw_thread_count() * SW_TUNED_UNIT;
+
+    for (uint64_t at = sw_thread_index() * SW_TUNED_UNIT; at < size; at += SW_LOADS * step) {
+        sw_vec16 sums[SW_LOADS];
+
+        SW_UNROLL
+        for (unsigned i = 0; i < SW_LOADS; i++)
+            if (at + i * step < size)
+                sums[i] = sw_multimem_sum<type>(from + at + i * step);
+        SW_UNROLL
+        for (unsigned i = 0; i < SW_LOADS; i++)
+            if (at + i * step < size)
+                sw_multimem_store16(to + at + i * step, sums[i]);
+    }
+}
+
+#endif

@@ -1,0 +1,142 @@
+/* The hand-tuned all-reduces give the reference's bits wherever each rank's buffers lie. */
+#include "rig.h"
+
+enum { CALLS = 8, MOST = 60000, ROOM = 2 * MOST + 4 * KIB, WINDOW_SIZE = CALLS * ROOM };
+
+typedef enum { OUTSIDE, SYMMETRIC, SHIFTED, ONE_OUTSIDE, ONE_UNALIGNED, NUM_LAYOUTS } layout;
+
+typedef struct {
+    trial *trial;
+    unsigned char *place;
+} mounted;
+
+/* Packets, then two-shots of one round and of several, with and without a broken last unit. */
+static trial_spec spec_of(const gpu_rank *self, int turn, int index, bool inexact)
+{
+    static const size_t sizes[CALLS] = {
+        4, MOST, 1024, 2052, 8 * KIB, 100, MOST - 4, 24 * KIB + 8
+    };
+    sw_type type = (sw_type[]){ SW_BF16, SW_F32, SW_F16 }[(turn + index) % 3];
+
+    return (trial_spec){ ALL_REDUCE,
+                         type,
+                         (turn + index) % 4 ? SW_SUM : SW_AVG,
+                         sizes[index] / sw_type_size(type),
+                         .seed = seed_of(self->seed, turn, index),
+                         .inexact = inexact };
+}
+
+static mounted mount(gpu_rank *self, trial_spec spec, layout where, unsigned char *inside,
+                     unsigned char *outside)
+{
+    bool last = self->rank == self->size - 1;
+    trial_choices choices = { .in_place = (spec.seed + (where == SYMMETRIC ? 0 : self->rank)) % 2 };
+    mounted m = { .place = where == OUTSIDE || (where == ONE_OUTSIDE && last) ? outside : inside };
+    size_t size;
+
+    if (where == ONE_UNALIGNED && last)
+        choices.send_shift = choices.recv_shift = 1 + spec.seed % 8;
+    if (where == SHIFTED)
+        m.place += (size_t)self->rank * 64;
+    m.trial = trial_prepare(self->comm, spec, choices);
+    unsigned char *memory = trial_memory(m.trial, &size);
+    CHECK(size + 512 <= ROOM);
+    gpu_write(self, m.place, memory, size);
+    return m;
+}
+
+static void start(gpu_rank *self, const mounted *all)
+{
+    for (int i = 0; i < CALLS; i++) {
+        call c = trial_call(all[i].trial, all[i].place);
+
+        CHECK_OK(call_start(self->comm, &c, ON_STREAM(self->stream)));
+    }
+}
+
+static void check(gpu_rank *self, const mounted *all)
+{
+    for (int i = 0; i < CALLS; i++) {
+        size_t size;
+        unsigned char *memory = trial_memory(all[i].trial, &size);
+
+        gpu_read(self, memory, all[i].place, size);
+        CHECK_OK(sw_comm_error(self->comm));
+        trial_check(all[i].trial);
+    }
+}
+
+/* Calls run back to back, so packets, staging and direct access follow each other in every order.
+ * With an argument, sums are inexact, and only the canonical order passes. */
+static void every_layout_gives_the_sum(gpu_rank *self)
+{
+    sw_window_options options = { sizeof options, .flags = SW_WINDOW_GPU | SW_WINDOW_MULTICAST };
+    unsigned char *outside = gpu_alloc(self, NULL, WINDOW_SIZE);
+    sw_window *window;
+
+    CHECK_OK(sw_window_create(self->comm, WINDOW_SIZE, &window, &options));
+    unsigned char *inside = sw_window_pointer(window, self->rank);
+    job_barrier();
+    for (int turn = 0; turn < NUM_LAYOUTS; turn++) {
+        CUgraphExec graph = NULL;
+
+        for (int replay = 0; replay < (turn == 1 ? 2 : 1); replay++) {
+            mounted all[CALLS];
+
+            for (size_t i = 0; i < CALLS; i++)
+                all[i] = mount(self, spec_of(self, turn, (int)i, self->argument != NULL),
+                               (layout)((turn + i) % NUM_LAYOUTS), inside + i * ROOM,
+                               outside + i * ROOM);
+            if (turn == 1 && !graph) {
+                gpu_begin_capture(self);
+                start(self, all);
+                graph = gpu_end_capture(self);
+            }
+            if (graph)
+                CHECK_CU(cu.GraphLaunch(graph, self->stream));
+            else
+                start(self, all);
+            check(self, all);
+        }
+        if (graph)
+            CHECK_CU(cu.GraphExecDestroy(graph));
+    }
+    job_barrier();
+    CHECK_OK(sw_window_destroy(window));
+}
+
+/* One rank takes packets and the other a two-shot, on a window that it could write to. */
+static void calls_that_differ_write_nothing(gpu_rank *self)
+{
+    static unsigned char before[MOST], after[MOST];
+    sw_window_options options = { sizeof options, .flags = SW_WINDOW_GPU };
+    sw_window *window;
+
+    CHECK_OK(sw_window_create(self->comm, MOST, &window, &options));
+    void *buffer = sw_window_pointer(window, self->rank);
+    memset(before, 0x3c, MOST);
+    gpu_write(self, buffer, before, MOST);
+    job_barrier();
+    sw_status status = sw_all_reduce(self->comm, buffer, buffer, self->rank ? MOST / 4 : 8, SW_F32,
+                                     SW_SUM, ON_STREAM(self->stream));
+    CHECK(status == SW_OK || status == SW_ERR_USAGE);
+    gpu_read(self, after, buffer, MOST);
+    CHECK(!memcmp(before, after, MOST));
+    job_barrier();
+    rig_check_ending(self, SW_ERR_USAGE, "disagree on the count", "count 15000");
+}
+
+int main(void)
+{
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 2, .env = STRIPED, .seeds = 2);
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 3, .threads = true, .gpus = 1, .env = SMALL,
+             .argument = "inexact");
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 4, .env = SMALL);
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 4, .env = STRIPED "SW_REPRODUCIBLE=1",
+             .argument = "inexact");
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 7, .env = STRIPED "SW_ALGO=twoshot",
+             .argument = "inexact");
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 8, .env = STRIPED);
+    RUN_GPUS(calls_that_differ_write_nothing, .ranks = 2, .env = SMALL, .seeds = 2);
+    return job_result();
+}
