@@ -58,7 +58,7 @@ static sw_status start(sw_comm *comm, sw_request *request, const sw_manner *mann
     request->comm = comm;
     request->stream = manner->stream;
     request->on_stream = true;
-    request->in_background = false;
+    request->in_background = request->stands_in = false;
     request->status = SW_OK;
     atomic_init(&request->done, false);
     if (!waits_for_its_group(manner))
