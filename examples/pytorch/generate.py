@@ -47,11 +47,17 @@ def main() -> None:
     parser = launched.parser(__doc__)
     parser.add_argument("--prompt", default=PROMPT)
     parser.add_argument("--tokens", type=launched.positive, default=32, help="how many to generate")
+    parser.add_argument(
+        "--sequences", type=launched.positive, default=1, help="copies of the prompt"
+    )
+    parser.add_argument("--fused", action="store_true", help="fuse all-reduce, add and norm")
+    parser.add_argument("--overlap", action="store_true", help="run two batches in turn")
     parser.add_argument("--check", action="store_true", help="compare with one process")
     flags = parser.parse_args()
     with launched.job(flags) as device, torch.inference_mode():
-        prompts = encode(flags.model, flags.prompt)
-        tokens, rate = generate(Shard(Checkpoint(flags.model), device), prompts, flags.tokens)
+        prompts = encode(flags.model, flags.prompt).repeat(flags.sequences, 1)
+        shard = Shard(Checkpoint(flags.model), device, fused=flags.fused, overlap=flags.overlap)
+        tokens, rate = generate(shard, prompts, flags.tokens)
         launched.say(AutoTokenizer.from_pretrained(flags.model).decode(tokens[0]))
         launched.say(f"{rate:.1f} tokens/s on {dist.get_world_size()} ranks, over {flags.backend}")
         if flags.check and dist.get_rank() == 0:

@@ -1,6 +1,7 @@
 """A Llama model for inference, with its heads, MLP columns and vocabulary shared among ranks."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
+from switchyard import fusion
 from torch import Tensor
 
 ALL = slice(None)
@@ -65,6 +67,23 @@ class Batch:
     length: int = 0
 
 
+Wait = Callable[[], tuple[Tensor, Tensor]]  # gives a block's input, and the residual
+
+
+def ready(x: Tensor, residual: Tensor) -> Wait:
+    return lambda: (x, residual)
+
+
+@dataclass
+class Part:
+    """Tokens that go through the layers together."""
+
+    sequences: slice
+    start: int  # the position of the first
+    rotation: tuple[Tensor, Tensor]
+    wait: Wait
+
+
 class Layer:
     """One rank's part of a layer. Both halves return a partial sum, which the ranks must add."""
 
@@ -101,8 +120,13 @@ class Layer:
         keys, values = qkv[:, heads:].chunk(2, 1)
         cache[0, :, :, start:end] = rotate(keys, rotation)[:, self.kv_of_head]
         cache[1, :, :, start:end] = values[:, self.kv_of_head]
+        seen = (
+            torch.ones(end - start, end, dtype=torch.bool, device=x.device).tril(start)
+            if end - start > 1
+            else None
+        )
         mixed = F.scaled_dot_product_attention(
-            rotate(qkv[:, :heads], rotation), *cache[:, :, :, :end], is_causal=start == 0
+            rotate(qkv[:, :heads], rotation), *cache[:, :, :, :end], seen
         )
         return F.linear(mixed.transpose(1, 2).flatten(2), self.out)
 
@@ -112,15 +136,22 @@ class Layer:
 
 
 class Shard:
-    """One rank's part of the model, in fp32."""
+    """One rank's part of the model, in fp32. `fused` makes one call of all-reduce, add and norm.
+    With `overlap`, half of the tokens communicate while the other half compute."""
 
     def __init__(
-        self, model: Checkpoint, device: torch.device, group: dist.ProcessGroup | None = None
+        self,
+        model: Checkpoint,
+        device: torch.device,
+        group: dist.ProcessGroup | None = None,
+        fused: bool = False,
+        overlap: bool = False,
     ) -> None:
         rank, size = dist.get_rank(group), dist.get_world_size(group)
         if size > model.heads:
             raise SystemExit(f"{model.heads} heads cannot be shared among {size} ranks")
         self.model, self.device, self.group = model, device, group
+        self.fused, self.overlap = fused, overlap
         self.layers = [Layer(model, index, rank, size, device) for index in range(model.layers)]
         self.embedding = model.weights["model.embed_tokens.weight"].to(device)
         self.final_norm = model.weights["model.norm.weight"].to(device, torch.float32)
@@ -135,11 +166,36 @@ class Shard:
     def norm(self, x: Tensor, weight: Tensor) -> Tensor:
         return F.rms_norm(x, weight.shape, weight, self.model.eps)
 
-    def add_and_norm(self, partial: Tensor, residual: Tensor, weight: Tensor) -> Tensor:
-        """Add the ranks' partial sums into `residual`, and return its norm. All that the layers
-        communicate goes through here."""
-        dist.all_reduce(partial, group=self.group)
-        return self.norm(residual.add_(partial), weight)
+    def add_and_norm(self, partial: Tensor, residual: Tensor, weight: Tensor) -> Wait:
+        """Start adding the ranks' partial sums to `residual`, and normalising that. All that the
+        layers communicate goes through here."""
+        arguments = (partial, residual, weight, self.model.eps, self.group)
+        if self.fused and self.overlap:
+            return fusion.start_all_reduce_rmsnorm(*arguments).wait
+        if self.fused:
+            return ready(*fusion.all_reduce_rmsnorm(*arguments))
+        work = dist.all_reduce(partial, group=self.group, async_op=self.overlap)
+
+        def wait() -> tuple[Tensor, Tensor]:
+            if work is not None:
+                work.wait()
+            return self.norm(residual.add_(partial), weight), residual
+
+        return wait
+
+    def cut(self, tokens: Tensor, start: int) -> list[Part]:
+        """One part, or two: between sequences if there are several, or else inside the one."""
+        dim = 0 if len(tokens) > 1 else 1
+        count = tokens.shape[dim]
+        first = fusion.split_tokens(count) if self.overlap else count
+        parts = []
+        for piece in (slice(0, first), slice(first, count))[: 1 + (first < count)]:
+            residual = self.embedding[tokens[(ALL,) * dim + (piece,)]].float()
+            position = start + dim * piece.start
+            rotation = self.model.rotation(position, residual.shape[1], self.device)
+            x = self.norm(residual, self.layers[0].attention_norm)
+            parts.append(Part(ALL if dim else piece, position, rotation, ready(x, residual)))
+        return parts
 
     def pick(self, x: Tensor) -> Tensor:
         """Each row's most likely word, from each rank's best."""
@@ -152,13 +208,15 @@ class Shard:
 
     def step(self, tokens: Tensor, batch: Batch) -> Tensor:
         """The next token of each sequence. `tokens` is its whole prompt, or its newest token."""
-        rotation = self.model.rotation(batch.length, tokens.shape[1], self.device)
-        residual = self.embedding[tokens].float()
-        x = self.norm(residual, self.layers[0].attention_norm)
+        parts = self.cut(tokens, batch.length)
         next_norms = [*(layer.attention_norm for layer in self.layers[1:]), self.final_norm]
         for layer, cache, next_norm in zip(self.layers, batch.caches, next_norms, strict=True):
-            attended = layer.attend(x, cache, batch.length, rotation)
-            x = self.add_and_norm(attended, residual, layer.mlp_norm)
-            x = self.add_and_norm(layer.mlp(x), residual, next_norm)
+            for part in parts:
+                x, residual = part.wait()
+                attended = layer.attend(x, cache[:, part.sequences], part.start, part.rotation)
+                part.wait = self.add_and_norm(attended, residual, layer.mlp_norm)
+            for part in parts:
+                x, residual = part.wait()
+                part.wait = self.add_and_norm(layer.mlp(x), residual, next_norm)
         batch.length += tokens.shape[1]
-        return self.pick(x[:, -1])
+        return self.pick(torch.cat([part.wait()[0][:, -1] for part in parts])[-len(tokens) :])

@@ -12,11 +12,13 @@ from switchyard.plugin import register
 
 if TYPE_CHECKING:
     from switchyard.communicator import culprits
+    from switchyard.fusion import all_reduce_rmsnorm
     from switchyard.memory import zeros
     from switchyard.window import Window
 
 __all__ = [
     "Window",
+    "all_reduce_rmsnorm",
     "culprits",
     "include_path",
     "library_path",
@@ -25,7 +27,12 @@ __all__ = [
     "zeros",
 ]
 
-_MODULE_OF = {"Window": "window", "culprits": "communicator", "zeros": "memory"}
+_MODULE_OF = {
+    "Window": "window",
+    "all_reduce_rmsnorm": "fusion",
+    "culprits": "communicator",
+    "zeros": "memory",
+}
 
 if not TYPE_CHECKING:
 

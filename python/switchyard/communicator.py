@@ -85,7 +85,7 @@ def _make(group: dist.ProcessGroup) -> Communicator:
     return made
 
 
-def _checked(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
+def checked(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
     if group is None:
         group = dist.distributed_c10d._get_default_group()
     if not isinstance(group, dist.ProcessGroup):
@@ -96,7 +96,7 @@ def _checked(group: dist.ProcessGroup | None) -> dist.ProcessGroup:
 def of(group: dist.ProcessGroup | None = None) -> Communicator:
     """The communicator of `group`, or of the default group. For a backend other than ours, the
     first call is collective: it makes one through the group."""
-    group = _checked(group)
+    group = checked(group)
     found = _made.get(group)
     if found is None:
         found = _made[group] = _borrow(group) or _make(group)
@@ -105,7 +105,7 @@ def of(group: dist.ProcessGroup | None = None) -> Communicator:
 
 def culprits(group: dist.ProcessGroup | None = None) -> list[int]:
     """The group's ranks that are known to have died, left or stalled, for `shrink_group`."""
-    group = _checked(group)
+    group = checked(group)
     comm = _made.get(group) or _borrow(group)
     if comm is None:
         raise ValueError(f"only Switchyard knows culprits, not {dist.get_backend(group)}")
