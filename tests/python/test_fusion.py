@@ -73,7 +73,12 @@ class Fusion(unittest.TestCase):
 
             def block(*tensors: torch.Tensor, sharded: bool = sharded) -> tuple[torch.Tensor, ...]:
                 return switchyard.all_reduce_rmsnorm(
-                    *tensors, EPS, sharded=sharded, one_plus_weight=sharded
+                    tensors[0],
+                    tensors[1],
+                    tensors[2],
+                    EPS,
+                    sharded=sharded,
+                    one_plus_weight=sharded,
                 )
 
             run = torch.compile(block, fullgraph=True, backend="aot_eager") if compiled else block
@@ -109,7 +114,9 @@ class Fusion(unittest.TestCase):
     def test_calls_in_flight(self, rank: int, size: int) -> None:
         cases = [inputs(size, (count, 512), torch.bfloat16) for count in (300, 1, 40)]
         fusion.start_all_reduce_rmsnorm(cases[0][rank], None, cases[0][-1], EPS)  # dropped
-        started = [fusion.start_all_reduce_rmsnorm(case[rank], *case[-2:], EPS) for case in cases]
+        started = [
+            fusion.start_all_reduce_rmsnorm(case[rank], case[-2], case[-1], EPS) for case in cases
+        ]
         for pending, case in reversed(list(zip(started, cases, strict=True))):
             close(pending.wait()[0], reference(case[:-1], case[-1])[0])
 
