@@ -3,7 +3,7 @@ project(Switchyard VERSION 0.1.0 LANGUAGES C)
 
 option(SW_WERROR "Treat warnings as errors" OFF)
 option(SW_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
-option(SW_BUILD_PERF "Build sw-perf, if MPI is found" ON)
+option(SW_BUILD_PERF "Build sw-perf" ON)
 set(SW_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -91,7 +91,7 @@ int calibrate_run(void)
 
     for (int peer = sw_comm_size(comm) - 1; rank == 0 && peer > 0; peer--)
         peers[strcmp(sw_comm_transport(comm, peer), "shm") != 0] = peer;
-    MPI_Bcast(peers, 2, MPI_INT, 0, MPI_COMM_WORLD);
+    team_broadcast(peers, sizeof peers);
     for (int remote = 0; remote < 2; remote++) {
         if (!peers[remote] && rank == 0)
             printf("# not measured: rank 0 has no peer on %s node\n", remote ? "another" : "its");

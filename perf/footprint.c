@@ -15,7 +15,7 @@ double shared_memory_size(void)
     char line[256];
 
     /* A page's shares add up to one only while nobody maps or touches anything new. */
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     FILE *file = fopen(path, "r");
     while (file && fgets(line, sizeof line, file))
         if (strncmp(line, key, sizeof key - 1) == 0)
@@ -24,7 +24,7 @@ double shared_memory_size(void)
         fclose(file);
     if (size < 0)
         die("-M needs the line %s in %s (Linux 5.3 or later)", key, path);
-    MPI_Allreduce(MPI_IN_PLACE, &size, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    team_reduce(&size, 1, TEAM_SUM);
     return size;
 }
 
@@ -38,7 +38,7 @@ static double idle_cpu(void)
 
     double share = (clock_seconds(CLOCK_PROCESS_CPUTIME_ID) - cpu_s) /
                    (clock_seconds(CLOCK_MONOTONIC) - wall_s);
-    MPI_Allreduce(MPI_IN_PLACE, &share, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    team_reduce(&share, 1, TEAM_MAX);
     return share;
 }
 

@@ -4,39 +4,9 @@
 #include "native.h"
 
 #include <sched.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-void die(const char *format, ...)
-{
-    char message[1024];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    fflush(stdout);
-    fprintf(stderr, "sw-perf: %s\n", message);
-    MPI_Abort(MPI_COMM_WORLD, EXIT_FAILED);
-    _exit(EXIT_FAILED);
-}
-
-void die_of_nccl(const char *call, ncclResult_t result)
-{
-    die("%.*s: %s: %s", (int)strcspn(call, "("), call, ncclGetErrorString(result),
-        ncclGetLastError(NULL));
-}
-
-void *allocate(size_t count, size_t size)
-{
-    void *memory = calloc(count, size);
-
-    if (!memory)
-        die("out of memory");
-    return memory;
-}
 
 /* The CPUs that this rank may run on, such as "0-3,8". */
 static void describe_cpus(char *text, size_t size)
@@ -59,21 +29,23 @@ static void describe_cpus(char *text, size_t size)
 static void locate_ranks(job *self)
 {
     rank_info mine = { .pid = getpid() };
-    int node_rank;
-
-    MPI_Comm_rank(MPI_COMM_WORLD, &self->rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &self->ranks);
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &self->node);
-    MPI_Comm_rank(self->node, &node_rank);
-    self->nodes = node_rank == 0;
-    MPI_Allreduce(MPI_IN_PLACE, &self->nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
 
     gethostname(mine.host, sizeof mine.host - 1);
     describe_cpus(mine.cpus, sizeof mine.cpus);
-    if (self->rank == 0)
-        self->places = allocate((size_t)self->ranks, sizeof mine);
-    MPI_Gather(&mine, sizeof mine, MPI_BYTE, self->places, sizeof mine, MPI_BYTE, 0,
-               MPI_COMM_WORLD);
+    if (self->opts->gpu)
+        mine.gpu = gpu_open(self->opts);
+    self->places = allocate((size_t)self->ranks, sizeof mine);
+    team_all_gather(&mine, self->places, sizeof mine);
+}
+
+int job_count_on_gpu(const job *self, int rank, int end)
+{
+    const rank_info *own = &self->places[rank];
+    int count = 0;
+
+    for (const rank_info *other = self->places; other < self->places + end; other++)
+        count += !strcmp(other->host, own->host) && !strcmp(other->gpu.bus_id, own->gpu.bus_id);
+    return count;
 }
 
 static size_t buffer_size(const options *opts)
@@ -84,104 +56,172 @@ static size_t buffer_size(const options *opts)
 
 static bool baseline_has_buffers(const options *opts)
 {
-    return opts->baseline == VS_MALLOC || opts->baseline == VS_FLOAT;
+    return opts->baseline != VS_NONE && opts->baseline != VS_MPI && opts->baseline != VS_UNFUSED;
 }
 
 /* malloc promises more than the machine has, and touching it would wake the OOM killer. */
-static void refuse_too_much_memory(const job *self)
+static void refuse_too_much_memory(const options *opts)
 {
+    int buffers = opts->rmsnorm ? 6 : opts->gpu ? 1 : baseline_has_buffers(opts) ? 4 : 2;
     double have = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    double need = (double)buffer_size(self->opts) * (self->opts->rmsnorm                ? 6
-                                                     : baseline_has_buffers(self->opts) ? 4
-                                                                                        : 2);
+    double need = (double)buffer_size(opts) * buffers;
 
-    MPI_Allreduce(MPI_IN_PLACE, &need, 1, MPI_DOUBLE, MPI_SUM, self->node);
+    team_reduce_on_node(&need, 1, TEAM_SUM);
     if (need > have)
         die("the buffers need %.1f GiB on this machine, which has %.1f GiB; lower -e",
             need / (1 << 30), have / (1 << 30));
 }
 
-static char *new_buffer(size_t size, bool from_library)
+static void refuse_shared_gpus(const job *self)
 {
+    for (int rank = 0; rank < self->ranks; rank++)
+        if (job_count_on_gpu(self, rank, rank))
+            die("--nccl needs a GPU for each rank, and rank %d shares one", rank);
+}
+
+static void connect_station(const job *j, station *s)
+{
+    ncclUniqueId id;
+
+    if (j->rank == 0)
+        NCCL(&s->api, GetUniqueId, &id);
+    team_broadcast(&id, sizeof id);
+    NCCL(&s->api, CommInitRank, &s->comm, j->ranks, id, j->rank);
+}
+
+static char *new_buffer(const options *opts, const station *s)
+{
+    size_t size = buffer_size(opts);
     void *memory = NULL;
 
-    if (from_library)
-        MUST(ncclMemAlloc(&memory, size));
+    if (s->from_library)
+        NCCL(&s->api, MemAlloc, &memory, size);
     else
-        memory = malloc(size);
+        memory = opts->gpu ? gpu_allocate(size) : malloc(size);
     if (!memory)
         die("cannot allocate a buffer of %zu bytes; lower -e", size);
-    return memset(memory, 1, size); /* no page fault falls into a round */
+    if (opts->gpu)
+        gpu_fill(memory, 1, size);
+    else
+        memset(memory, 1, size); /* no page fault falls into a round */
+    return memory;
 }
 
-static buffer_pair new_buffers(size_t size, bool from_library)
+static void add_buffers(const options *opts, station *s)
 {
-    char *send = new_buffer(size, from_library), *recv = new_buffer(size, from_library);
+    size_t size = buffer_size(opts);
+    char *buffers[2];
 
-    return (buffer_pair){ { send, recv }, from_library };
-}
-
-static void free_buffers(const buffer_pair *pair)
-{
-    if (pair->from_library) {
-        MUST(ncclMemFree(pair->base.send));
-        MUST(ncclMemFree(pair->base.recv));
-    } else {
-        free(pair->base.send);
-        free(pair->base.recv);
+    s->base.send = buffers[0] = new_buffer(opts, s);
+    s->base.recv = buffers[1] = new_buffer(opts, s);
+    team_barrier();
+    for (int i = 0; i < 2; i++) {
+        if (s->registration == REGISTER_LOCAL)
+            NCCL(&s->api, CommRegister, s->comm, buffers[i], size, &s->handles[i]);
+        if (s->registration == REGISTER_WINDOW)
+            NCCL(&s->api, CommWindowRegister, s->comm, buffers[i], size, &s->windows[i],
+                 NCCL_WIN_COLL_SYMMETRIC);
     }
 }
 
-static void set_up_buffers(job *self)
+static void deregister(const station *s)
+{
+    for (int i = 0; i < 2; i++) {
+        if (s->registration == REGISTER_LOCAL)
+            NCCL(&s->api, CommDeregister, s->comm, s->handles[i]);
+        if (s->registration == REGISTER_WINDOW)
+            NCCL(&s->api, CommWindowDeregister, s->comm, s->windows[i]);
+    }
+}
+
+static void free_buffer(const options *opts, const station *s, char *buffer)
+{
+    if (s->from_library)
+        NCCL(&s->api, MemFree, buffer);
+    else if (opts->gpu)
+        gpu_free(buffer);
+    else
+        free(buffer);
+}
+
+static void free_buffers(const options *opts, const station *s)
+{
+    free_buffer(opts, s, s->base.send);
+    free_buffer(opts, s, s->base.recv);
+}
+
+static void set_up_baseline(job *self)
 {
     const options *opts = self->opts;
-    size_t size = buffer_size(opts);
-    bool library =
-        opts->memory == MEMORY_LIBRARY || (opts->memory == MEMORY_MIXED && self->rank != 0);
+    station *s = &self->baseline;
 
-    self->buffers = self->baseline_buffers = new_buffers(size, library);
-    if (baseline_has_buffers(opts))
-        self->baseline_buffers = new_buffers(size, library && opts->baseline != VS_MALLOC);
-    for (int i = 0; i < 2; i++) {
-        char *buffer = i ? self->buffers.base.recv : self->buffers.base.send;
-
-        if (opts->registration == REGISTER_LOCAL)
-            MUST(ncclCommRegister(self->comm, buffer, size, &self->handles[i]));
-        if (opts->registration == REGISTER_WINDOW)
-            MUST(ncclCommWindowRegister(self->comm, buffer, size, &self->windows[i],
-                                        NCCL_WIN_COLL_SYMMETRIC));
+    *s = self->ours;
+    if (opts->baseline == VS_NCCL) {
+        refuse_shared_gpus(self);
+        s->api = nccl_load(opts->nccl_path);
+        connect_station(self, s);
+    } else {
+        s->registration = REGISTER_NONE;
     }
+    if (opts->baseline == VS_MALLOC || opts->baseline == VS_COPY)
+        s->from_library = false;
+    if (baseline_has_buffers(opts))
+        add_buffers(opts, s);
 }
 
 void job_start(job *self, const options *opts)
 {
-    ncclUniqueId id;
-
-    *self = (job){ .opts = opts };
+    *self = (job){ opts, team_rank(), team_size(), team_nodes() };
+    self->ours = (station){
+        our_nccl,
+        .from_library =
+            opts->memory == MEMORY_LIBRARY || (opts->memory == MEMORY_MIXED && self->rank != 0),
+        .registration = opts->registration,
+    };
     locate_ranks(self);
-    refuse_too_much_memory(self);
-    if (self->rank == 0)
-        MUST(ncclGetUniqueId(&id));
-    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    MUST(ncclCommInitRank(&self->comm, self->ranks, id, self->rank));
+    refuse_too_much_memory(opts);
+    connect_station(self, &self->ours);
     if (opts->rmsnorm)
         self->native = connect_natively();
-    set_up_buffers(self);
+    add_buffers(opts, &self->ours);
+    set_up_baseline(self);
+}
+
+static void check_station(const station *s)
+{
+    ncclResult_t state;
+
+    NCCL(&s->api, CommGetAsyncError, s->comm, &state);
+    if (state != ncclSuccess)
+        die_of_nccl(&s->api, "CommGetAsyncError", state);
+}
+
+void job_wait(const job *self)
+{
+    gpu_wait();
+    check_station(&self->ours);
+    check_station(&self->baseline);
+    if (self->native)
+        must(sw_comm_error(self->native));
 }
 
 void job_end(job *self)
 {
-    for (int i = 0; i < 2; i++) {
-        if (self->opts->registration == REGISTER_LOCAL)
-            MUST(ncclCommDeregister(self->comm, self->handles[i]));
-        if (self->opts->registration == REGISTER_WINDOW)
-            MUST(ncclCommWindowDeregister(self->comm, self->windows[i]));
-    }
-    MUST(ncclCommDestroy(self->comm));
+    const options *opts = self->opts;
+
+    team_barrier();
+    deregister(&self->ours);
+    deregister(&self->baseline);
+    NCCL(&our_nccl, CommDestroy, self->ours.comm);
+    if (opts->baseline == VS_NCCL)
+        NCCL(&self->baseline.api, CommDestroy, self->baseline.comm);
     must(sw_comm_destroy(self->native));
-    if (baseline_has_buffers(self->opts))
-        free_buffers(&self->baseline_buffers);
-    free_buffers(&self->buffers);
-    MPI_Comm_free(&self->node);
+    /* Peers may have the buffers mapped until here. */
+    team_barrier();
+    if (baseline_has_buffers(opts))
+        free_buffers(opts, &self->baseline);
+    free_buffers(opts, &self->ours);
+    if (opts->gpu)
+        gpu_close();
     free(self->places);
 }

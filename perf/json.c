@@ -54,6 +54,23 @@ static void put_settings(FILE *out)
     fputs("},\n", out);
 }
 
+static void put_gpus(FILE *out, const job *j)
+{
+    const nccl_api *other = &j->baseline.api;
+    int gpus = 0, version;
+
+    for (int rank = 0; rank < j->ranks; rank++)
+        gpus += job_count_on_gpu(j, rank, rank) == 0;
+    put_text_member(out, "gpu", j->places[0].gpu.name);
+    fprintf(out, " \"gpus\": %d,\n \"simulated\": %s,\n \"graph_launches\": %d,\n", gpus,
+            j->places[0].gpu.simulated ? "true" : "false", j->opts->graph_launches);
+    if (j->opts->baseline != VS_NCCL)
+        return;
+    NCCL(other, GetVersion, &version);
+    fprintf(out, " \"nccl\": {\"version\": %d, \"is_switchyard\": %s},\n", version,
+            other->is_switchyard ? "true" : "false");
+}
+
 static void put_description(FILE *out, const job *j)
 {
     const options *opts = j->opts;
@@ -71,6 +88,9 @@ static void put_description(FILE *out, const job *j)
             sysconf(_SC_NPROCESSORS_ONLN));
     fprintf(out, " \"group_size\": %d,\n \"blocking\": %d,\n", opts->group_size, opts->blocking);
     fprintf(out, " \"unalign\": %d,\n \"registration\": %d,\n", opts->unalign, opts->registration);
+    fprintf(out, " \"threads\": %d,\n", opts->threads * opts->gpus);
+    if (opts->gpu)
+        put_gpus(out, j);
     put_settings(out);
 }
 

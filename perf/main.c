@@ -104,33 +104,31 @@ static bool can_write_json(options *opts, int rank)
     if (!writable)
         snprintf(opts->error, sizeof opts->error, "cannot write %.160s (%s)", opts->json_path,
                  strerror(errno));
-    MPI_Bcast(&writable, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    team_broadcast(&writable, sizeof writable);
     return writable;
+}
+
+static int run_rank(const void *parsed)
+{
+    options opts = *(const options *)parsed;
+
+    if (!opts.error[0] && !opts.help && options_fit(&opts, team_size()) &&
+        can_write_json(&opts, team_rank()))
+        return opts.command ? opts.command->run(&opts) : run(&opts);
+    return team_rank() == 0 ? explain_usage(&opts) : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)
 {
     options opts;
-    bool runnable = options_parse(&opts, argc, argv) && !opts.help;
-    bool launched = getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("OMPI_COMM_WORLD_RANK");
-    int rank, ranks, status = EXIT_SUCCESS;
 
-    if (!runnable && !launched)
-        return explain_usage(&opts);
-    if (!launched) /* a lone rank needs no daemon */
-        setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
-    if (runnable && opts.timeout)
+    if (!options_parse(&opts, argc, argv) || opts.help)
+        return team_was_launched() ? team_run(1, run_rank, &opts) : explain_usage(&opts);
+    if (opts.timeout)
         setenv("SW_TIMEOUT", opts.timeout, 1);
-    /* The buffers are the host's, and ncclMemAlloc would give a GPU's memory. */
-    setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
-
-    MPI_Init(NULL, NULL);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (runnable && options_fit(&opts, ranks) && can_write_json(&opts, rank))
-        status = opts.command ? opts.command->run(&opts) : run(&opts);
-    else if (rank == 0)
-        status = explain_usage(&opts);
-    MPI_Finalize();
-    return status;
+    if (opts.gpu) /* ranks whose streams share a hardware queue keep each other from starting */
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+    else /* ncclMemAlloc would give a GPU's memory */
+        setenv("CUDA_VISIBLE_DEVICES", "-1", 1);
+    return team_run(opts.threads * opts.gpus, run_rank, &opts);
 }

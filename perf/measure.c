@@ -16,11 +16,16 @@
 #define ROUNDS_TOTAL_S 0.1 /* for one side */
 #define LONG_ROUND_S 0.01  /* a round this long dwarfs what a warm-up would hide */
 enum { MIN_ROUNDS = 7, MAX_ITERATIONS = 1 << 24, POISON = 0xa5 };
+/* A launch blocks once about a thousand are queued, perhaps while a peer's thread needs the driver.
+ */
+enum { MAX_GPU_ITERATIONS = 256 };
 
 typedef struct {
     contender who;
     int iterations, warm_ups;
     double *start_s, *time_s; /* for each round */
+    CUgraphExec graph;        /* with -G */
+    int captured;             /* the iterations in it */
 } side;
 
 double clock_seconds(int clock)
@@ -35,22 +40,69 @@ static void iterate(const options *opts, const contender *who, int iterations)
 {
     for (int i = 0; i < iterations; i++) {
         who->run(who, opts->group_size);
+        if (opts->blocking && opts->gpu)
+            gpu_wait();
         if (opts->blocking == 1)
-            MPI_Barrier(MPI_COMM_WORLD);
+            team_barrier();
     }
 }
 
-/* Returns the time at which this rank finished. */
-static double run_round(const options *opts, const side *s, double *start_s)
+static CUgraphExec capture(const contender *who, int iterations, int group_size)
 {
+    gpu_begin_capture();
+    for (int i = 0; i < iterations; i++)
+        who->run(who, group_size);
+    return gpu_end_capture();
+}
+
+static int graph_launches(const options *opts)
+{
+    return opts->graph_launches ? opts->graph_launches : 1;
+}
+
+/* Returns the time of the iterations, by the GPU's clock. Nothing waits between the warm-up and the
+ * rest, so it is the warm-up's calls that bring the ranks into step, not the host's barrier. */
+static double run_gpu_round(const job *j, side *s)
+{
+    const options *opts = j->opts;
+
+    if (opts->graph_launches && s->captured != s->iterations) {
+        gpu_free_graph(s->graph);
+        s->graph = capture(&s->who, s->iterations, opts->group_size);
+        s->captured = s->iterations;
+    }
+    team_barrier();
+    if (s->graph && s->warm_ups)
+        gpu_replay(s->graph);
+    iterate(opts, &s->who, s->graph ? 0 : s->warm_ups);
+    gpu_start_timer();
+    for (int i = 0; i < opts->graph_launches; i++)
+        gpu_replay(s->graph);
+    iterate(opts, &s->who, s->graph ? 0 : s->iterations);
+
+    double time_s = gpu_stop_timer();
+    job_wait(j);
+    team_barrier();
+    return time_s / graph_launches(opts);
+}
+
+/* Returns the time at which this rank finished. */
+static double run_round(const job *j, side *s, double *start_s)
+{
+    const options *opts = j->opts;
+
+    if (opts->gpu) {
+        *start_s = 0;
+        return run_gpu_round(j, s);
+    }
     iterate(opts, &s->who, s->warm_ups);
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     *start_s = clock_seconds(CLOCK_MONOTONIC);
     iterate(opts, &s->who, s->iterations);
 
     double end_s = clock_seconds(CLOCK_MONOTONIC);
     /* A rank that is done must not start the next round's work beside one that is not. */
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     return end_s;
 }
 
@@ -59,22 +111,22 @@ static double run_round(const options *opts, const side *s, double *start_s)
 static void agree_on_durations(const job *j, double *start_s, double *time_s, int rounds)
 {
     int average = j->opts->average;
-    MPI_Op op = average == OF_SLOWEST ? MPI_MAX : average == OF_FASTEST ? MPI_MIN : MPI_SUM;
+    team_op op = average == OF_SLOWEST ? TEAM_MAX : average == OF_FASTEST ? TEAM_MIN : TEAM_SUM;
     double weight = average == OF_MEAN ? 1.0 / j->ranks : average != OF_RANK_0 || j->rank == 0;
 
-    MPI_Allreduce(MPI_IN_PLACE, start_s, rounds, MPI_DOUBLE, MPI_MIN, j->node);
+    team_reduce_on_node(start_s, rounds, TEAM_MIN);
     for (int i = 0; i < rounds; i++)
         time_s[i] = weight * fmax(time_s[i] - start_s[i], 1e-9);
-    MPI_Allreduce(MPI_IN_PLACE, time_s, rounds, MPI_DOUBLE, op, MPI_COMM_WORLD);
+    team_reduce(time_s, rounds, op);
 }
 
 /* The slowest rank's time for one round. */
-static double trial(const job *j, const side *s)
+static double trial(const job *j, side *s)
 {
-    double start_s, time_s = run_round(j->opts, s, &start_s);
+    double start_s, time_s = run_round(j, s, &start_s);
 
     time_s -= start_s;
-    MPI_Allreduce(MPI_IN_PLACE, &time_s, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    team_reduce(&time_s, 1, TEAM_MAX);
     return fmax(time_s, 1e-9);
 }
 
@@ -82,26 +134,31 @@ static double trial(const job *j, const side *s)
 static double calibrate(const job *j, side *s)
 {
     const options *opts = j->opts;
+    int most = opts->gpu ? MAX_GPU_ITERATIONS : MAX_ITERATIONS;
 
     s->iterations = 1;
+    s->warm_ups = opts->gpu;
+    team_barrier();
     iterate(opts, &s->who, 1); /* the first call makes plans and connections */
+    if (opts->gpu)
+        job_wait(j);
+    team_barrier();
 
     double time_s = trial(j, s);
     /* One hiccup must not pass for a slow call, so a short round counts at its best of two. */
     while (time_s < LONG_ROUND_S && (time_s = fmin(time_s, trial(j, s))) < ROUND_S / 4 &&
-           opts->iterations == AUTOMATIC && s->iterations < MAX_ITERATIONS / 16) {
+           opts->iterations == AUTOMATIC && s->iterations < most / 16) {
         s->iterations *= 4;
         time_s = trial(j, s);
     }
 
     double each_s = time_s / s->iterations;
-    s->iterations = opts->iterations != AUTOMATIC
-                        ? opts->iterations
-                        : (int)fmin(ceil(ROUND_S / each_s), MAX_ITERATIONS);
+    s->iterations =
+        opts->iterations != AUTOMATIC ? opts->iterations : (int)fmin(ceil(ROUND_S / each_s), most);
     s->warm_ups = opts->warm_ups;
     if (s->warm_ups == AUTOMATIC)
         s->warm_ups = each_s < LONG_ROUND_S ? (s->iterations + 7) / 8 : 0;
-    return each_s * ((double)s->iterations + s->warm_ups);
+    return each_s * ((double)s->iterations * graph_launches(opts) + s->warm_ups);
 }
 
 static int compare_doubles(const void *a, const void *b)
@@ -149,10 +206,11 @@ static void time_sides(const job *j, side *sides, int count, measurement *m)
     for (int round = 0; round < rounds; round++) {
         for (int turn = 0; turn < count; turn++) {
             side *s = &sides[(round + turn) % count]; /* neither side always goes first */
-            s->time_s[round] = run_round(j->opts, s, &s->start_s[round]);
+            s->time_s[round] = run_round(j, s, &s->start_s[round]);
         }
     }
     for (side *s = sides; s < sides + count; s++) {
+        gpu_free_graph(s->graph);
         agree_on_durations(j, s->start_s, s->time_s, rounds);
         for (int round = 0; round < rounds; round++)
             s->time_s[round] *= 1e6 / s->iterations / j->opts->group_size;
@@ -174,28 +232,96 @@ measurement time_contenders(const job *j, const contender *ours, const contender
     return m;
 }
 
+static size_t send_size(const workload *work)
+{
+    return (size_t)send_blocks(work) * block_size(work);
+}
+
+static size_t recv_size(const workload *work)
+{
+    return (size_t)recv_blocks(work) * block_size(work);
+}
+
+static uint64_t check_on_host(const contender *who, uint64_t seed)
+{
+    memset(who->at.recv, POISON, recv_size(&who->work));
+    fill_input(&who->work, seed, who->at.send);
+    who->run(who, 1);
+    return count_wrong(&who->work, seed, who->result);
+}
+
+static uint64_t check_on_gpu(const job *j, const contender *who, CUgraphExec graph, uint64_t seed)
+{
+    const workload *work = &who->work;
+    char *copy = allocate(message_size(work) + 1, 1);
+
+    gpu_fill(who->at.recv, POISON, recv_size(work));
+    fill_input(work, seed, copy);
+    gpu_write(who->at.send, copy, send_size(work));
+    team_barrier();
+    if (graph)
+        gpu_replay(graph);
+    else
+        who->run(who, 1);
+    job_wait(j);
+    team_barrier();
+    gpu_read(copy, who->result, recv_size(work));
+
+    uint64_t wrong = count_wrong(work, seed, copy);
+    free(copy);
+    return wrong;
+}
+
 /* Runs after the rounds, so that it sees the path that was timed. Each call gets new values, so
  * that nothing left over from an earlier one can pass. */
 static void check(const job *j, const contender *who, outcome *out)
 {
-    static uint64_t seed;
-    const workload *work = &who->work;
+    static _Thread_local uint64_t seed;
 
-    out->checked = j->opts->checks > 0 && has_defined_result(work);
-    for (int i = 0; out->checked && i < j->opts->checks; i++) {
-        memset(who->at.recv, POISON, (size_t)recv_blocks(work) * block_size(work));
-        fill_input(work, ++seed, who->at.send);
-        who->run(who, 1);
-        out->wrong += count_wrong(work, seed, who->result);
-    }
-    MPI_Allreduce(MPI_IN_PLACE, &out->wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    out->checked = j->opts->checks > 0 && who->result && has_defined_result(&who->work);
+    if (!out->checked)
+        return;
+
+    CUgraphExec graph = j->opts->graph_launches ? capture(who, 1, 1) : NULL;
+    for (int i = 0; i < j->opts->checks; i++)
+        out->wrong +=
+            j->opts->gpu ? check_on_gpu(j, who, graph, ++seed) : check_on_host(who, ++seed);
+    gpu_free_graph(graph);
+    out->wrong = team_total(out->wrong);
 }
 
-static operands operands_in(const job *j, const buffer_pair *pair, const workload *work)
+static void fill_for_timing(const options *opts, const contender *who)
+{
+    char *input = opts->gpu ? allocate(send_size(&who->work) + 1, 1) : who->at.send;
+
+    fill_steady_input(&who->work, input);
+    if (opts->gpu) {
+        gpu_write(who->at.send, input, send_size(&who->work));
+        free(input);
+    }
+}
+
+static operands operands_in(const job *j, const station *s, const workload *work)
 {
     size_t offset = (size_t)j->opts->unalign * types[work->type].size;
 
-    return place_operands(work, (operands){ pair->base.send + offset, pair->base.recv + offset });
+    return place_operands(work, (operands){ s->base.send + offset, s->base.recv + offset });
+}
+
+static contender contender_at(const job *j, const station *s, const workload *work)
+{
+    return nccl_contender(work, operands_in(j, s, work), &s->api, s->comm);
+}
+
+/* The least that an all-reduce can move: each rank's input is read, and its output written. The
+ * first rank of a GPU copies for all on it, so that one stream's time covers them all. */
+static void run_copies(const contender *self, int calls)
+{
+    const job *j = self->context;
+
+    if (job_count_on_gpu(j, j->rank, j->rank) == 0)
+        for (int i = calls * job_count_on_gpu(j, j->rank, j->ranks); i > 0; i--)
+            gpu_copy(j->baseline.base.recv, j->baseline.base.send, block_size(&self->work));
 }
 
 /* False if there is nothing to compare with. */
@@ -212,8 +338,12 @@ static bool make_baseline(const job *j, const workload *ours, contender *baselin
         !has_defined_result(&work) || (kind == VS_MPI && !mpi_can_run(&work)))
         return false;
 
-    operands at = operands_in(j, &j->baseline_buffers, &work);
-    *baseline = kind == VS_MPI ? mpi_contender(&work, at) : nccl_contender(&work, at, j->comm);
+    if (kind == VS_COPY)
+        *baseline = (contender){ work, j->baseline.base, .run = run_copies, .context = (job *)j };
+    else if (kind == VS_MPI)
+        *baseline = mpi_contender(&work, operands_in(j, &j->baseline, &work));
+    else
+        *baseline = contender_at(j, &j->baseline, &work);
     return true;
 }
 
@@ -223,9 +353,9 @@ measurement measure(const job *j, const workload *work)
     measurement m = { .compared = make_baseline(j, work, &sides[1].who) };
     int count = m.compared ? 2 : 1;
 
-    sides[0].who = nccl_contender(work, operands_in(j, &j->buffers, work), j->comm);
+    sides[0].who = contender_at(j, &j->ours, work);
     for (int i = 0; i < count; i++)
-        fill_steady_input(&sides[i].who.work, sides[i].who.at.send);
+        fill_for_timing(j->opts, &sides[i].who);
     time_sides(j, sides, count, &m);
     for (int i = 0; i < count; i++) {
         check(j, &sides[i].who, i ? &m.baseline : &m.ours);

@@ -34,7 +34,8 @@ double clock_seconds(int clock);
 /* Sorts the values. */
 quartiles quartiles_of(double *values, int count);
 
-/* Collective. Only the times, of two sides whose buffers are filled. */
+/* Collective. Only the times, of two sides whose buffers are filled. On GPUs they launch on
+ * gpu_stream(), and are captured with -G. */
 measurement time_contenders(const job *j, const contender *ours, const contender *baseline);
 
 /* Collective; every rank gets the same answer. */

@@ -78,7 +78,7 @@ static void time_round(trial *t, const side *c, int iterations, double *times_s)
 {
     double dispatch_s = 0;
 
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     double start_s = clock_seconds(CLOCK_MONOTONIC), now_s = start_s;
     for (int i = 0; i < iterations; i++) {
         c->dispatch(t);
@@ -88,7 +88,7 @@ static void time_round(trial *t, const side *c, int iterations, double *times_s)
     }
     times_s[DISPATCH] = dispatch_s / iterations;
     times_s[BOTH] = fmax(now_s - start_s, 1e-9) / iterations;
-    MPI_Allreduce(MPI_IN_PLACE, times_s, PHASES, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    team_reduce(times_s, PHASES, TEAM_MAX);
     times_s[COMBINE] = times_s[BOTH] - times_s[DISPATCH];
 }
 
@@ -136,7 +136,7 @@ static void check(trial *t, side *c)
 
 static uint64_t sum_over_ranks(uint64_t value)
 {
-    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    value = team_total(value);
     return value;
 }
 
@@ -339,7 +339,7 @@ static int *find_nodes(const sw_comm *comm)
 
     while (first != sw_comm_rank(comm) && strcmp(sw_comm_transport(comm, first), "shm") != 0)
         first++;
-    MPI_Allgather(&first, 1, MPI_INT, nodes, 1, MPI_INT, MPI_COMM_WORLD);
+    team_all_gather(&first, nodes, sizeof first);
     return nodes;
 }
 

@@ -41,8 +41,8 @@ static void draw_choices(const moe_batch *b, routing_kind routing, uint64_t *sta
 
 void moe_batch_draw(moe_batch *b, routing_kind routing)
 {
-    uint64_t state = (uint64_t)(b->rank + 1) * UINT64_C(0x9e3779b97f4a7c15), row_count;
-    uint64_t *sent = allocate((size_t)b->ranks, sizeof *sent);
+    uint64_t state = (uint64_t)(b->rank + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    double *sent = allocate((size_t)b->ranks, sizeof *sent);
 
     b->local_experts = (b->experts + (size_t)b->ranks - 1) / (size_t)b->ranks;
     b->tokens = moe_allocate(b->count * b->hidden * sizeof *b->tokens);
@@ -56,8 +56,8 @@ void moe_batch_draw(moe_batch *b, routing_kind routing)
     }
     for (size_t i = 0; i < b->count * b->hidden; i++)
         b->tokens[i] = to_bf16((float)(2 * draw(&state) - 1));
-    MPI_Reduce_scatter_block(sent, &row_count, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
-    b->row_count = row_count;
+    team_reduce(sent, b->ranks, TEAM_SUM);
+    b->row_count = (size_t)sent[b->rank];
     free(sent);
 }
 

@@ -2,6 +2,7 @@
  * leave sorted by expert, and arrive by source and then by expert. */
 #include "moe_mpi.h"
 
+#include <mpi.h>
 #include <stdlib.h>
 
 /* The sum gets the CPU's widest vectors, as the library's does. */

@@ -16,22 +16,6 @@ static const MPI_Op mpi_ops[] = {
     [OP_SUM] = MPI_SUM, [OP_PROD] = MPI_PROD, [OP_MAX] = MPI_MAX, [OP_MIN] = MPI_MIN
 };
 
-bool mpi_reduces_type(ncclDataType_t type)
-{
-    return types[type].exponent_bits == 0 || types[type].size >= sizeof(float);
-}
-
-bool mpi_has_op(op_id op)
-{
-    return op <= OP_MIN;
-}
-
-bool mpi_can_run(const workload *work)
-{
-    return !collectives[work->collective].reduces ||
-           (mpi_reduces_type(work->type) && mpi_has_op(work->op));
-}
-
 /* MPI_Bcast has one buffer, so out of place the root fills its own output with a copy. */
 static void broadcast(const workload *w, char *send, char *recv)
 {

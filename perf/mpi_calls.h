@@ -4,9 +4,21 @@
 
 #include "contender.h"
 
-bool mpi_reduces_type(ncclDataType_t type);
-bool mpi_has_op(op_id op);
-bool mpi_can_run(const workload *work);
+static inline bool mpi_reduces_type(ncclDataType_t type)
+{
+    return types[type].exponent_bits == 0 || types[type].size >= sizeof(float);
+}
+
+static inline bool mpi_has_op(op_id op)
+{
+    return op <= OP_MIN;
+}
+
+static inline bool mpi_can_run(const workload *work)
+{
+    return !collectives[work->collective].reduces ||
+           (mpi_reduces_type(work->type) && mpi_has_op(work->op));
+}
 
 contender mpi_contender(const workload *work, operands at);
 

@@ -17,14 +17,11 @@ static inline sw_comm *connect_natively(void)
 {
     sw_unique_id id;
     sw_comm *comm;
-    int rank, ranks;
 
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (rank == 0)
+    if (team_rank() == 0)
         must(sw_unique_id_create(&id));
-    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    must(sw_comm_init(&comm, &id, rank, ranks, NULL));
+    team_broadcast(&id, sizeof id);
+    must(sw_comm_init(&comm, &id, team_rank(), team_size(), NULL));
     return comm;
 }
 

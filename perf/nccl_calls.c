@@ -2,70 +2,74 @@
 #include "nccl_calls.h"
 
 #include "data.h"
-#include "job.h"
+#include "gpu.h"
 
-static ncclResult_t pass_around_ring(const contender *c)
+static void pass_around_ring(const contender *c, cudaStream_t stream)
 {
     const workload *w = &c->work;
     int next = (w->rank + 1) % w->ranks, previous = (w->rank + w->ranks - 1) % w->ranks;
 
-    MUST(ncclGroupStart());
-    MUST(ncclSend(c->at.send, w->count, w->type, next, c->comm, NULL));
-    MUST(ncclRecv(c->at.recv, w->count, w->type, previous, c->comm, NULL));
-    return ncclGroupEnd();
+    NCCL(c->api, GroupStart);
+    NCCL(c->api, Send, c->at.send, w->count, w->type, next, c->comm, stream);
+    NCCL(c->api, Recv, c->at.recv, w->count, w->type, previous, c->comm, stream);
+    NCCL(c->api, GroupEnd);
 }
 
-static ncclResult_t call_once(const contender *c)
+static void call_once(const contender *c, cudaStream_t stream)
 {
     const workload *w = &c->work;
     char *send = c->at.send, *recv = c->at.recv;
 
     switch (w->collective) {
     case ALL_REDUCE:
-        return ncclAllReduce(send, recv, w->count, w->type, c->op, c->comm, NULL);
+        NCCL(c->api, AllReduce, send, recv, w->count, w->type, c->op, c->comm, stream);
+        break;
     case REDUCE_SCATTER:
-        return ncclReduceScatter(send, recv, w->count, w->type, c->op, c->comm, NULL);
+        NCCL(c->api, ReduceScatter, send, recv, w->count, w->type, c->op, c->comm, stream);
+        break;
     case ALL_GATHER:
-        return ncclAllGather(send, recv, w->count, w->type, c->comm, NULL);
+        NCCL(c->api, AllGather, send, recv, w->count, w->type, c->comm, stream);
+        break;
     case BROADCAST:
-        return ncclBroadcast(send, recv, w->count, w->type, w->root, c->comm, NULL);
+        NCCL(c->api, Broadcast, send, recv, w->count, w->type, w->root, c->comm, stream);
+        break;
     case REDUCE:
-        return ncclReduce(send, recv, w->count, w->type, c->op, w->root, c->comm, NULL);
+        NCCL(c->api, Reduce, send, recv, w->count, w->type, c->op, w->root, c->comm, stream);
+        break;
     case ALLTOALL:
-        return ncclAlltoAll(send, recv, w->count, w->type, c->comm, NULL);
+        NCCL(c->api, AlltoAll, send, recv, w->count, w->type, c->comm, stream);
+        break;
     case GATHER:
-        return ncclGather(send, recv, w->count, w->type, w->root, c->comm, NULL);
+        NCCL(c->api, Gather, send, recv, w->count, w->type, w->root, c->comm, stream);
+        break;
     case SCATTER:
-        return ncclScatter(send, recv, w->count, w->type, w->root, c->comm, NULL);
+        NCCL(c->api, Scatter, send, recv, w->count, w->type, w->root, c->comm, stream);
+        break;
     default:
-        return pass_around_ring(c);
+        pass_around_ring(c, stream);
     }
 }
 
 static void run(const contender *self, int calls)
 {
     if (calls > 1)
-        MUST(ncclGroupStart());
-    for (int i = 0; i < calls; i++) {
-        ncclResult_t result = call_once(self);
-
-        if (result != ncclSuccess)
-            die_of_nccl(collectives[self->work.collective].name, result);
-    }
+        NCCL(self->api, GroupStart);
+    for (int i = 0; i < calls; i++)
+        call_once(self, gpu_stream());
     if (calls > 1)
-        MUST(ncclGroupEnd());
+        NCCL(self->api, GroupEnd);
 }
 
-contender nccl_contender(const workload *work, operands at, ncclComm_t comm)
+contender nccl_contender(const workload *work, operands at, const nccl_api *api, ncclComm_t comm)
 {
-    contender self = { *work, at, at.recv, run, comm, (ncclRedOp_t)work->op };
+    contender self = { *work, at, at.recv, run, api, comm, (ncclRedOp_t)work->op };
 
     if (work->op == OP_MULSUM) {
         uint64_t scalar = 0;
 
         encode(work->type, mulsum_scalar(work->rank), &scalar);
-        MUST(
-            ncclRedOpCreatePreMulSum(&self.op, &scalar, work->type, ncclScalarHostImmediate, comm));
+        NCCL(api, RedOpCreatePreMulSum, &self.op, &scalar, work->type, ncclScalarHostImmediate,
+             comm);
     }
     return self;
 }
@@ -73,5 +77,5 @@ contender nccl_contender(const workload *work, operands at, ncclComm_t comm)
 void nccl_contender_free(const contender *self)
 {
     if (self->comm && self->work.op == OP_MULSUM)
-        MUST(ncclRedOpDestroy(self->op, self->comm));
+        NCCL(self->api, RedOpDestroy, self->op, self->comm);
 }

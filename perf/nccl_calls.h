@@ -4,7 +4,7 @@
 
 #include "contender.h"
 
-contender nccl_contender(const workload *work, operands at, ncclComm_t comm);
+contender nccl_contender(const workload *work, operands at, const nccl_api *api, ncclComm_t comm);
 
 /* Free what nccl_contender made. Any other contender is left alone. */
 void nccl_contender_free(const contender *self);

@@ -4,6 +4,7 @@
 #include "base/parse.h"
 #include "commands.h"
 #include "mpi_calls.h"
+#include "team.h"
 
 #include <getopt.h>
 #include <limits.h>
@@ -13,7 +14,8 @@
 const char *const routing_names[NUM_ROUTINGS] = { "uniform", "skewed" };
 const char *const mode_names[NUM_MODES] = { "throughput", "low_latency" };
 const char *const memory_names[NUM_MEMORIES] = { "malloc", "library", "mixed" };
-const char *const baseline_names[NUM_BASELINES] = { "none", "mpi", "malloc", "float", "unfused" };
+const char *const baseline_names[NUM_BASELINES] = { "none",    "mpi",  "malloc", "float",
+                                                    "unfused", "copy", "nccl" };
 const char *const average_names[NUM_AVERAGES] = { "rank0", "mean", "min", "max" };
 
 #define UNSET_SIZE UINT64_MAX
@@ -163,8 +165,7 @@ static bool parse_mode(const flag *self, const char *text, options *opts)
 
 #define A_SIZE "a size up to 64T, such as 8, 4K or 128MiB"
 #define MANY 1000000000
-#define ONE_RANK "1: a process is one rank here, so start more with mpirun"
-#define NO_GPU "0: the flag is for GPUs, and these buffers are host memory"
+#define NO_DEVICE_API "0: NCCL's device API and its policies are not supported"
 #define BY_ROUND "0: calls are timed in rounds, whose quartiles are in the JSON"
 
 static const flag flags[] = {
@@ -207,10 +208,19 @@ static const flag flags[] = {
       "1 ends each row with the time of day (0)" },
     { 'M', "footprint", parse_switch, FIELD(footprint), 0, 0, "0 or 1",
       "1 reports shared memory, and CPU use when idle (0)" },
+    { 0, "gpu", parse_switch, FIELD(gpu), 0, 0, "0 or 1", "1 puts the buffers on GPUs (0)" },
+    { 't', "nthreads", parse_number, FIELD(threads), 1, MAX_THREADS, NULL,
+      "ranks in a process, as threads; they may share a GPU (1)" },
+    { 'g', "ngpus", parse_number, FIELD(gpus), 1, MAX_THREADS, NULL,
+      "GPUs for each of -t, with a rank on each (1)" },
+    { 'G', "cudagraph", parse_number, FIELD(graph_launches), 0, 1000, NULL,
+      "capture a round as a graph, and launch it so often (0)" },
+    { 0, "nccl", parse_path, FIELD(nccl_path), 0, 0, "the path of a libnccl.so.2",
+      "also time this NCCL library, on GPUs" },
     { 0, "memory", parse_memory, FIELD(memory), 0, 0, "malloc, library or mixed",
       "malloc, library (ncclMemAlloc), or mixed: rank 0 on malloc" },
-    { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc or float",
-      "also time mpi, malloc memory, or float at equal bytes" },
+    { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc, float or copy",
+      "also time mpi, malloc memory, float at equal bytes, or the GPU's copy" },
     { 0, "hidden", parse_number, FIELD(hidden), 1, 1 << 24, NULL,
       "elements in a row, for rmsnorm, overlap (4096) and moe (7168)" },
     { 0, "sharded", parse_switch, FIELD(sharded), 0, 0, "0 or 1",
@@ -226,16 +236,12 @@ static const flag flags[] = {
     { 0, "mode", parse_mode, FIELD(mode), 0, 0, "throughput, low_latency or all",
       "throughput, low_latency or all (throughput)" },
     { 0, "fp8", parse_switch, FIELD(fp8), 0, 0, "0 or 1", "1 dispatches in FP8 (0)" },
-    { 't', "nthreads", parse_inert, 0, 1, 1, ONE_RANK },
-    { 'g', "ngpus", parse_inert, 0, 1, 1, ONE_RANK },
     { 'p', "parallel_init", parse_inert, 0, 0, 1 },
     { 'y', "stream_null", parse_inert, 0, 0, 1 },
-    { 'C', "report_cputime", parse_inert, 0, 0, 0,
-      "0: calls on host memory block, so there is no launch time to report" },
-    { 'G', "cudagraph", parse_inert, 0, 0, 0, NO_GPU },
-    { 'x', "cta_policy", parse_inert, 0, 0, 0, NO_GPU },
-    { 'D', "device_implementation", parse_inert, 0, 0, 0, NO_GPU },
-    { 'V', "device_cta_count", parse_inert, 0, 0, 0, NO_GPU },
+    { 'C', "report_cputime", parse_inert, 0, 0, 0, "0: the time of a launch is not measured" },
+    { 'x', "cta_policy", parse_inert, 0, 0, 0, NO_DEVICE_API },
+    { 'D', "device_implementation", parse_inert, 0, 0, 0, NO_DEVICE_API },
+    { 'V', "device_cta_count", parse_inert, 0, 0, 0, NO_DEVICE_API },
     { 'I', "per_iter_timing", parse_inert, 0, 0, 0, BY_ROUND },
     { 'K', "per_iter_skip", parse_inert, 0, 0, 0, BY_ROUND },
 };
@@ -327,10 +333,49 @@ static void drop_unused(options *opts)
         opts->root = 0;
 }
 
+/* A flag that has a meaning only on GPUs stands for --gpu 1 too. */
+static bool settle_gpus(options *opts)
+{
+    if (opts->nccl_path && opts->baseline != VS_NONE && opts->baseline != VS_NCCL)
+        return refuse(opts, "--nccl is the baseline, so leave out --vs %s",
+                      baseline_names[opts->baseline]);
+    if (opts->nccl_path)
+        opts->baseline = VS_NCCL;
+    else if (opts->baseline == VS_NCCL)
+        return refuse(opts, "--vs nccl needs --nccl, with the path of NVIDIA's libnccl.so.2");
+    opts->gpu |=
+        opts->gpus > 1 || opts->graph_launches || opts->nccl_path || opts->baseline == VS_COPY;
+    if (opts->graph_launches && opts->blocking)
+        return refuse(opts, "-z waits for each call, which a graph (-G) cannot");
+    if (opts->baseline == VS_COPY &&
+        (opts->collective != ALL_REDUCE || opts->average != OF_SLOWEST))
+        return refuse(opts, "--vs copy is for all_reduce, and the slowest rank's time (-a 3)");
+    if (opts->gpu && opts->rmsnorm)
+        return refuse(opts, "rmsnorm is timed on host memory only");
+    return true;
+}
+
+static bool settle_ranks(options *opts)
+{
+    int ranks = opts->threads * opts->gpus;
+    char mpi[64];
+
+    if (ranks > MAX_THREADS)
+        return refuse(opts, "-t and -g give a process %d ranks; the most is %d", ranks,
+                      MAX_THREADS);
+    if ((ranks > 1 || opts->gpu) && (opts->baseline == VS_MPI || opts->footprint))
+        return refuse(opts, "--vs mpi and -M need host memory, and a process for each rank");
+    if (opts->baseline == VS_MPI && !describe_mpi(mpi, sizeof mpi))
+        return refuse(opts, "this sw-perf was built without MPI; leave out --vs mpi");
+    return true;
+}
+
 static bool settle_baseline(options *opts)
 {
     if (opts->memory == AUTOMATIC)
-        opts->memory = opts->baseline == VS_MALLOC ? MEMORY_LIBRARY : MEMORY_MALLOC;
+        opts->memory = opts->baseline == VS_MALLOC || (opts->gpu && opts->registration)
+                           ? MEMORY_LIBRARY
+                           : MEMORY_MALLOC;
     if (opts->baseline == VS_MALLOC && opts->memory == MEMORY_MALLOC)
         return refuse(opts, "--vs malloc needs --memory library or mixed");
     if (opts->baseline != VS_MPI || !collectives[opts->collective].reduces)
@@ -348,7 +393,7 @@ static bool settle_rmsnorm(options *opts)
     if (opts->type != ncclFloat32 && opts->type != ncclBfloat16 && opts->type != ncclFloat16)
         return refuse(opts, "rmsnorm takes -d float, bfloat16 or half");
     if (opts->op != OP_SUM || opts->baseline == VS_MALLOC || opts->baseline == VS_FLOAT ||
-        opts->unalign)
+        opts->baseline == VS_COPY || opts->unalign)
         return refuse(opts, "rmsnorm takes no -o or -u, and only --vs unfused or mpi");
     if (opts->baseline == VS_NONE)
         opts->baseline = VS_UNFUSED;
@@ -416,6 +461,8 @@ bool options_parse(options *opts, int argc, char **argv)
         .warm_ups = AUTOMATIC,
         .rounds = AUTOMATIC,
         .group_size = 1,
+        .threads = 1,
+        .gpus = 1,
         .checks = 1,
         .cycles = 1,
         .average = OF_SLOWEST,
@@ -447,7 +494,7 @@ bool options_parse(options *opts, int argc, char **argv)
         return refuse(opts, "-N 0 never ends, so it would never write the JSON file");
     opts->collective = (collective_id)collective;
     drop_unused(opts);
-    return settle_sizes(opts) && settle_baseline(opts);
+    return settle_sizes(opts) && settle_gpus(opts) && settle_ranks(opts) && settle_baseline(opts);
 }
 
 bool options_fit(options *opts, int ranks)
@@ -499,7 +546,8 @@ void options_print_help(FILE *out)
         if (f->help)
             fprintf(out, "  %3s --%-18s %s\n", f->letter ? letter : "", f->name, f->help);
     }
-    fputs("\nThe other flags of nccl-tests take only values that change nothing, such as -g 1.\n"
-          "Example: mpirun -n 2 sw-perf all_reduce -b 8 -e 128M -f 2 --vs mpi\n",
+    fputs("\nThe other flags of nccl-tests take only values that change nothing, such as -x 0.\n"
+          "Example: mpirun -n 2 sw-perf all_reduce -b 8 -e 128M -f 2 --vs mpi\n"
+          "On GPUs: sw-perf all_reduce -b 1K -e 1G -f 4 -g 8 -G 1 --nccl PATH/libnccl.so.2\n",
           out);
 }

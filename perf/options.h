@@ -9,7 +9,16 @@
 enum { EVERY = -1, AUTOMATIC = -1, MAX_ROUNDS = 10000, MAX_LISTED = 32 };
 
 typedef enum { MEMORY_MALLOC, MEMORY_LIBRARY, MEMORY_MIXED, NUM_MEMORIES } memory_kind;
-typedef enum { VS_NONE, VS_MPI, VS_MALLOC, VS_FLOAT, VS_UNFUSED, NUM_BASELINES } baseline_kind;
+typedef enum {
+    VS_NONE,
+    VS_MPI,
+    VS_MALLOC,
+    VS_FLOAT,
+    VS_UNFUSED,
+    VS_COPY,
+    VS_NCCL,
+    NUM_BASELINES
+} baseline_kind;
 typedef enum { OF_RANK_0, OF_MEAN, OF_FASTEST, OF_SLOWEST, NUM_AVERAGES } average_kind;
 typedef enum { REGISTER_NONE, REGISTER_LOCAL, REGISTER_WINDOW } registration_kind;
 typedef enum { ROUTING_UNIFORM, ROUTING_SKEWED, NUM_ROUTINGS } routing_kind;
@@ -39,7 +48,10 @@ typedef struct {
     int group_size, checks, cycles, unalign, blocking;
     int average, registration, memory, baseline; /* the enums above */
     bool footprint, timestamps, help;
-    const char *json_path, *timeout;
+    const char *json_path, *timeout, *nccl_path;
+    bool gpu;          /* the buffers are there */
+    int threads, gpus; /* a process has their product as ranks */
+    int graph_launches;
     number_list tokens; /* this and the next three lines are for moe */
     int top_k, experts;
     int routing, mode; /* or EVERY */

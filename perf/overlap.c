@@ -199,11 +199,11 @@ static double time_once(bench *b, const pattern *pat, parts p)
     b->seed += pat->check == NULL;
     write_rows(b, 0, b->tokens);
     b->seed += pat->check != NULL;
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     double start_s = clock_seconds(CLOCK_MONOTONIC);
     pat->run(b, p);
     double time_s = clock_seconds(CLOCK_MONOTONIC) - start_s;
-    MPI_Allreduce(MPI_IN_PLACE, &time_s, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    team_reduce(&time_s, 1, TEAM_MAX);
     if (p == BOTH && pat->check)
         pat->check(b);
     return fmax(time_s, 1e-9);
@@ -234,7 +234,7 @@ static void run_pattern(bench *b, const pattern *pat, int rounds)
     for (int i = 0; i < 3; i++)
         median_s[i] = quartiles_of(samples + i * rounds, rounds).median;
     uint64_t wrong = b->wrong - before;
-    MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    wrong = team_total(wrong);
     b->wrong = before + wrong;
     if (b->rank == 0)
         printf("  %-22s %10zu %13.3f %10.3f %10.3f %7.1f%% %7" PRIu64 "\n", pat->name,

@@ -66,14 +66,14 @@ static double time_round(pair *p, traffic run, int iterations)
 {
     int warm_ups = p->opts->warm_ups == AUTOMATIC ? (iterations + 7) / 8 : p->opts->warm_ups;
 
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     if (warm_ups)
         run(p, warm_ups);
     double start_s = clock_seconds(CLOCK_MONOTONIC);
     run(p, iterations);
     double each_s = fmax(clock_seconds(CLOCK_MONOTONIC) - start_s, 1e-9) / iterations;
     must(sw_flush(p->window));
-    MPI_Bcast(&each_s, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    team_broadcast(&each_s, sizeof each_s);
     return each_s;
 }
 
@@ -119,18 +119,18 @@ static uint64_t count_wrong_bytes(pair *p)
     uint64_t own = p->seed + (uint64_t)p->rank, theirs = p->seed + (uint64_t)p->peer, wrong = 0;
 
     p->seed += 2;
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     for (uint64_t i = 0; i < p->size; i++) {
         p->source[i] = byte_at(own, i);
         p->target[i] = (unsigned char)~byte_at(theirs, i);
     }
-    MPI_Barrier(MPI_COMM_WORLD);
+    team_barrier();
     put(p);
     await(p, 1);
     for (uint64_t i = p->size; i--;) /* the end is the likeliest to be late */
         wrong += p->target[i] != byte_at(theirs, i);
     must(sw_flush(p->window));
-    MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    wrong = team_total(wrong);
     return wrong;
 }
 
@@ -170,7 +170,7 @@ int put_run(const options *opts)
     pair p = { opts };
     uint64_t wrong = 0;
 
-    MPI_Comm_rank(MPI_COMM_WORLD, &p.rank);
+    p.rank = team_rank();
     p.peer = 1 - p.rank;
     if (4.0 * (double)room > (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE))
         die("the buffers of two ranks do not fit in this machine's memory; lower -e");

@@ -64,8 +64,7 @@ int root_label(const workload *work)
 platform describe_platform(void)
 {
     platform p = { .cpu = "unknown" };
-    char line[256], mpi[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
+    char line[256];
     FILE *file = fopen("/proc/cpuinfo", "r");
 
     while (file && fgets(line, sizeof line, file))
@@ -73,9 +72,8 @@ platform describe_platform(void)
             break;
     if (file)
         fclose(file);
-    MPI_Get_library_version(mpi, &length);
-    snprintf(p.mpi, sizeof p.mpi, "%.*s", (int)strcspn(mpi, ",\n"), mpi);
-    MUST(ncclGetVersion(&p.nccl_version));
+    describe_mpi(p.mpi, sizeof p.mpi);
+    NCCL(&our_nccl, GetVersion, &p.nccl_version);
     return p;
 }
 

@@ -1,6 +1,7 @@
 /* Timing and checking the fused all-reduce and RMSNorm. */
 #include "rmsnorm.h"
 
+#include "mpi_calls.h"
 #include "native.h"
 
 #include <math.h>
@@ -31,12 +32,14 @@ static void run_unfused(const contender *self, int calls)
     const layer *l = self->context;
     sw_rmsnorm_args rest = l->args;
     size_t count = rest.tokens * rest.hidden;
+    contender mpi = { 0 };
 
+    if (l->job->opts->baseline == VS_MPI)
+        mpi = mpi_contender(&self->work, (operands){ (char *)rest.x, rest.out });
     rest.x = rest.out;
     while (calls--) {
-        if (l->job->opts->baseline == VS_MPI)
-            MPI_Allreduce(self->work.in_place ? MPI_IN_PLACE : l->args.x, rest.out, (int)count,
-                          MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        if (mpi.run)
+            mpi.run(&mpi, 1);
         else
             must(
                 sw_all_reduce(l->job->native, l->args.x, rest.out, count, rest.type, SW_SUM, NULL));
@@ -154,7 +157,7 @@ static void check(const contender *who, outcome *out)
         out->wrong += wrong_in(l, l->args.out, 0, l->args.tokens, true) +
                       wrong_in(l, l->args.residual_out, l->first_kept, l->kept_count, false);
     }
-    MPI_Allreduce(MPI_IN_PLACE, &out->wrong, 1, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+    out->wrong = team_total(out->wrong);
 }
 
 /* Each side has its own residual, as it would in a model. */
@@ -162,7 +165,7 @@ static layer open_layer(const job *j, const workload *work, bool sharded)
 {
     size_t hidden = (size_t)j->opts->hidden, tokens = work->count / hidden;
     layer l = { j, &types[work->type], .row_size = hidden * types[work->type].size, 0, tokens };
-    operands at = place_operands(work, j->buffers.base);
+    operands at = place_operands(work, j->ours.base);
 
     if (sharded)
         must(sw_rmsnorm_shard(tokens, j->rank, j->ranks, &l.first_kept, &l.kept_count));

@@ -30,6 +30,21 @@ static void print_column_names(const options *opts)
     putchar('\n');
 }
 
+static void print_gpus(const job *j)
+{
+    const nccl_api *other = &j->baseline.api;
+    int version;
+
+    gpu_print(&j->places[0].gpu);
+    printf("# graph launches %d, registration %d\n", j->opts->graph_launches,
+           j->opts->registration);
+    if (j->opts->baseline != VS_NCCL)
+        return;
+    NCCL(other, GetVersion, &version);
+    printf("# nccl: %s, version %d%s\n", other->path, version,
+           other->is_switchyard ? ", which is Switchyard too, not NVIDIA's" : "");
+}
+
 void table_print_header(const job *j)
 {
     const options *opts = j->opts;
@@ -38,12 +53,15 @@ void table_print_header(const job *j)
     printf("# sw-perf %s: %s, ranks %d, nodes %d, memory %s, checks %d\n", SW_PERF_VERSION,
            options_command(opts), j->ranks, j->nodes, memory_names[opts->memory], opts->checks);
     printf("# %s; NCCL API %d; %s\n", p.cpu, p.nccl_version, p.mpi);
+    if (opts->gpu)
+        print_gpus(j);
     for (char **entry = environ; *entry; entry++)
         if (is_reported_setting(*entry))
             printf("# %s\n", *entry);
     for (int rank = 0; rank < j->ranks; rank++)
-        printf("#  Rank %2d Pid %6d on %s cpus %s\n", rank, j->places[rank].pid,
-               j->places[rank].host, j->places[rank].cpus);
+        printf("#  Rank %2d Pid %6d on %s cpus %s%s%s\n", rank, j->places[rank].pid,
+               j->places[rank].host, j->places[rank].cpus, opts->gpu ? " GPU " : "",
+               j->places[rank].gpu.bus_id);
     printf("# time: the median over rounds of the %s over ranks", average_names[opts->average]);
     if (opts->baseline != VS_NONE)
         printf("; ratio: the time of %s divided by ours", baseline_names[opts->baseline]);

@@ -118,6 +118,7 @@
     X(GraphAddEventRecordNode, 11010, CUgraphNode *, CUgraph, const CUgraphNode *, size_t,         \
       CUevent)                                                                                     \
     X(GraphAddEventWaitNode, 11010, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUevent)  \
+    X(GraphUpload, 11010, CUgraphExec, CUstream)                                                   \
     X(GraphLaunch, 10000, CUgraphExec, CUstream)                                                   \
     X(GraphExecDestroy, 10000, CUgraphExec)                                                        \
     X(GraphDestroy, 10000, CUgraph)                                                                \

@@ -55,7 +55,7 @@ if(ucx IN_LIST transports)
 endif()
 
 find_package(MPI QUIET COMPONENTS C)
-if(TARGET sw-perf)
+if(TARGET sw_perf_mpi)
   add_executable(net_conformance mpi_job.c $<TARGET_OBJECTS:api_window>)
   target_link_libraries(net_conformance PRIVATE sw_test_trials switchyard MPI::MPI_C m)
   set_target_properties(net_conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY

@@ -28,16 +28,16 @@ sw_tool_test(trace)
 sw_tool_test(diagnosis slow)
 sw_tool_test(scale slow)
 
-if(TARGET sw-perf)
+if(TARGET sw_perf_mpi)
   add_executable(faulty_perf faults.c)
   set_target_properties(faulty_perf PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                         ${PROJECT_BINARY_DIR}/tests/bin)
-  target_link_libraries(faulty_perf PRIVATE sw_perf_objects)
+  target_link_libraries(faulty_perf PRIVATE sw_perf_objects sw_perf_mpi)
   sw_tool_test(perf)
   sw_tool_test(moe)
   sw_tool_test(fusion slow)
 else()
-  sw_skipped_tool_test(perf "sw-perf is not built")
+  sw_skipped_tool_test(perf "sw-perf is not built with MPI")
 endif()
 
 # Sanitizers have nothing to find in the scripts, and a library built with them needs theirs.

@@ -14,7 +14,7 @@ from support import BUILD, SOURCE, Case, launched, main
 
 CMAKE = os.environ.get("TEST_CMAKE", "cmake")
 COMPILER = os.environ.get("TEST_CC", "cc")
-needs_mpi = unittest.skipUnless((BUILD / "bin/sw-perf").exists(), "MPI is missing")
+needs_mpi = unittest.skipUnless((BUILD / "tests/bin/faulty_perf").exists(), "MPI is missing")
 
 
 class Installed(Case):

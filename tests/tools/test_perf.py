@@ -158,7 +158,7 @@ class Failures(Case):
         self.assertIn("# mpi gave 1 wrong elements in-place", output)
 
     def test_an_error_of_one_rank_ends_the_run(self) -> None:
-        self.run_with_fault("error", "sw-perf: all_reduce: ")
+        self.run_with_fault("error", "sw-perf: ncclAllReduce: ")
 
     def test_bad_arguments_are_named(self) -> None:
         for arguments, message in [
@@ -181,8 +181,8 @@ class Failures(Case):
             ("reduce -w -1", '-w (--warmup_iters) is "-1"'),
             ("reduce -d float128", '-d (--datatype) is "float128"'),
             ("reduce -o xor", '-o (--op) is "xor"'),
-            ("reduce -g 2", "start more with mpirun"),
-            ("reduce -G 1", "the flag is for GPUs"),
+            ("reduce -t 2 --vs mpi", "a process for each rank"),
+            ("reduce -x 1", "device API"),
             ("reduce --memory gpu", '--memory is "gpu"'),
             ("reduce --vs gloo", '--vs is "gloo"'),
             ("reduce --vs mpi -d bf16", "MPI cannot reduce bfloat16"),
