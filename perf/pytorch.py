@@ -160,11 +160,19 @@ def time_training(mode: str, groups: Groups, flags: argparse.Namespace) -> None:
     )
 
 
+def time_moe(_: str, groups: Groups, flags: argparse.Namespace) -> None:
+    import pytorch_moe
+
+    for line in pytorch_moe.compare(groups["gloo"], flags.tokens, flags.rounds, slowest):
+        say(line)
+
+
 CASES: dict[str, Callable[[str, Groups, argparse.Namespace], None]] = {
     **dict.fromkeys(("all_reduce", "all_gather", "reduce_scatter", "all_to_all"), time_collective),
     "generate": time_generation,
     "ddp": time_training,
     "fsdp": time_training,
+    "moe": time_moe,
 }
 
 
@@ -184,9 +192,10 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5, help="of which the median is reported")
     parser.add_argument("--largest", type=float, default=128, help="message size, in MiB")
+    parser.add_argument("--tokens", type=int, nargs="+", default=[128, 4096], help="a rank, in moe")
     flags = parser.parse_args()
-    if flags.ranks < 1 or flags.rounds < 1:
-        parser.error("--ranks and --rounds must be 1 or more")
+    if min(flags.ranks, flags.rounds, *flags.tokens) < 1:
+        parser.error("--ranks, --rounds and --tokens must be 1 or more")
     os.environ.update(
         SW_SOCKET_IFNAME="=lo", GLOO_SOCKET_IFNAME="lo", HF_HUB_DISABLE_PROGRESS_BARS="1"
     )

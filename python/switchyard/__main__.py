@@ -9,6 +9,7 @@ _PATHS = {
     "library": paths.library_path,
     "nccl": paths.nccl_library_path,
     "include": paths.include_path,
+    "deep_ep": paths.drop_in_path,
 }
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
 
 import torch
@@ -27,6 +28,7 @@ class Communicator:
         self.size = size
         self._owner = owner
         self._gpu: torch.device | None = None
+        self.close: Callable[[], object] = lambda: None  # frees one that is not borrowed, early
 
     def use_device(self, device: torch.device) -> None:
         """Get ready for calls on this device's tensors. The first use of a GPU is collective."""
@@ -58,13 +60,29 @@ def _borrow(group: dist.ProcessGroup) -> Communicator | None:
     return None
 
 
+def separate(group: dist.ProcessGroup | None = None) -> Communicator:
+    """Collective. A new communicator of the group's ranks, whose calls keep no order with its."""
+    return _make(_checked(group))
+
+
 def _make(group: dist.ProcessGroup) -> Communicator:
+    def gather(mine: bytes) -> list[bytes]:
+        parts = [b""] * group.size()
+        dist.all_gather_object(parts, mine, group)
+        return parts
+
+    return from_all_gather(group.rank(), group.size(), gather)
+
+
+def from_all_gather(
+    rank: int, ranks: int, gather: Callable[[bytes], Sequence[bytes]]
+) -> Communicator:
+    """Collective. `gather` takes this rank's bytes, and gives every rank's."""
     errors: list[BaseException] = []
 
     def all_gather(_: int, mine: int, everyones: int, size: int) -> int:
-        parts = [b""] * group.size()
         try:
-            dist.all_gather_object(parts, ctypes.string_at(mine, size), group)
+            parts = gather(ctypes.string_at(mine, size))
         except BaseException as error:
             errors.append(error)
             return 1
@@ -73,15 +91,16 @@ def _make(group: dist.ProcessGroup) -> Communicator:
 
     handle = c_void_p()
     try:
-        _init(byref(handle), group.rank(), group.size(), _AllGather(all_gather), None, None)
+        _init(byref(handle), rank, ranks, _AllGather(all_gather), None, None)
     finally:
         if errors:
             raise errors[0]
     assert handle.value
     interrupt.allow(handle.value)
-    made = Communicator(handle.value, group.rank(), group.size())
+    made = Communicator(handle.value, rank, ranks)
+    made.close = finalizer = weakref.finalize(made, _destroy, handle.value)
     # At exit the library does what is needed, and other threads may still be in calls.
-    weakref.finalize(made, _destroy, handle.value).atexit = False
+    finalizer.atexit = False
     return made
 
 

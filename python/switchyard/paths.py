@@ -19,3 +19,8 @@ def nccl_library_path() -> Path:
 def include_path() -> Path:
     """The folder that holds switchyard.h."""
     return _PACKAGE / "include"
+
+
+def drop_in_path() -> Path:
+    """A folder for PYTHONPATH, with which `import deep_ep` gives switchyard.deep_ep."""
+    return _PACKAGE / "drop_in"

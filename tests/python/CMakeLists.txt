@@ -14,12 +14,13 @@ function(sw_python_test name)
   set_tests_properties(python_${name} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(name collectives examples fusion groups package requests window)
+foreach(name collectives deep_ep dispatcher examples fusion groups package requests window)
   sw_python_test(${name} test_${name}.py)
 endforeach()
 sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 4 8 --part 1/3)
 sw_python_test(benchmark ${PROJECT_SOURCE_DIR}/perf/pytorch.py all_reduce all_gather reduce_scatter
                all_to_all --ranks 3 --rounds 1 --largest 0.001)
+sw_python_test(benchmark_moe ${PROJECT_SOURCE_DIR}/perf/pytorch.py moe --rounds 1 --tokens 9)
 if(TARGET gpusim)
   sw_python_test(streams test_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=8M
                  TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})

@@ -1,0 +1,252 @@
+"""switchyard/moe.h through ctypes: a sw_moe, and its routes."""
+
+import dataclasses
+from collections.abc import Sequence
+from ctypes import POINTER, byref, c_int, c_int32, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from switchyard import capi, tensors
+
+MAX_TOP_K = 32
+SCALE_GROUP = 128
+THROUGHPUT, LOW_LATENCY = range(2)
+PACKED, FIXED, BY_TOKEN = range(3)
+IDS_32, SAME_ROUTE, FP8, ROUND_SCALES, UE8M0 = (1 << bit for bit in range(5))
+WEIGH_ROWS = UNWEIGHTED = _GPU = 1
+
+_CHECK_ONLY = capi.CallOptions(flags=2)
+
+
+def _fields(*runs: tuple[Any, str]) -> list[tuple[str, Any]]:
+    return [(name, kind) for kind, names in runs for name in names.split()]
+
+
+class _Config(capi.Options):
+    _fields_: ClassVar[Any] = _fields(
+        (c_size_t, "hidden top_k expert_count max_tokens"),
+        (c_int, "type mode layout"),
+        (c_uint32, "sm_count"),
+        (c_size_t, "in_flight buffer_rows"),
+        (c_uint64, "flags"),
+    )
+
+
+class Tokens(capi.Options):
+    _fields_: ClassVar[Any] = _fields(
+        (c_size_t, "count"),
+        (c_void_p, "tokens"),
+        (c_size_t, "stride"),
+        (c_void_p, "ids weights"),
+        (c_size_t, "scale_count"),
+        (c_void_p, "scales"),
+        (c_size_t, "scale_row_stride scale_column_stride"),
+        (c_uint64, "flags"),
+    )
+
+
+class Rows(capi.Options):
+    _fields_: ClassVar[Any] = _fields(
+        (c_size_t, "capacity alignment"),
+        (c_void_p, "rows scales"),
+        (c_size_t, "scale_row_stride scale_column_stride scale_expert_stride"),
+        (c_void_p, "counts totals offsets origins weights ids outputs dots arrived context"),
+        (c_uint64, "flags"),
+    )
+
+
+class Sums(capi.Options):
+    _fields_: ClassVar[Any] = _fields(
+        (c_void_p, "rows sums"),
+        (c_size_t, "stride"),
+        (c_void_p, "weights first_bias second_bias"),
+        (c_size_t, "value_count"),
+        (c_void_p, "row_values token_values"),
+        (c_uint64, "flags"),
+    )
+
+
+class _Info(capi.Options):
+    _fields_: ClassVar[Any] = _fields(
+        (c_size_t, "token_count expert_count row_count"), (POINTER(c_int32), "counts")
+    )
+
+
+def _of_pointers(name: str, count: int) -> Any:
+    return capi.function(f"sw_moe_{name}", *[c_void_p] * count)
+
+
+_create, _route_create = _of_pointers("create", 3), _of_pointers("route_create", 2)
+_dispatch, _combine = _of_pointers("dispatch", 4), _of_pointers("combine", 3)
+_dispatch_send = _of_pointers("dispatch_send", 3)
+_dispatch_receive = _of_pointers("dispatch_receive", 3)
+_combine_send = _of_pointers("combine_send", 3)
+_combine_receive = _of_pointers("combine_receive", 2)
+_get_info = capi.function("sw_moe_route_get_info", c_void_p, c_size_t, c_void_p)
+_place = capi.function("sw_moe_place", c_void_p, c_void_p, c_void_p, c_size_t)
+_destroy = capi.query("sw_moe_destroy", c_int, c_void_p)
+
+
+def address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+def row_stride(matrix: Tensor) -> int:
+    """PyTorch leaves the stride of a single row arbitrary."""
+    return int(matrix.stride(0)) if matrix.shape[0] > 1 else 0
+
+
+def tokens_of(
+    x: Tensor,
+    ids: Tensor | None,
+    weights: Tensor | None = None,
+    scales: Tensor | None = None,
+    flags: int = 0,
+) -> Tokens:
+    """Without `ids`, they follow the route's last choices."""
+    flags |= SAME_ROUTE if ids is None else IDS_32 if ids.dtype == torch.int32 else 0
+    tokens = Tokens(
+        count=x.shape[0],
+        tokens=x.data_ptr(),
+        stride=row_stride(x),
+        ids=address(ids),
+        weights=address(weights),
+        flags=flags,
+    )
+    if scales is not None:
+        tokens.scales, tokens.scale_count = scales.data_ptr(), scales.shape[1]
+        tokens.scale_row_stride, tokens.scale_column_stride = scales.stride()
+    return tokens
+
+
+def capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
+
+
+@dataclasses.dataclass(frozen=True)
+class Shape:
+    """What ranks must have in common. `max_tokens` is 0 where it follows the batch."""
+
+    mode: int
+    layout: int
+    hidden: int
+    top_k: int
+    expert_count: int
+    dtype: torch.dtype
+    device: torch.device
+    max_tokens: int = 0
+
+    def __str__(self) -> str:
+        most = f", at most {self.max_tokens} tokens" if self.max_tokens else ""
+        return (
+            f"hidden {self.hidden}, top-{self.top_k} of {self.expert_count} experts, "
+            f"{self.dtype} on {self.device.type}{most}"
+        )
+
+
+def experts_of(rank: int, size: int, expert_count: int) -> range:
+    """A rank's experts in the placement that a sw_moe starts with."""
+    share = -(-expert_count // size)
+    return range(expert_count)[rank * share : (rank + 1) * share]
+
+
+class Engine:
+    """A sw_moe. Making it is collective, and so is `destroy` while the communicator lasts."""
+
+    def __init__(self, comm: int, shape: Shape, max_tokens: int, sm_count: int) -> None:
+        self.shape, self.max_tokens = shape, max_tokens
+        self.placement: tuple[Sequence[int], Sequence[int]] | None = None
+        self.routes_in_use = 0
+        # A graph's replay overwrites the routes that it captured, so those serve only graphs.
+        self.spare_routes: dict[bool, list[c_void_p]] = {False: [], True: []}
+        self.was_captured = False
+        self.handle = c_void_p()
+        config = _Config(
+            hidden=shape.hidden,
+            top_k=shape.top_k,
+            expert_count=shape.expert_count,
+            max_tokens=max_tokens,
+            type=tensors.type_of(shape.dtype),
+            mode=shape.mode,
+            layout=shape.layout,
+            sm_count=sm_count,
+            flags=_GPU if shape.device.type == "cuda" else 0,
+        )
+        _create(comm, byref(config), byref(self.handle))
+
+    def place(self, experts: Sequence[int], ranks: Sequence[int]) -> None:
+        array = c_int32 * len(experts)
+        _place(self.handle, array(*experts), array(*ranks), len(experts))
+        self.placement = experts, ranks
+
+    def destroy(self) -> None:
+        handle, self.handle = self.handle, c_void_p()
+        _destroy(handle)
+
+
+class Handle:
+    """A sw_moe_route, which goes back to its engine when dropped. It keeps `owner` alive."""
+
+    def __init__(self, engine: Engine, owner: object, token_count: int) -> None:
+        self.engine, self.owner, self.shape = engine, owner, engine.shape
+        self.token_count, self.row_count = token_count, 0
+        self._route = c_void_p()
+        self._captured = capturing(self.shape.device)
+        engine.was_captured |= self._captured
+        engine.routes_in_use += 1
+        if engine.spare_routes[self._captured]:
+            self._route = engine.spare_routes[self._captured].pop()
+        else:
+            _route_create(engine.handle, byref(self._route))
+
+    def __del__(self) -> None:
+        self.engine.routes_in_use -= 1
+        if self._route:
+            self.engine.spare_routes[self._captured].append(self._route)
+
+    @property
+    def route(self) -> c_void_p:
+        if not self.engine.handle:
+            raise ValueError("the buffers of this dispatch have been destroyed")
+        return self._route
+
+    def dispatch(self, tokens: Tokens, rows: Rows, options: object) -> None:
+        _dispatch(self.route, byref(tokens), byref(rows), options)
+
+    def dispatch_send(self, tokens: Tokens, options: object) -> None:
+        _dispatch_send(self.route, byref(tokens), options)
+
+    def dispatch_receive(self, rows: Rows, options: object) -> None:
+        _dispatch_receive(self.route, byref(rows), options)
+
+    def count(self, alignment: int = 0) -> list[int]:
+        """Wait for each local expert's count, and set `row_count`."""
+        info = _Info()
+        _get_info(self.route, alignment, byref(info))
+        self.row_count = info.row_count
+        return list(info.counts[: info.expert_count])
+
+    def check_combine(self, sums: Sums) -> None:
+        """Raise now what a combine on the host would raise on this rank alone."""
+        if self.shape.device.type == "cpu":
+            _combine(self.route, byref(sums), byref(_CHECK_ONLY))
+
+    def combine(self, sums: Sums, options: object) -> None:
+        _combine(self.route, byref(sums), options)
+
+    def combine_send(self, sums: Sums, options: object) -> None:
+        _combine_send(self.route, byref(sums), options)
+
+    def combine_receive(self, options: object) -> None:
+        _combine_receive(self.route, options)
+
+
+def on_stream(stream: int) -> object:
+    """The options of a call on this CUstream."""
+    return byref(capi.CallOptions(flags=capi.CALL_STREAM, stream=stream))
+
+
+def on_current_stream(device: torch.device) -> object:
+    return None if device.type == "cpu" else on_stream(tensors.current_stream(device))

@@ -1,0 +1,254 @@
+"""Checks of switchyard.deep_ep and switchyard.moe on any device, for every rank of the default
+group. Those in ONLY_COPYING do no arithmetic there, so they also run on the simulator."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from forked import same
+from moe_reference import Batch, expert_function, exponent_words, factor_of, quantized
+from switchyard.deep_ep import Buffer
+from switchyard.moe import Dispatcher
+from torch import Tensor
+
+MOST = 24
+
+
+def same_bits(actual: Tensor, expected: Tensor) -> None:
+    assert actual.dtype == expected.dtype, f"{actual.dtype} is not {expected.dtype}"
+    same(actual.cpu().float(), expected.float())
+
+
+def uneven(size: int, most: int = MOST) -> list[int]:
+    """Rank 1 has no tokens."""
+    return [0 if rank == 1 else most - 3 * (rank % 5) for rank in range(size)]
+
+
+def dispatch(buffer: Buffer, x: Any, ids: Tensor, weights: Any, experts: int, **more: Any) -> Any:
+    per_rank, per_node, per_expert, in_rank, _ = buffer.get_dispatch_layout(ids.cpu(), experts)
+    return buffer.dispatch(x, None, per_rank, per_node, in_rank, per_expert, ids, weights, **more)
+
+
+def normal_step(buffer: Buffer, batch: Batch, device: torch.device, **manner: Any) -> Any:
+    rank = buffer.rank
+    x, ids, weights = batch.inputs(rank, device)
+    if manner:
+        manner["previous_event"] = Buffer.capture()
+    rows, local_ids, local_weights, counts, handle, event = dispatch(
+        buffer, x, ids, weights, batch.experts, expert_alignment=4, **manner
+    )
+    assert (event.event is not None) == manner.get("async_finish", False)
+    event.current_stream_wait()
+    here, comes = batch.is_on(rank), batch.goes_to(rank)
+    same(rows.cpu(), batch.x[comes])
+    same(local_ids.cpu(), torch.where(here, batch.ids % batch.share, -1)[comes])
+    same(local_weights.cpu(), torch.where(here, batch.weights, 0)[comes])
+    assert counts == [(len(batch.tokens_of(e)) + 3) // 4 * 4 for e in batch.local_experts(rank)]
+
+    outputs = expert_function(rank, rows.cpu()).to(device)
+    if manner:
+        manner["previous_event"] = Buffer.capture()
+    y, summed, event = buffer.combine(outputs, handle, local_weights, (x, x), **manner)
+    event.current_stream_wait()
+    factors = 2 + sum(batch.goes_to(other) * factor_of(other) for other in range(batch.size))
+    same(y.cpu(), batch.part(rank, (batch.x.float() * factors[:, None]).to(x.dtype)))
+    assert summed is not None
+    same(summed.cpu(), batch.part(rank, torch.where(batch.ids >= 0, batch.weights, 0)))
+    return handle
+
+
+def normal_mode(rank: int, size: int, device: torch.device) -> None:
+    buffer = Buffer(dist.group.WORLD, 1 << 20)
+    for seed, manner in enumerate(({}, {"async_finish": True}, {"async_finish": False})):
+        normal_step(buffer, Batch(seed, uneven(size)), device, **manner)
+    batch = Batch(9, uneven(size), hidden=300)
+    x, ids, weights = batch.inputs(rank, device)
+    data, scales = quantized(batch.x)
+    by_column = batch.part(rank, scales).t().contiguous().to(device).t()
+    pair = batch.part(rank, data).to(device), by_column
+    comes, worst = batch.goes_to(rank), len(batch.x) + 5
+    (rows, row_scales), local_ids, no_weights, counts, handle, _ = dispatch(
+        buffer, pair, ids, None, batch.experts, num_worst_tokens=worst
+    )
+    count = int(comes.sum())
+    assert (len(rows), no_weights, counts, row_scales.is_contiguous()) == (worst, None, [], True)
+    same_bits(rows.cpu()[:count], data[comes])
+    same(row_scales.cpu()[:count], scales[comes])
+    assert (local_ids.cpu()[count:] == -1).all()
+    again, *nothing, _ = buffer.dispatch(x, handle)
+    assert isinstance(again, Tensor) and nothing == [None] * 4
+    same(again.cpu()[:count], batch.x[comes])
+    y, no_weights, _ = buffer.combine(again, handle)
+    copies = sum(batch.goes_to(other).int() for other in range(size))
+    same(y.cpu(), batch.part(rank, batch.x * copies[:, None]))
+    buffer.destroy()
+
+
+def low_latency_outputs(batch: Batch, rank: int, rows: Tensor, counts: Tensor) -> Tensor:
+    """Check the rows, and give the experts' outputs, with NaN wherever nothing may be read."""
+    experts = batch.local_experts(rank)
+    assert rows.shape == (len(experts), batch.size * MOST, batch.x.shape[1])
+    same(counts.cpu(), torch.tensor([len(batch.tokens_of(e)) for e in experts], dtype=torch.int32))
+    outputs = torch.full(rows.shape, torch.nan, dtype=rows.dtype)
+    for expert, room, output in zip(experts, rows.cpu(), outputs, strict=True):
+        expected = batch.x[batch.tokens_of(expert)]
+        same(room[: len(expected)], expected)
+        output[: len(expected)] = expert_function(expert, expected)
+    return outputs.to(rows.device)
+
+
+def low_latency_step(buffer: Buffer, batch: Batch, device: torch.device, **manner: Any) -> None:
+    x, ids, weights = batch.inputs(buffer.rank, device)
+    rows, counts, handle, event, hook = buffer.low_latency_dispatch(
+        x, ids, MOST, batch.experts, use_fp8=False, **manner
+    )
+    assert (hook is not None) == manner.get("return_recv_hook", False)
+    (hook or event.current_stream_wait)()
+    outputs = low_latency_outputs(batch, buffer.rank, rows, counts)
+    y, event, hook = buffer.low_latency_combine(outputs, ids, weights, handle, **manner)
+    (hook or event.current_stream_wait)()
+    same(y.cpu(), batch.mixture(buffer.rank))
+
+
+def low_latency_mode(rank: int, size: int, device: torch.device) -> None:
+    buffer = Buffer(dist.group.WORLD, low_latency_mode=True)
+    for seed, manner in enumerate(({}, {"async_finish": True}, {"return_recv_hook": True})):
+        low_latency_step(buffer, Batch(seed, uneven(size)), device, **manner)
+
+
+def low_latency_fp8(rank: int, size: int, device: torch.device) -> None:
+    buffer, batch = Buffer(dist.group.WORLD), Batch(3, uneven(size), hidden=700)
+    batch.x = (batch.x * torch.logspace(-8, 3, 700)).to(batch.x.dtype)
+    x, ids, _ = batch.inputs(rank, device)
+    experts = batch.local_experts(rank)
+    totals = torch.zeros(len(experts), dtype=torch.int32).to(device)
+    for round_scale, use_ue8m0 in ((False, False), (True, False), (True, True)):
+        (rows, row_scales), counts, *_ = buffer.low_latency_dispatch(
+            x, ids, MOST, batch.experts, totals, None, True, round_scale, use_ue8m0
+        )
+        data, scales = quantized(batch.x, round_scale)
+        scales = exponent_words(scales) if use_ue8m0 else scales
+        assert row_scales.transpose(1, 2).is_contiguous()
+        for index, tokens in enumerate(map(batch.tokens_of, experts)):
+            same_bits(rows.cpu()[index, : len(tokens)], data[tokens])
+            same(row_scales.cpu()[index, : len(tokens)], scales[tokens])
+    same(totals.cpu(), 3 * counts.cpu())
+
+
+def two_micro_batches(rank: int, size: int, device: torch.device) -> None:
+    """Both are in flight at once, and the sums go to `out`."""
+    buffer, batches = Buffer(dist.group.WORLD), [Batch(seed, uneven(size)) for seed in (5, 6)]
+    inputs = [batch.inputs(rank, device) for batch in batches]
+    sent = [
+        buffer.low_latency_dispatch(x, ids, MOST, 12, use_fp8=False, return_recv_hook=True)
+        for x, ids, _ in inputs
+    ]
+    combined = []
+    for batch, (x, ids, weights), (rows, counts, handle, _, hook) in zip(
+        batches, inputs, sent, strict=True
+    ):
+        assert hook
+        hook()
+        outputs = low_latency_outputs(batch, rank, rows, counts)
+        buffer.get_next_low_latency_combine_buffer(handle).copy_(outputs)
+        y, _, receive = buffer.low_latency_combine(
+            rows, ids, weights, handle, zero_copy=True, return_recv_hook=True, out=x
+        )
+        assert y is x and receive
+        combined.append((y, receive))
+    for batch, (y, hook) in zip(batches, combined, strict=True):
+        hook()
+        same(y.cpu(), batch.mixture(rank))
+
+
+def layouts(rank: int, size: int, device: torch.device) -> None:
+    buffer, batch = Buffer(dist.group.WORLD), Batch(7, uneven(size), experts=20)
+    x, ids, _ = batch.inputs(rank, device)
+    *counted, event = buffer.get_dispatch_layout(ids, 20, async_finish=True)
+    event.current_stream_wait()
+    per_rank, per_node, per_expert, in_rank = counted
+    goes = batch.part(rank, torch.stack([batch.goes_to(other) for other in range(size)], 1))
+    assert per_rank is not None and per_expert is not None and in_rank is not None
+    same(in_rank.cpu(), goes)
+    same(per_rank.cpu(), goes.sum(0).int())
+    same(per_expert.cpu(), torch.stack([(ids.cpu() == e).sum().int() for e in range(20)]))
+    nodes = torch.stack([eight.any(1).sum().int() for eight in goes.split(8, 1)])
+    same(per_node if per_node is None else per_node.cpu(), nodes if size > 8 else None)
+
+    rows, no_ids, no_weights, counts, *_ = buffer.dispatch(
+        x, None, per_rank, per_node, in_rank, per_expert
+    )
+    assert isinstance(rows, Tensor) and no_ids is None and no_weights is None
+    same(rows.cpu(), batch.x[batch.goes_to(rank)])
+    assert counts == [len(batch.tokens_of(expert)) for expert in batch.local_experts(rank)]
+
+
+def gradient_step(dispatcher: Dispatcher, batch: Batch, device: torch.device, align: int) -> None:
+    """Each expert is tanh(x * a vector of its own), against autograd in one process."""
+    rank, seeded = dist.get_rank(), torch.Generator().manual_seed(0)
+    vectors = torch.randn(batch.experts, batch.x.shape[1], generator=seeded)
+    upstream = torch.randn(batch.x.shape, generator=seeded)
+    whole = [each.double().requires_grad_() for each in (batch.x, batch.weights, vectors)]
+    outputs = (whole[0][:, None] * whole[2][batch.ids]).tanh() * (batch.ids >= 0)[..., None]
+    expected = (outputs * whole[1][..., None]).sum(1)
+    expected.backward(upstream.double())
+
+    x, ids, weights = batch.inputs(rank, device)
+    leaves = [each.requires_grad_() for each in (x, weights, vectors.to(device))]
+    rows, route = dispatcher.dispatch(x, ids, weights, align)
+    assert len(rows) == route.offsets[-1] and not any(start % align for start in route.offsets)
+    owners = torch.tensor(dispatcher.experts, dtype=torch.int64)
+    owners = owners.repeat_interleave(torch.tensor(route.offsets).diff()).to(device)
+    y = dispatcher.combine((rows * leaves[2][owners]).tanh(), route)
+    y.backward(batch.part(rank, upstream).to(device))
+    dist.all_reduce(leaves[2].grad)
+    parts = [batch.part(rank, each) for each in (expected, whole[0].grad, whole[1].grad)]
+    torch.testing.assert_close(
+        [each.cpu().double() for each in (y, *(leaf.grad for leaf in leaves))],
+        [*parts, whole[2].grad],
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
+def gradients(rank: int, size: int, device: torch.device) -> None:
+    dispatcher = Dispatcher(12)
+    for align in (1, 16):
+        gradient_step(dispatcher, Batch(align, uneven(size), dtype=torch.float32), device, align)
+
+
+def low_latency_graphs(rank: int, size: int, device: torch.device) -> None:
+    buffer, graph = Buffer(dist.group.WORLD), torch.cuda.CUDAGraph()
+    x, ids, weights = inputs = Batch(0, [MOST - 4] * size).inputs(rank, device)
+    experts = torch.tensor(Batch(0, [0] * size).local_experts(rank))
+    factors = factor_of(experts).to(device, x.dtype)[:, None, None]
+
+    def layer() -> Tensor:
+        rows, _, handle, _, hook = buffer.low_latency_dispatch(
+            x, ids, MOST, 12, use_fp8=False, return_recv_hook=True
+        )
+        assert hook
+        hook()
+        y, event, _ = buffer.low_latency_combine(
+            rows * factors, ids, weights, handle, async_finish=True
+        )
+        event.current_stream_wait()
+        return y
+
+    layer()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        y = layer()
+    for seed in (1, 2, 3):
+        batch = Batch(seed, [MOST - 4] * size)
+        for tensor, values in zip(inputs, batch.inputs(rank, device), strict=True):
+            tensor.copy_(values)
+        graph.replay()
+        same(y.cpu(), batch.mixture(rank))
+
+
+ONLY_COPYING = (normal_mode, low_latency_mode, low_latency_fp8, two_micro_batches)
+ON_A_GPU = (*ONLY_COPYING, layouts, gradients, low_latency_graphs)
+
+# The first comparison imports for a second, which every forked rank would repeat.
+same(torch.zeros(1), torch.zeros(1))
