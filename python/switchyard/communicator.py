@@ -62,7 +62,7 @@ def _borrow(group: dist.ProcessGroup) -> Communicator | None:
 
 def separate(group: dist.ProcessGroup | None = None) -> Communicator:
     """Collective. A new communicator of the group's ranks, whose calls keep no order with its."""
-    return _make(_checked(group))
+    return _make(checked(group))
 
 
 def _make(group: dist.ProcessGroup) -> Communicator:
