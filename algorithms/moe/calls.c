@@ -247,12 +247,13 @@ sw_status sw_moe_route_get_info(sw_moe_route *route, size_t alignment, sw_moe_ro
         return status;
     if (!info)
         return sw_fail(SW_ERR_ARGUMENT, "%s: info is NULL", __func__);
-    if (route->call && route->call->now.header.kind == SW_MOE_DISPATCH)
-        status = run(__func__, route->call, SW_MOE_COUNTED);
-    else if (!route->filled)
+    bool pending = route->call && route->call->now.header.kind == SW_MOE_DISPATCH;
+    if (!pending && !route->filled)
         status = sw_fail(SW_ERR_ARGUMENT, "%s: no dispatch has filled the route", __func__);
     else if (route->gpu)
-        status = sw_moe_gpu_count(__func__, route);
+        status = sw_moe_gpu_count(__func__, route, pending);
+    else if (pending)
+        status = run(__func__, route->call, SW_MOE_COUNTED);
     if (status)
         return status;
     sw_moe_route_info ours = { .token_count = route->sources[route->moe->rank].token_count,

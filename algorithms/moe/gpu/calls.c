@@ -105,18 +105,15 @@ sw_status sw_moe_gpu_run(const char *name, sw_moe_call *call, sw_moe_goal goal)
 {
     bool sends = !call->now.announced, receives = goal == SW_MOE_RECEIVED;
 
-    if (goal == SW_MOE_COUNTED)
-        return sw_moe_gpu_count(name, call->route);
     call->now.announced = true;
     if (call->now.header.kind == SW_MOE_COMBINE)
         return combine(call, sends, receives);
     return dispatch(name, call, sends, receives);
 }
 
-sw_status sw_moe_gpu_count(const char *name, sw_moe_route *route)
+sw_status sw_moe_gpu_count(const char *name, sw_moe_route *route, bool pending)
 {
     sw_moe_gpu *gpu = route->moe->gpu;
-    bool pending = route->call && route->call->now.header.kind == SW_MOE_DISPATCH;
     sw_gpu_hold hold;
 
     if (pending && route->gpu->captured)

@@ -24,11 +24,12 @@ char *sw_moe_gpu_buffer(const sw_moe *moe);
 sw_status sw_moe_gpu_equip(sw_moe_route *route);
 void sw_moe_gpu_reclaim(sw_moe_route *route);
 
-/* Put on moe->stream what the call still needs to reach `goal`. SW_MOE_COUNTED waits instead. */
+/* Put on moe->stream what the call still needs to be sent or received, as `goal` says. */
 sw_status sw_moe_gpu_run(const char *name, sw_moe_call *call, sw_moe_goal goal);
 
-/* Wait for the counts of the route's last dispatch, and copy them into the route. */
-sw_status sw_moe_gpu_count(const char *name, sw_moe_route *route);
+/* Wait for the counts of the route's last dispatch, which with `pending` has not been received, and
+ * copy them into the route. */
+sw_status sw_moe_gpu_count(const char *name, sw_moe_route *route, bool pending);
 
 /* Refuse arrays that would fault a kernel. The structs have passed the checks in arguments.h. */
 sw_status sw_moe_gpu_check_tokens(const char *name, const sw_moe_tokens *tokens);
