@@ -2,6 +2,7 @@
  * Ours and the baseline take turns, and a round's time is the slowest rank's. */
 #include "moe.h"
 
+#include "gpu.h"
 #include "moe_mpi.h"
 #include "native.h"
 #include "results.h"
@@ -25,6 +26,11 @@ typedef struct {
     uint64_t wrong;
 } side;
 
+/* What our calls read and write. On the host these are the batch's and the results' own arrays. */
+typedef struct {
+    void *tokens, *ids, *weights, *codes, *scales, *rows, *sums, *counts;
+} arrays;
+
 struct trial {
     const options *opts;
     sw_comm *comm;
@@ -38,29 +44,29 @@ struct trial {
     float *scales;
     moe_mpi *mpi; /* NULL for no baseline */
     side ours, theirs;
+    arrays used;
+    sw_call_options manner;
+    gpu_info gpu;
 };
 
 static void dispatch_ours(trial *t)
 {
-    const moe_batch *b = &t->batch;
-    sw_moe_tokens tokens = { sizeof tokens,
-                             b->count,
-                             b->tokens,
-                             .ids = b->ids,
-                             .weights = b->weights,
-                             .flags = t->codes ? SW_MOE_FP8 : 0 };
-    sw_moe_rows rows = { sizeof rows, b->row_count,
-                         .rows = t->codes ? (void *)t->codes : t->ours.results.rows,
-                         .scales = t->scales, .counts = t->ours.results.counts };
+    const arrays *a = &t->used;
+    sw_moe_tokens tokens = {
+        sizeof tokens, t->batch.count,        a->tokens,
+        .ids = a->ids, .weights = a->weights, .flags = t->codes ? SW_MOE_FP8 : 0
+    };
+    sw_moe_rows rows = { sizeof rows, t->batch.row_count, .rows = t->codes ? a->codes : a->rows,
+                         .scales = a->scales, .counts = a->counts };
 
-    must(sw_moe_dispatch(t->route, &tokens, &rows, NULL));
+    must(sw_moe_dispatch(t->route, &tokens, &rows, &t->manner));
 }
 
 static void combine_ours(trial *t)
 {
-    sw_moe_sums sums = { sizeof sums, t->ours.results.rows, t->ours.results.sums };
+    sw_moe_sums sums = { sizeof sums, t->used.rows, t->used.sums };
 
-    must(sw_moe_combine(t->route, &sums, NULL));
+    must(sw_moe_combine(t->route, &sums, &t->manner));
 }
 
 static void dispatch_theirs(trial *t)
@@ -73,8 +79,7 @@ static void combine_theirs(trial *t)
     moe_mpi_combine(t->mpi, &t->theirs.results);
 }
 
-/* Seconds for an iteration's phases, on all ranks. */
-static void time_round(trial *t, const side *c, int iterations, double *times_s)
+static void time_on_host(trial *t, const side *c, int iterations, double *times_s)
 {
     double dispatch_s = 0;
 
@@ -88,6 +93,49 @@ static void time_round(trial *t, const side *c, int iterations, double *times_s)
     }
     times_s[DISPATCH] = dispatch_s / iterations;
     times_s[BOTH] = fmax(now_s - start_s, 1e-9) / iterations;
+}
+
+/* Collective. Ranks may share a context, where a copy or an allocation can wait for another rank's
+ * kernel. So this goes between those and the calls, both ways. */
+static void settle(const trial *t)
+{
+    if (t->opts->gpu) {
+        gpu_wait();
+        must(sw_comm_error(t->comm));
+    }
+    team_barrier();
+}
+
+/* A graph keeps the host's launches out of the time. Its first replay brings the GPUs into step. */
+static double time_graph(trial *t, int iterations, bool combines)
+{
+    gpu_begin_capture();
+    for (int i = 0; i < iterations; i++) {
+        dispatch_ours(t);
+        if (combines)
+            combine_ours(t);
+    }
+    CUgraphExec graph = gpu_end_capture();
+    settle(t);
+    gpu_replay(graph);
+    gpu_start_timer();
+    gpu_replay(graph);
+    double elapsed_s = gpu_stop_timer();
+    settle(t);
+    gpu_free_graph(graph);
+    return fmax(elapsed_s, 1e-9) / iterations;
+}
+
+/* Seconds for an iteration's phases, on all ranks. On a GPU, an event between the calls would hold
+ * them up, so dispatches are also timed alone. */
+static void time_round(trial *t, const side *c, int iterations, double *times_s)
+{
+    if (t->opts->gpu) {
+        times_s[DISPATCH] = time_graph(t, iterations, false);
+        times_s[BOTH] = time_graph(t, iterations, true);
+    } else {
+        time_on_host(t, c, iterations, times_s);
+    }
     team_reduce(times_s, PHASES, TEAM_MAX);
     times_s[COMBINE] = times_s[BOTH] - times_s[DISPATCH];
 }
@@ -120,17 +168,58 @@ static size_t rows_size(const moe_batch *b)
     return b->row_count * b->hidden * sizeof(bf16);
 }
 
+static size_t sums_size(const moe_batch *b)
+{
+    return b->count * b->hidden * sizeof(bf16);
+}
+
+static size_t scales_size(const moe_batch *b)
+{
+    return b->row_count * (b->hidden / SW_MOE_SCALE_GROUP + 1) * sizeof(float);
+}
+
+static void to_gpu(const trial *t, void *to, const void *from, size_t size)
+{
+    if (t->opts->gpu)
+        gpu_write(to, from, size);
+}
+
+static void from_gpu(const trial *t, void *to, const void *from, size_t size)
+{
+    if (t->opts->gpu)
+        gpu_read(to, from, size);
+}
+
+static void run_once(trial *t, void (*call)(trial *t))
+{
+    settle(t);
+    call(t);
+    settle(t);
+}
+
+/* The experts run on the host. */
 static void check(trial *t, side *c)
 {
     const moe_batch *b = &t->batch;
+    const arrays *a = &t->used;
 
     memset(c->results.rows, 0xff, rows_size(b));
-    memset(c->results.sums, 0xff, b->count * b->hidden * sizeof(bf16));
-    c->dispatch(t);
-    if (t->codes)
+    memset(c->results.sums, 0xff, sums_size(b));
+    to_gpu(t, a->rows, c->results.rows, rows_size(b));
+    to_gpu(t, a->sums, c->results.sums, sums_size(b));
+    run_once(t, c->dispatch);
+    from_gpu(t, c->results.counts, a->counts, b->local_experts * sizeof(int32_t));
+    if (t->codes) {
+        from_gpu(t, t->codes, a->codes, b->row_count * b->hidden);
+        from_gpu(t, t->scales, a->scales, scales_size(b));
         moe_widen(b, t->codes, t->scales, c->results.rows);
+    } else {
+        from_gpu(t, c->results.rows, a->rows, rows_size(b));
+    }
     moe_run_experts(b, &c->results);
-    c->combine(t);
+    to_gpu(t, a->rows, c->results.rows, rows_size(b));
+    run_once(t, c->combine);
+    from_gpu(t, c->results.sums, a->sums, sums_size(b));
     c->wrong += moe_count_wrong(b, c->results.sums, t->codes);
 }
 
@@ -164,13 +253,23 @@ static uint64_t network_bytes(const trial *t)
     return stats.network_bytes;
 }
 
+/* Of one iteration, on all ranks. Once every rank has its sums, all rows have been counted. */
+static double count_network_bytes(trial *t)
+{
+    settle(t);
+    uint64_t before = network_bytes(t);
+    run_once(t, dispatch_ours);
+    run_once(t, combine_ours);
+    return (double)sum_over_ranks(network_bytes(t) - before);
+}
+
 static void start_side(const trial *t, side *c, bf16 *rows, int rounds)
 {
     const moe_batch *b = &t->batch;
 
-    c->results = (moe_results){ rows ? rows : moe_allocate(rows_size(b)),
-                                moe_allocate(b->count * b->hidden * sizeof(bf16)),
-                                allocate(b->local_experts, sizeof(int32_t)) };
+    c->results =
+        (moe_results){ rows ? rows : moe_allocate(rows_size(b)), moe_allocate(sums_size(b)),
+                       allocate(b->local_experts, sizeof(int32_t)) };
     for (int phase = 0; phase < PHASES; phase++)
         c->times_s[phase] = allocate((size_t)rounds, sizeof(double));
 }
@@ -200,6 +299,44 @@ static void refuse_too_much_memory(const trial *t)
             need / (1 << 30), have / (1 << 30));
 }
 
+/* `host` itself, or a copy of it on the GPU. */
+static void *for_calls(const trial *t, void *host, size_t size)
+{
+    if (!t->opts->gpu || !host)
+        return host;
+    void *copy = gpu_allocate(size);
+    gpu_write(copy, host, size);
+    return copy;
+}
+
+static arrays choose_arrays(const trial *t)
+{
+    const moe_batch *b = &t->batch;
+    const moe_results *r = &t->ours.results;
+    void *lent = sw_moe_buffer(t->moe);
+
+    return (arrays){ for_calls(t, b->tokens, sums_size(b)),
+                     for_calls(t, b->ids, b->count * b->top_k * sizeof *b->ids),
+                     for_calls(t, b->weights, b->count * b->top_k * sizeof *b->weights),
+                     for_calls(t, t->codes, b->row_count * b->hidden),
+                     for_calls(t, t->scales, scales_size(b)),
+                     lent ? lent : for_calls(t, r->rows, rows_size(b)),
+                     for_calls(t, r->sums, sums_size(b)),
+                     for_calls(t, r->counts, b->local_experts * sizeof *r->counts) };
+}
+
+static void free_gpu_arrays(const trial *t)
+{
+    const arrays *a = &t->used;
+    void *all[] = { a->tokens,  a->ids,
+                    a->weights, a->codes,
+                    a->scales,  a->sums,
+                    a->counts,  a->rows == sw_moe_buffer(t->moe) ? NULL : a->rows };
+
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        gpu_free(all[i]);
+}
+
 static void start_trial(trial *t, int rounds)
 {
     moe_batch *b = &t->batch;
@@ -213,17 +350,18 @@ static void start_trial(trial *t, int rounds)
                              b->experts,
                              b->count,
                              .mode = t->mode,
-                             .buffer_rows = lends ? b->row_count : 0 };
+                             .buffer_rows = lends ? b->row_count : 0,
+                             .flags = t->opts->gpu ? SW_MOE_GPU : 0 };
     must(sw_moe_create(t->comm, &config, &t->moe));
     must(sw_moe_route_create(t->moe, &t->route));
     t->ours = (side){ dispatch_ours, combine_ours };
     t->theirs = (side){ dispatch_theirs, combine_theirs };
-    start_side(t, &t->ours, sw_moe_buffer(t->moe), rounds);
+    start_side(t, &t->ours, t->opts->gpu ? NULL : sw_moe_buffer(t->moe), rounds);
     if (t->opts->fp8) {
         t->codes = moe_allocate(b->row_count * b->hidden);
-        t->scales =
-            moe_allocate(b->row_count * (b->hidden / SW_MOE_SCALE_GROUP + 1) * sizeof(float));
+        t->scales = moe_allocate(scales_size(b));
     }
+    t->used = choose_arrays(t);
     if (t->opts->baseline == VS_MPI) {
         t->mpi = moe_mpi_new(b);
         start_side(t, &t->theirs, NULL, rounds);
@@ -232,6 +370,8 @@ static void start_trial(trial *t, int rounds)
 
 static void end_trial(trial *t)
 {
+    if (t->opts->gpu)
+        free_gpu_arrays(t);
     end_side(t, &t->ours);
     if (t->mpi) {
         end_side(t, &t->theirs);
@@ -250,6 +390,8 @@ static void print_header(const trial *t)
     printf("# sw-perf %s: moe, %d ranks, top-%zu of %zu experts, bfloat16%s, memory %s\n# %s\n",
            SW_PERF_VERSION, t->batch.ranks, t->batch.top_k, t->batch.experts,
            opts->fp8 ? " sent as FP8" : "", memory_names[opts->memory], describe_platform().cpu);
+    if (opts->gpu)
+        gpu_print(&t->gpu);
     for (char **entry = environ; *entry; entry++)
         if (is_reported_setting(*entry))
             printf("# %s\n", *entry);
@@ -280,7 +422,8 @@ static void print_row(const trial *t, int rounds, double bytes, uint64_t crossin
     printf("%8zu %6zu %11s %8s", b->count, b->hidden, mode_names[t->mode],
            routing_names[t->routing]);
     for (int phase = 0; phase < PHASES; phase++)
-        print_cell(10, 1, true, 1e6 * quartiles_of(t->ours.times_s[phase], rounds).median);
+        print_cell(10, 1, !t->gpu.simulated,
+                   1e6 * quartiles_of(t->ours.times_s[phase], rounds).median);
     print_cell(10, 1, t->mpi,
                t->mpi ? 1e6 * quartiles_of(t->theirs.times_s[BOTH], rounds).median : 0);
     print_cell(6, 2, t->mpi, quartiles_of(ratios, rounds).median);
@@ -298,10 +441,8 @@ static uint64_t run_row(trial t)
     int rounds = t.opts->rounds == AUTOMATIC ? ROUNDS : t.opts->rounds;
 
     start_trial(&t, rounds);
-    uint64_t before = network_bytes(&t);
     choose_iterations(&t, &t.ours);
-    double bytes = (double)sum_over_ranks(network_bytes(&t) - before) /
-                   (t.opts->iterations == AUTOMATIC ? 2 : 1);
+    double bytes = count_network_bytes(&t);
     if (t.mpi)
         choose_iterations(&t, &t.theirs);
     for (int round = 0; round < rounds; round++) {
@@ -333,11 +474,13 @@ static uint64_t run_shape(trial *t)
 }
 
 /* Collective. A node is what the library takes for one. */
-static int *find_nodes(const sw_comm *comm)
+static int *find_nodes(const sw_comm *comm, bool gpu)
 {
     int *nodes = allocate((size_t)sw_comm_size(comm), sizeof *nodes), first = 0;
 
-    while (first != sw_comm_rank(comm) && strcmp(sw_comm_transport(comm, first), "shm") != 0)
+    while (first != sw_comm_rank(comm) &&
+           strcmp(gpu ? sw_comm_gpu_path(comm, first) : sw_comm_transport(comm, first),
+                  gpu ? "nvlink" : "shm") != 0)
         first++;
     team_all_gather(&first, nodes, sizeof first);
     return nodes;
@@ -360,11 +503,19 @@ bool moe_fits(options *opts, int ranks)
 
 int moe_run(const options *opts)
 {
+    gpu_info gpu = opts->gpu ? gpu_open(opts) : (gpu_info){ 0 };
     sw_comm *comm = connect_natively();
-    int *nodes = find_nodes(comm);
-    trial t = { opts, comm, nodes,
+    if (opts->gpu)
+        must(sw_comm_attach_gpu(comm, NULL));
+    int *nodes = find_nodes(comm, opts->gpu);
+    trial t = { opts,
+                comm,
+                nodes,
                 .batch = { sw_comm_rank(comm), sw_comm_size(comm), .top_k = (size_t)opts->top_k,
-                           .experts = (size_t)opts->experts } };
+                           .experts = (size_t)opts->experts },
+                .manner = { sizeof t.manner, .flags = opts->gpu ? SW_CALL_STREAM : 0,
+                            .stream = gpu_stream() },
+                .gpu = gpu };
     uint64_t wrong = 0;
 
     if (t.batch.rank == 0)
@@ -375,6 +526,8 @@ int moe_run(const options *opts)
         wrong += run_shape(&t);
     }
     must(sw_comm_destroy(comm));
+    if (opts->gpu)
+        gpu_close();
     free(nodes);
     if (wrong && t.batch.rank == 0)
         fputs("sw-perf: the library gave wrong results\n", stderr);

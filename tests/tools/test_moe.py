@@ -41,6 +41,19 @@ class Moe(Case):
         self.assertEqual(row[-1], "0")
         self.assertTrue(1 <= float(row[-2]) < 1.05, row)
 
+    def test_simulated_gpus_give_right_sums_and_no_times(self) -> None:
+        simulator = BUILD / "tests/gpusim"
+        if not (simulator / "libcuda.so.1").exists():
+            self.skipTest("the GPU simulator is not built")
+        settings = {"LD_LIBRARY_PATH": str(simulator), "SW_GPU_STAGING": "1M", "SW_MAX_SMS": "2"}
+        common = "--gpu 1 --tokens 16 --routing skewed"
+        rows = rows_of(self.succeeds(perf(3, f"{common} --mode all --memory mixed"), **settings))
+        self.assertEqual([[*row[4:7], row[-1]] for row in rows], [["N/A"] * 3 + ["0"]] * 2)
+        command = perf(1, f"{common} --fp8 1 -t 2")
+        [row] = rows_of(self.succeeds(command, SW_TRANSPORTS="tcp", **settings))
+        self.assertEqual(row[-1], "0")
+        self.assertTrue(1 <= float(row[-2]) < 1.2, row)
+
     def test_a_wrong_sum_fails_the_run(self) -> None:
         command = perf(2, "--tokens 5 --routing uniform", BUILD / "tests/bin/faulty_perf")
         output = self.fails(command, 1, "the library gave wrong results", FAULT="moe")
