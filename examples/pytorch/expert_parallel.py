@@ -31,8 +31,7 @@ class ParallelMoE(nn.Module):  # type: ignore[misc]
         router, shared_expert = self.common
         _, weights, ids = router(x)
         rows, route = self.dispatcher.dispatch(x, ids, weights)
-        # The empty piece keeps a rank without experts in the backward pass.
-        outputs = [rows[:0]]
+        outputs = [rows[:0]]  # for a rank that has no expert
         for index, group in enumerate(rows.split(route.counts) if route.counts else ()):
             gate, up = F.linear(group, self.gate_up[index]).chunk(2, -1)
             outputs.append(F.linear(F.silu(gate) * up, self.down[index]))

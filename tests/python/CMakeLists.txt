@@ -24,4 +24,6 @@ sw_python_test(benchmark_moe ${PROJECT_SOURCE_DIR}/perf/pytorch.py moe --rounds 
 if(TARGET gpusim)
   sw_python_test(streams test_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=8M
                  TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
+  sw_python_test(moe_streams test_moe_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=1M SW_MAX_SMS=2
+                 TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
 endif()

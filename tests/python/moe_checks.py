@@ -1,5 +1,5 @@
 """Checks of switchyard.deep_ep and switchyard.moe on any device, for every rank of the default
-group. Those in ONLY_COPYING do no arithmetic there, so they also run on the simulator."""
+group. Most do no arithmetic on the device, so that they also run on the simulator."""
 
 from typing import Any
 
@@ -79,8 +79,7 @@ def normal_mode(rank: int, size: int, device: torch.device) -> None:
     assert isinstance(again, Tensor) and nothing == [None] * 4
     same(again.cpu()[:count], batch.x[comes])
     y, no_weights, _ = buffer.combine(again, handle)
-    copies = sum(batch.goes_to(other).int() for other in range(size))
-    same(y.cpu(), batch.part(rank, batch.x * copies[:, None]))
+    same(y.cpu(), batch.part(rank, batch.x * batch.copies()[:, None]))
     buffer.destroy()
 
 
@@ -217,38 +216,59 @@ def gradients(rank: int, size: int, device: torch.device) -> None:
         gradient_step(dispatcher, Batch(align, uneven(size), dtype=torch.float32), device, align)
 
 
-def low_latency_graphs(rank: int, size: int, device: torch.device) -> None:
-    buffer, graph = Buffer(dist.group.WORLD), torch.cuda.CUDAGraph()
-    x, ids, weights = inputs = Batch(0, [MOST - 4] * size).inputs(rank, device)
-    experts = torch.tensor(Batch(0, [0] * size).local_experts(rank))
-    factors = factor_of(experts).to(device, x.dtype)[:, None, None]
+def transposes(rank: int, size: int, device: torch.device) -> None:
+    """Experts that change nothing make the layer linear, so that its gradients are exact."""
+    dispatcher, batch = Dispatcher(12), Batch(0, uneven(size), dtype=torch.float32)
+    x, ids, weights = batch.inputs(rank, device)
+    upstream, chosen = x.cpu().flip(1), ids.cpu() >= 0
+    rows, route = dispatcher.dispatch(x.requires_grad_(), ids, weights.requires_grad_(), 8)
+    y = dispatcher.combine(rows, route)
+    # Node by node, because the simulated device has no thread in autograd's engine.
+    with torch.no_grad():
+        of_rows = y.grad_fn.apply(upstream.to(device))[:2]
+        of_x, of_weights = rows.grad_fn.apply(*of_rows, None)[:2]
+        factors = (weights.cpu() * chosen).sum(1, keepdim=True)
+        same([y.cpu(), of_x.cpu()], [x.cpu() * factors, upstream * factors])
+        same(of_weights.cpu(), (x.cpu() * upstream).sum(1, keepdim=True) * chosen)
 
-    def layer() -> Tensor:
+
+def moe_graphs(rank: int, size: int, device: torch.device) -> None:
+    """Both modes in one graph, with experts that change nothing, and plain calls in between."""
+    buffer, graph, counts = Buffer(dist.group.WORLD), torch.cuda.CUDAGraph(), [MOST - 4] * size
+    x, ids, weights = inputs = Batch(0, counts).inputs(rank, device)
+    per_expert = torch.zeros(12, dtype=torch.int32)
+
+    def layers() -> list[Tensor]:
         rows, _, handle, _, hook = buffer.low_latency_dispatch(
             x, ids, MOST, 12, use_fp8=False, return_recv_hook=True
         )
         assert hook
         hook()
-        y, event, _ = buffer.low_latency_combine(
-            rows * factors, ids, weights, handle, async_finish=True
-        )
+        y, event, _ = buffer.low_latency_combine(rows, ids, weights, handle, async_finish=True)
         event.current_stream_wait()
-        return y
+        rows, _, _, _, by_token, _ = buffer.dispatch(
+            x, num_tokens_per_expert=per_expert, topk_idx=ids, num_worst_tokens=sum(counts)
+        )
+        assert by_token
+        return [y, buffer.combine(rows, by_token)[0]]
 
-    layer()
+    layers()
     torch.cuda.synchronize()
     with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        y = layer()
-    for seed in (1, 2, 3):
-        batch = Batch(seed, [MOST - 4] * size)
+        results = layers()
+    for seed in (1, 2):
+        batch = Batch(seed, counts)
         for tensor, values in zip(inputs, batch.inputs(rank, device), strict=True):
             tensor.copy_(values)
         graph.replay()
-        same(y.cpu(), batch.mixture(rank))
+        factors = (batch.weights * (batch.ids >= 0)).sum(1), batch.copies()
+        for y, factor in zip(results, factors, strict=True):
+            same(y.cpu(), batch.part(rank, (batch.x.float() * factor[:, None]).to(x.dtype)))
+        normal_step(buffer, Batch(seed, [130] + [1] * (size - 1)), device)
 
 
-ONLY_COPYING = (normal_mode, low_latency_mode, low_latency_fp8, two_micro_batches)
-ON_A_GPU = (*ONLY_COPYING, layouts, gradients, low_latency_graphs)
+ONLY_COPYING = (normal_mode, low_latency_mode, low_latency_fp8, two_micro_batches, transposes)
+ON_A_GPU = (*ONLY_COPYING, moe_graphs, layouts, gradients)
 
 # The first comparison imports for a second, which every forked rank would repeat.
 same(torch.zeros(1), torch.zeros(1))

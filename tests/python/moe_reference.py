@@ -48,6 +48,10 @@ class Batch:
         """For each token."""
         return self.is_on(rank).any(1)
 
+    def copies(self) -> Tensor:
+        """How many ranks each token goes to."""
+        return torch.stack([self.goes_to(rank) for rank in range(self.size)]).sum(0)
+
     def tokens_of(self, expert: int) -> Tensor:
         """A token's number for each choice of this expert."""
         return (self.ids == expert).nonzero()[:, 0]

@@ -73,6 +73,25 @@ class Results(unittest.TestCase):
         same(wide, torch.cat([x, batch.mixture(rank)], 1))
 
     @on_ranks(2, backend="gloo")
+    def test_one_scale_for_all_tokens(self, rank: int, size: int) -> None:
+        buffer, batch = Buffer(dist.group.WORLD), Batch(0, [6, 7])
+        x, ids, _ = batch.inputs(rank, CPU)
+        scales = torch.tensor(rank + 1.0).expand(len(x))
+        (_, received), *_ = dispatch(buffer, (x.to(FP8), scales), ids, None, 12)
+        same(received, torch.tensor([[1.0]] * 6 + [[2.0]] * 7)[batch.goes_to(rank)])
+
+    @on_ranks(2, backend="gloo")
+    def test_an_engines_global_modes(self, rank: int, size: int) -> None:
+        buffer, batch = Buffer(dist.group.WORLD), Batch(0, [MOST, MOST], hidden=4096)
+        (x, ids, _), expected = batch.inputs(rank, CPU), batch.x[batch.goes_to(rank)]
+        with torch.inference_mode():
+            low_latency_step(buffer, batch, CPU)
+            with torch.device("meta"):
+                rows, _, _, _, handle, _ = dispatch(buffer, x, ids, None, 12)
+                buffer.combine(rows, handle)
+        same(rows, expected)
+
+    @on_ranks(2, backend="gloo")
     def test_a_thousand_steps_of_changing_batches(self, rank: int, size: int) -> None:
         buffer = Buffer(dist.group.WORLD)
         for step in range(1000):
@@ -195,6 +214,7 @@ class BadInput(unittest.TestCase):
                 "and topk_weights": {"topk_weights": row_weights},
                 "bias is torch.float32": {"bias": x.float()},
                 "on other buffers": {"handle": foreign},
+                "the result of dispatch": {"handle": normal_step(buffer, batch, CPU)},
             },
         )
         normal_step(buffer, batch, CPU)

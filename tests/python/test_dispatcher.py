@@ -44,6 +44,14 @@ class Gradients(unittest.TestCase):
         for x, expected in leaves:
             same(x.grad, None if rank else expected)
 
+    @on_ranks(2, backend="gloo")
+    def test_a_rank_whose_outputs_ignore_its_rows(self, rank: int, size: int) -> None:
+        dispatcher, batch = Dispatcher(1), Batch(0, [3, 3], experts=1, choose=torch.zeros_like)
+        x, ids, weights = batch.inputs(rank, CPU)
+        rows, route = dispatcher.dispatch(x.requires_grad_(), ids, weights)
+        dispatcher.combine(rows.new_empty(rows.shape) if rank else rows, route).sum().backward()
+        same(x.grad, weights.sum(1, keepdim=True).expand_as(x).to(x.dtype))
+
 
 class Forward(unittest.TestCase):
     @on_ranks(3, backend="gloo")

@@ -84,6 +84,10 @@ class Streams(unittest.TestCase):
             same(tensor.cpu(), torch.tensor([101.0]))
 
 
-if __name__ == "__main__":
+def main() -> None:
     outcome = unittest.main(exit=False).result
     raise SystemExit(1 if not outcome.wasSuccessful() else 77 if outcome.skipped else 0)
+
+
+if __name__ == "__main__":
+    main()

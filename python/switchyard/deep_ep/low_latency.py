@@ -135,7 +135,7 @@ def dispatch(
     )
     call = f"low_latency_dispatch with {shape}" + "".join(f", {n}" for n, f in manner if flags & f)
     chosen, agreed = _choose_engine(team, shape, call, with_hook)
-    handle = LowLatencyHandle(chosen, team, x.shape[0])
+    handle = LowLatencyHandle(chosen, team, x.shape[0], next(team.numbers))
     handle.room = experts, team.size * shape.max_tokens, shape.hidden
     handle.ids = ids.clone() if ids.is_cpu else None
     tokens = engine.tokens_of(x, ids, flags=flags)
@@ -214,7 +214,7 @@ def combine(
         x = handle.outputs if zero_copy else x
         _check_manner(async_finish, with_hook)
         sums, out = _read_sums(team, handle, x, ids, weights, out)
-    agreed = _agree(team, f"low_latency_combine with {handle.shape}", with_hook)
+    agreed = _agree(team, f"low_latency_combine with {handle}", with_hook)
     with streams.step(x.device, None, async_finish) as step:
         step.uses += x, weights, out
         (handle.combine_send if with_hook else handle.combine)(sums, step.options)

@@ -36,8 +36,12 @@ def _read_payload(
     wanted, types = (data.shape[0], "scales"), (torch.float32, torch.int32)
     checks.any_strides("x[1]", scales, wanted, types, data.device)
     checks.number("the number of scales", scales.shape[1], 1, -(-data.shape[1] // 32))
-    # To the library a stride of 0 means packed.
-    return data, scales.contiguous() if 0 in scales.stride() else scales
+    return data, scales
+
+
+def _unexpanded(scales: Tensor | None) -> Tensor | None:
+    """To the library a stride of 0 means packed."""
+    return scales.contiguous() if scales is not None and 0 in scales.stride() else scales
 
 
 def _describe(scales: Tensor | None) -> str:
@@ -85,11 +89,12 @@ def dispatch_again(
         if scales is None and x.dtype != shape.dtype:
             raise TypeError(f"x is {x.dtype}, but the handle is for {shape.dtype}")
     if team.on_host:
-        team.agree(f"dispatch with a handle for {shape}{_describe(scales)}")
-    with streams.step(x.device, previous_event, async_finish) as step:
+        team.agree(f"dispatch with {handle}{_describe(scales)}")
+    with streams.step(x.device, previous_event, async_finish, scales is not None) as step:
         rows, results = _allocate(team, x, scales, None, None, handle.row_count)
-        step.uses += x, scales, *results
-        handle.dispatch(engine.tokens_of(x, None, scales=scales), rows, step.options)
+        sent_scales = _unexpanded(scales)
+        step.uses += x, scales, sent_scales, *results
+        handle.dispatch(engine.tokens_of(x, None, scales=sent_scales), rows, step.options)
     return _joined(*results[:2]), None, None, None, None, step.event
 
 
@@ -150,10 +155,11 @@ def dispatch(
         agreed = team.agree(f"dispatch{without} with {shape}{_describe(scales)}", x.shape[0])
         chosen = team.engine_for(shape, agreed, sm_count)
     assert chosen
-    handle = Handle(chosen, team, x.shape[0])
-    tokens = engine.tokens_of(x, ids, weights, scales)
+    handle = Handle(chosen, team, x.shape[0], next(team.numbers))
     allocate = functools.partial(_allocate, team, x, scales, topk_idx, weights)
-    with streams.step(x.device, previous_event, async_finish) as step:
+    with streams.step(x.device, previous_event, async_finish, scales is not None) as step:
+        sent_scales = _unexpanded(scales)
+        tokens = engine.tokens_of(x, ids, weights, sent_scales)
         if worst_rows:
             (rows, results), counts = allocate(worst_rows), list[int]()
             handle.dispatch(tokens, rows, step.options)
@@ -162,7 +168,7 @@ def dispatch(
             results, counts = dispatch_exactly(
                 handle, tokens, allocate, agreed.all_tokens, 0, step.options
             )
-        step.uses += x, scales, ids, weights, *results
+        step.uses += x, scales, sent_scales, ids, weights, *results
     if topk_idx is None and not captured:
         totals = team.total(per_expert)
         counts = counts and [
@@ -203,7 +209,7 @@ def combine(
             checks.dense("topk_weights", weights, size, checks.FLOAT, device)
         biases = _read_biases(bias, handle)
     if team.on_host:
-        team.agree(f"combine with {shape}{'' if weights is None else ', and topk_weights'}")
+        team.agree(f"combine with {handle}{'' if weights is None else ', and topk_weights'}")
     with streams.step(device, previous_event, async_finish) as step:
         y, summed = team.pool.empty((handle.token_count, shape.hidden), x.dtype, device), None
         if weights is not None:

@@ -47,8 +47,9 @@ class Streams:
         caller, side = torch.cuda.current_stream(device), self.side(device)
         side.wait_event(caller.record_event() if start is None else start)
         step = Step(engine.on_stream(side.cuda_stream))
-        # Memory from the caller's stream may be in use by work that came after `start`.
-        moves = computes or start is not None
+        # Memory from the caller's stream may be in use by work that came after `start`, and
+        # in deterministic mode allocating runs a kernel.
+        moves = computes or start is not None or torch.are_deterministic_algorithms_enabled()
         with torch.cuda.stream(side) if moves else contextlib.nullcontext():
             yield step
         end = EventHandle(side)

@@ -69,7 +69,7 @@ class _Dispatch(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, of_rows: Tensor, of_row_weights: Tensor, _: None) -> Any:
         team, handle = context.team, context.handle
         team.check()
-        team.agree("the backward pass of dispatch")
+        team.agree(f"the backward pass of dispatch with {handle}")
         of_rows, of_row_weights = of_rows.contiguous(), of_row_weights.contiguous()
         of_x = _rows_like(team, handle, handle.token_count)
         of_weights = _floats(handle, handle.token_count, handle.shape.top_k)
@@ -102,7 +102,7 @@ class _Combine(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, of_y: Tensor) -> Any:
         team, handle, (rows,) = context.team, context.handle, context.saved_tensors
         team.check()
-        team.agree("the backward pass of combine")
+        team.agree(f"the backward pass of combine with {handle}")
         of_y = of_y.contiguous()
         of_rows = _rows_like(team, handle, handle.row_count)
         of_row_weights = _floats(handle, handle.row_count)
@@ -179,7 +179,7 @@ class Dispatcher:
         chosen = team.engine_for(shape, agreed)
         if self._placement and chosen.placement != self._placement:
             chosen.place(*self._placement)
-        handle = Handle(chosen, team, token_count)
+        handle = Handle(chosen, team, token_count, next(team.numbers))
         most_rows = agreed.all_tokens * top_k + len(self.experts) * (alignment - 1)
         inputs = x, weights.float().contiguous(), _anchor(agreed.needs_grad)
         rows, row_weights, counts = _Dispatch.apply(
@@ -196,7 +196,7 @@ class Dispatcher:
             shape = handle.shape
             size = (handle.row_count, shape.hidden)
             checks.dense("rows", rows, size, (shape.dtype,), shape.device)
-        agreed = team.agree(f"combine with {shape}", 0, _needs_grad(rows, route._weights))
+        agreed = team.agree(f"combine with {handle}", 0, _needs_grad(rows, route._weights))
         return _Combine.apply(rows, route._weights, _anchor(agreed.needs_grad), team, handle)
 
     def close(self) -> None:

@@ -189,8 +189,8 @@ class Engine:
 class Handle:
     """A sw_moe_route, which goes back to its engine when dropped. It keeps `owner` alive."""
 
-    def __init__(self, engine: Engine, owner: object, token_count: int) -> None:
-        self.engine, self.owner, self.shape = engine, owner, engine.shape
+    def __init__(self, engine: Engine, owner: object, token_count: int, number: int) -> None:
+        self.engine, self.owner, self.shape, self.number = engine, owner, engine.shape, number
         self.token_count, self.row_count = token_count, 0
         self._route = c_void_p()
         self._captured = capturing(self.shape.device)
@@ -205,6 +205,9 @@ class Handle:
         self.engine.routes_in_use -= 1
         if self._route:
             self.engine.spare_routes[self._captured].append(self._route)
+
+    def __str__(self) -> str:
+        return f"the result of dispatch {self.number}"
 
     @property
     def route(self) -> c_void_p:

@@ -21,7 +21,7 @@ _CPU = torch.device("cpu")
 
 def _over(storage: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Not a view, because autograd forbids changing a view that a Function has returned."""
-    return torch.empty(0, dtype=dtype).set_(storage.untyped_storage(), 0, shape)
+    return torch.empty(0, dtype=dtype, device=_CPU).set_(storage.untyped_storage(), 0, shape)
 
 
 def first_rows(tensor: Tensor, count: int) -> Tensor:

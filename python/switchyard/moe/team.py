@@ -6,6 +6,7 @@ ranks exchange a short record on the host, which says what each is about to do o
 
 import contextlib
 import ctypes
+import itertools
 import struct
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -65,6 +66,7 @@ class Team:
         self.rank, self.size = comm.rank, comm.size
         self.device: torch.device | None = None  # from the first dispatch on
         self.pool = outputs.Pool()
+        self.numbers = itertools.count(1)  # of dispatches
         self._comm = comm
         self._current: dict[Shape, Engine] = {}
         self._engines: list[Engine] = []
