@@ -14,6 +14,8 @@ enum {
      * read straight into its window. */
     BUFFER_SIZE = 16 << 10,
     READS_PER_CALL = 4,
+    WORTH_A_MARK = 64 << 10, /* the largest segment */
+    HIGHEST_MARK = 512 << 10,
 };
 
 typedef struct {
@@ -185,8 +187,7 @@ static ssize_t read_parts(sw_stream *stream, char *buffer, bool takes_fds)
     return size;
 }
 
-sw_status sw_stream_receive(sw_stream *stream, const sw_frame_handler *handler, bool *moved,
-                            bool *ended)
+static sw_status land(sw_stream *stream, const sw_frame_handler *handler, bool *moved, bool *ended)
 {
     sw_parser *parser = &stream->parser;
     char buffer[BUFFER_SIZE];
@@ -214,4 +215,26 @@ sw_status sw_stream_receive(sw_stream *stream, const sw_frame_handler *handler, 
             return status;
     }
     return SW_OK;
+}
+
+/* Half a frame is of no use, and waking for each of its segments takes the core from the program's
+ * compute. The mark never exceeds what the sender still owes, so nothing is left unannounced. */
+static void wake_for_whole_frames(sw_stream *stream)
+{
+    uint64_t missing = stream->parser.missing;
+    int wanted = missing <= WORTH_A_MARK ? 0 : (int)sw_min(missing, HIGHEST_MARK);
+
+    if (wanted != stream->low_water &&
+        !setsockopt(stream->fd, SOL_SOCKET, SO_RCVLOWAT, &wanted, sizeof wanted))
+        stream->low_water = wanted;
+}
+
+sw_status sw_stream_receive(sw_stream *stream, const sw_frame_handler *handler, bool *moved,
+                            bool *ended)
+{
+    sw_status status = land(stream, handler, moved, ended);
+
+    if (!handler->other)
+        wake_for_whole_frames(stream);
+    return status;
 }

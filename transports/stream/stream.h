@@ -12,6 +12,7 @@ typedef struct {
     bool refused;       /* the peer takes no more, though what it sent can still be read */
     bool lost;          /* some write's bytes were dropped */
     sw_parser parser;
+    int low_water; /* the SO_RCVLOWAT that is set, or 0 */
     int passed_fd; /* came with the latest bytes, or -1 */
 } sw_stream;
 

@@ -4,6 +4,7 @@
 #include "bootstrap/descriptor.h"
 #include "transports/stream/stream.h"
 
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -12,7 +13,7 @@ enum { MOST_POLLS = 30000 };
 
 typedef struct {
     sw_stream stream;
-    char data[8];
+    char data[400 << 10];
     bool has_window, closed;
     int arrivals, shares;
 } receiver;
@@ -98,6 +99,58 @@ static void a_descriptor_stays_with_a_frame_that_a_read_cuts(void)
     sw_stream_end(&r.stream);
 }
 
+static void join_by_tcp(sw_stream *sender, receiver *r)
+{
+    struct sockaddr_in address = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+    sw_stream_init(sender, 1);
+    sw_stream_init(&r->stream, 0);
+    sender->fd = sw_fd_keep(socket(AF_INET, SOCK_STREAM, 0));
+    CHECK(!bind(listener, (void *)&address, size) && !listen(listener, 1) &&
+          !getsockname(listener, (void *)&address, &size) &&
+          !connect(sender->fd, (void *)&address, size));
+    r->stream.fd = sw_fd_keep(accept(listener, NULL, NULL));
+    close(listener);
+}
+
+/* The receiver reads only when the socket says so, as a sleeping rank does. */
+static void the_end_of_every_frame_wakes_the_receiver(void)
+{
+    static const uint64_t sizes[] = { 400 << 10, 8, (64 << 10) + 1, 0, 200 << 10, 1 };
+    static receiver r = { .has_window = true };
+    static char payload[sizeof r.data];
+    sw_frame_handler handler = { { &r, locate, arrived, closed } };
+    sw_stream sender;
+    bool moved, ended = false;
+
+    join_by_tcp(&sender, &r);
+    for (int i = 0; i < (int)(sizeof sizes / sizeof *sizes); i++) {
+        sw_frame frame = { SW_FRAME_WRITE, 1, .size = sizes[i] };
+
+        /* The header goes first and alone, so the receiver sets its mark for the whole payload. */
+        memset(payload, i + 1, sizes[i]);
+        CHECK_EQ(write(sender.fd, &frame, sizeof frame), sizeof frame);
+        CHECK_EQ(poll(&(struct pollfd){ r.stream.fd, POLLIN }, 1, MOST_POLLS), 1);
+        CHECK_OK(sw_stream_receive(&r.stream, &handler, &moved, &ended));
+        for (uint64_t sent = 0; r.arrivals == i;) {
+            struct pollfd ends[] = { { r.stream.fd, POLLIN }, { sender.fd, POLLOUT } };
+
+            CHECK(poll(ends, sent < sizes[i] ? 2 : 1, MOST_POLLS) > 0);
+            ssize_t size = ends[1].revents
+                               ? send(sender.fd, payload + sent, sizes[i] - sent, MSG_DONTWAIT)
+                               : 0;
+            sent += size > 0 ? (uint64_t)size : 0;
+            if (ends[0].revents)
+                CHECK_OK(sw_stream_receive(&r.stream, &handler, &moved, &ended));
+        }
+        CHECK(!ended && !memcmp(r.data, payload, sizes[i]));
+    }
+    sw_stream_end(&sender);
+    sw_stream_end(&r.stream);
+}
+
 static void a_write_ends_with_its_window(void)
 {
     receiver r = { .has_window = true };
@@ -173,6 +226,7 @@ int main(void)
 {
     RUN(a_write_ends_with_its_window);
     RUN(a_descriptor_stays_with_a_frame_that_a_read_cuts);
+    RUN(the_end_of_every_frame_wakes_the_receiver);
     RUN(what_a_peer_wrote_before_it_left_arrives);
     return 0;
 }
