@@ -127,3 +127,7 @@ def strided(tensor: torch.Tensor) -> torch.Tensor:
 def same(actual: Any, expected: Any) -> None:
     """Tensors, or lists of them, are equal in shape, dtype and value."""
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+# Its first call imports much of PyTorch, which each rank would otherwise do.
+same(torch.zeros(1), torch.zeros(1))
