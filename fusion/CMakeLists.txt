@@ -1,4 +1,9 @@
-sw_part(fusion SOURCES arguments.c rmsnorm.c split.c tiles.c USES comm)
+sw_part(fusion SOURCES arguments.c rmsnorm.c split.c tiles.c tiles_gpu.c USES comm)
 sw_simd_sources(fusion rows_)
 # With no errno to set, a square root is one instruction, and the library needs no libm.
 target_compile_options(sw_fusion PRIVATE -fno-math-errno)
+
+sw_part(gpu_fusion SOURCES gpu/launch.c USES executor)
+foreach(name plan rows stripes)
+  sw_kernels(sw_gpu_fusion fusion_${name} gpu/${name}.cu)
+endforeach()

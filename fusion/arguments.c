@@ -193,6 +193,36 @@ sw_status sw_norm_read(const char *name, const sw_rmsnorm_args *args, int rank, 
     return status ? status : check_buffers(name, &a, norm);
 }
 
+static uint64_t size_of(sw_matrix m, uint64_t rows, uint64_t row_size)
+{
+    return rows ? (rows - 1) * m.stride + row_size : 0;
+}
+
+sw_status sw_norm_check_memory(const sw_norm *norm,
+                               sw_status (*check)(const char *, const void *, uint64_t))
+{
+    uint64_t all = norm->tokens, kept = norm->kept_count, size = norm->row_size;
+    const struct {
+        const void *data;
+        uint64_t size;
+    } buffers[BUFFERS] = {
+        [X] = { norm->x.data, size_of(norm->x, all, size) },
+        [RESIDUAL] = { norm->residual.data, size_of(norm->residual, kept, size) },
+        [WEIGHT] = { norm->weight, size },
+        [SCALE] = { norm->fp8_scale, sizeof(float) },
+        [OUT] = { norm->out.data, size_of(norm->out, all, size) },
+        [RESIDUAL_OUT] = { norm->residual_out.data, size_of(norm->residual_out, kept, size) },
+        [FP8] = { norm->fp8.data, size_of(norm->fp8, all, norm->hidden) },
+        [ROW_SCALES] = { norm->fp8_row_scales, all * sizeof(float) },
+    };
+    sw_status status = SW_OK;
+
+    for (int i = 0; all && i < BUFFERS && !status; i++)
+        if (buffers[i].data)
+            status = check(buffer_names[i], buffers[i].data, buffers[i].size);
+    return status;
+}
+
 sw_status sw_rmsnorm_shard(size_t tokens, int rank, int ranks, size_t *first, size_t *count)
 {
     if (!first || !count)

@@ -6,7 +6,10 @@
  * plan has done with it. */
 #include "base/numbers.h"
 #include "comm/arguments.h"
+#include "comm/streams.h"
+#include "cuda/driver.h"
 #include "fusion/arguments.h"
+#include "fusion/gpu/launch.h"
 #include "fusion/rmsnorm_math.h"
 #include "fusion/rows.h"
 #include "host/epilogue.h"
@@ -211,8 +214,11 @@ sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
     if (status ||
         (status = sw_norm_read(__func__, args, comm->fabric.rank, comm->fabric.size, &f.norm)))
         return status;
-    if (manner.flags & SW_CALL_STREAM)
-        return sw_fail(SW_ERR_UNSUPPORTED, "%s takes host memory only", __func__);
+    bool on_stream = manner.flags & SW_CALL_STREAM;
+    if (sw_comm_has_gpu(comm) &&
+        (status =
+             sw_norm_check_memory(&f.norm, on_stream ? sw_check_gpu_memory : sw_check_host_memory)))
+        return status;
     int n = comm->fabric.size;
     if (f.norm.sharded && n > FEW_RANKS && !(blocks = malloc((size_t)n * sizeof *blocks)))
         return sw_fail_memory("a list of blocks");
@@ -223,6 +229,19 @@ sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
     if (blocks != few)
         free(blocks);
     return status;
+}
+
+_Static_assert(offsetof(fused, norm) == offsetof(sw_norm_epilogue, norm), "a GPU reads it so");
+
+sw_status sw_rmsnorm_on_stream(const sw_rmsnorm_args *args, void *stream)
+{
+    sw_norm norm;
+    sw_status status = sw_norm_read(__func__, args, 0, 1, &norm);
+
+    if (status || !norm.tokens || (status = sw_cuda_load()) ||
+        (status = sw_norm_check_memory(&norm, sw_check_gpu_memory)))
+        return status;
+    return sw_gpu_normalize(&norm, stream);
 }
 
 static sw_simd best_simd;

@@ -3,12 +3,14 @@
 
 #include "base/numbers.h"
 #include "comm/arguments.h"
+#include "fusion/tiles_gpu.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 static void free_tiles(sw_tiles *tiles)
 {
+    sw_gpu_tiles_close(tiles);
     free((void *)tiles->counters);
     free(tiles->arrived);
     free(tiles->queue);
@@ -27,6 +29,9 @@ sw_status sw_tiles_create(sw_comm *comm, size_t count, size_t tile_size, sw_tile
         return status;
     if (!comm || !tiles)
         return sw_fail(SW_ERR_ARGUMENT, "%s: %s is NULL", __func__, comm ? "tiles" : "comm");
+    if (ours.flags & ~(uint64_t)SW_TILES_GPU)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: flags has unknown bits: %#" PRIx64, __func__,
+                       ours.flags);
     if (!tile_size)
         return sw_fail(SW_ERR_ARGUMENT, "%s: tile_size is 0", __func__);
     if (tile_size > SW_LARGEST_SIZE || count > SW_LARGEST_SIZE / tile_size)
@@ -47,7 +52,11 @@ sw_status sw_tiles_create(sw_comm *comm, size_t count, size_t tile_size, sw_tile
         free_tiles(made);
         return sw_fail_memory("tiles");
     }
-    sw_tiles_restart(made, SW_TILES_FREE, count * tile_size);
+    if (ours.flags & SW_TILES_GPU && (status = sw_gpu_tiles_open(made))) {
+        free_tiles(made);
+        return status;
+    }
+    sw_tiles_restart(made, SW_TILES_FREE, made->gpu ? 0 : count * tile_size);
     sw_comm_retain(comm);
     *tiles = made;
     return SW_OK;
@@ -77,6 +86,17 @@ static sw_status hand_over(sw_tiles *tiles, sw_status status)
     return status;
 }
 
+static bool is_on_gpu(const sw_tiles *tiles)
+{
+    return tiles && tiles->gpu;
+}
+
+static sw_status needs_a_stream(const char *name)
+{
+    return sw_fail(SW_ERR_ARGUMENT, "%s: these tiles have SW_TILES_GPU; call %s_on_stream", name,
+                   name);
+}
+
 static sw_status clear(const char *name, sw_tiles *tiles)
 {
     sw_status status = lock(name, tiles);
@@ -93,7 +113,7 @@ static sw_status clear(const char *name, sw_tiles *tiles)
 
 sw_status sw_tiles_clear(sw_tiles *tiles)
 {
-    return clear(__func__, tiles);
+    return is_on_gpu(tiles) ? needs_a_stream(__func__) : clear(__func__, tiles);
 }
 
 sw_status sw_tiles_destroy(sw_tiles *tiles)
@@ -101,14 +121,18 @@ sw_status sw_tiles_destroy(sw_tiles *tiles)
     sw_status status = tiles ? clear(__func__, tiles) : SW_OK;
 
     if (tiles && !status) {
-        sw_comm_release(sw_comm_of(tiles->fabric));
+        sw_comm *comm = sw_comm_of(tiles->fabric);
+
         free_tiles(tiles);
+        sw_comm_release(comm);
     }
     return status;
 }
 
 uint64_t *sw_tiles_counters(sw_tiles *tiles)
 {
+    if (is_on_gpu(tiles))
+        return tiles->gpu->layout.counters;
     return tiles ? (uint64_t *)tiles->counters : NULL;
 }
 
@@ -119,7 +143,7 @@ static sw_status no_such_tile(const char *name, size_t tile, uint64_t count)
 
 sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile)
 {
-    sw_status status = lock(__func__, tiles);
+    sw_status status = is_on_gpu(tiles) ? needs_a_stream(__func__) : lock(__func__, tiles);
 
     if (status)
         return status;
@@ -214,7 +238,7 @@ sw_status sw_tiles_next(sw_tiles *tiles, size_t *tile)
 
 sw_status sw_tiles_wait(sw_tiles *tiles, size_t tile)
 {
-    sw_status status = lock(__func__, tiles);
+    sw_status status = is_on_gpu(tiles) ? needs_a_stream(__func__) : lock(__func__, tiles);
 
     if (status)
         return status;

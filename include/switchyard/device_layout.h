@@ -23,6 +23,10 @@ enum {
     SW_DEVICE_BAD_RANK, /* faults */
     SW_DEVICE_BAD_INDEX,
     SW_DEVICE_BAD_RANGE,
+    SW_DEVICE_TILE_MARK, /* waits; the detail is the tile */
+    SW_DEVICE_TILE_ARRIVAL,
+    SW_DEVICE_BAD_TILE, /* faults; the details are the tile and the count */
+    SW_DEVICE_OLD_TILE,
     SW_DEVICE_OTHER = 16,
 };
 
@@ -125,6 +129,12 @@ struct sw_device_window {
     int32_t rank, size;
     uint32_t id, signal_count;
     uint32_t flags; /* SW_DEVICE_NIC_READS, if any peer has it */
+};
+
+struct sw_device_tiles {
+    sw_device_comm *comm;
+    uint64_t *counters; /* each tile's marks, and then the bytes of each that have arrived */
+    uint64_t count, tile_size, marks;
 };
 
 #endif

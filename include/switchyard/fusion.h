@@ -51,12 +51,17 @@ typedef struct {
         *fp8_row_scales; /* written: max(the row's largest |out|, 2^-9) / 448; fp8_out = out / it */
 } sw_rmsnorm_args;
 
-/* Collective. It sends no more than sw_all_reduce of x. `args` is copied. */
+/* Collective. It sends no more than sw_all_reduce of x. `args` is copied. With SW_CALL_STREAM, all
+ * buffers are the GPU's. */
 SW_API sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
                                        const sw_call_options *options);
 
 /* The same arithmetic on host memory with no communication, as on a communicator of one rank. */
 SW_API sw_status sw_rmsnorm(const sw_rmsnorm_args *args);
+
+/* The same on GPU memory, in the order of a CUstream of the current context. It may be captured.
+ * The first call in a context loads a kernel, unless a communicator there has a GPU. */
+SW_API sw_status sw_rmsnorm_on_stream(const sw_rmsnorm_args *args, void *stream);
 
 /* The rows that `rank` owns among `ranks`: in rank order, and the first tokens % ranks ranks have
  * one more than the others. */
@@ -94,11 +99,15 @@ SW_API sw_status sw_split_tokens(size_t tokens, const sw_split_options *options,
  *
  * All ranks pass tiles of the same size. One sw_tiles serves one call at a time, on one side. */
 
+/* The tiles are for stream calls, and the communicator has a GPU. See the end of this file. */
+enum { SW_TILES_GPU = 1 };
+
 typedef struct {
     size_t size;
     /* The marks that make a tile of a send buffer ready, such as one from each thread or block that
      * writes a part of it. The default is 1. */
     uint64_t marks;
+    uint64_t flags; /* SW_TILES_* */
 } sw_tiles_options;
 
 /* Tile i is the bytes from i * tile_size on, of the whole buffer as if its rows were packed. The
@@ -128,10 +137,30 @@ SW_API sw_status sw_tiles_wait(sw_tiles *tiles, size_t tile);
  * for them on others. That is how a new sw_tiles starts. */
 SW_API sw_status sw_tiles_clear(sw_tiles *tiles);
 
-/* The counters, for a producer that cannot call the library, such as a GPU kernel. It marks tile i
- * by adding 1 to counters[i], atomically and with release order at system scope. A call notices
- * such marks by polling. */
+/* The counters, for a producer that cannot call the library. It marks tile i by adding 1 to
+ * counters[i], atomically and with release order. A call notices such marks by polling. */
 SW_API uint64_t *sw_tiles_counters(sw_tiles *tiles);
+
+/* ---- Tiles on a GPU ----
+ *
+ * A stream call takes tiles that have SW_TILES_GPU, and needs no request. Its kernel runs beside
+ * the producer or the consumer, so they use different streams. All of this may be captured.
+ *
+ *   send_tiles  The call clears the marks when it ends, so the next marks must follow it.
+ *   recv_tiles  The program clears the marks between calls, ahead of both the next call and its
+ *               consumer. A call that finds old marks ends the communicator.
+ *
+ * sw_tiles_next never waits: it gives the order in which the latest call needs tiles or delivers
+ * them. The counters are in device memory, and go with the communicator. If that fails, waits end
+ * early, and sw_comm_error says why. */
+
+SW_API sw_status sw_tiles_mark_on_stream(sw_tiles *tiles, size_t tile, void *stream);
+SW_API sw_status sw_tiles_wait_on_stream(sw_tiles *tiles, size_t tile, void *stream);
+SW_API sw_status sw_tiles_clear_on_stream(sw_tiles *tiles, void *stream);
+
+/* For a kernel's own marks and waits, with <switchyard/device_tiles.cuh>. */
+typedef struct sw_device_tiles sw_device_tiles;
+SW_API sw_status sw_tiles_device_handle(sw_tiles *tiles, const sw_device_tiles **handle);
 
 #ifdef __cplusplus
 }

@@ -197,6 +197,9 @@ sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_manner *manne
 sw_status sw_comm_predict(sw_comm *comm, const sw_call *call, const sw_manner *manner);
 sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_manner *manner);
 
+/* With the lock held: check the manner's tiles, and give them to the call. */
+sw_status sw_comm_take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manner);
+
 /* Wait until all that this rank has put or sent has landed. */
 sw_status sw_comm_fence(sw_comm *comm, const char *what);
 

@@ -25,9 +25,7 @@ sw_status sw_manner_read(const sw_call_options *options, sw_manner *manner)
     manner->predicted_ns = ours.predicted_ns;
     if (ours.request)
         *ours.request = NULL;
-    if (has_tiles(manner) && ours.flags & SW_CALL_STREAM)
-        return sw_fail(SW_ERR_UNSUPPORTED, "a stream call takes no tiles");
-    if (has_tiles(manner) && !ours.request)
+    if (has_tiles(manner) && !ours.request && !(ours.flags & SW_CALL_STREAM))
         return sw_fail(SW_ERR_ARGUMENT, "a call with tiles needs sw_call_options.request");
     if (!(ours.flags & SW_CALL_STREAM) && (ours.stream || ours.flags & SW_CALL_DEVICE_SCALAR))
         return sw_fail(SW_ERR_ARGUMENT, "%s needs SW_CALL_STREAM",
@@ -159,12 +157,11 @@ static sw_status follow_up(sw_comm *comm, sw_request *request, const sw_manner *
     return SW_OK;
 }
 
-/* With the lock held. */
-static sw_status take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manner)
+sw_status sw_comm_take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manner)
 {
     call->tiles[SW_INPUT] = manner->tiles[SW_INPUT];
     call->tiles[SW_OUTPUT] = manner->tiles[SW_OUTPUT];
-    sw_status status = sw_tiles_check(&comm->fabric, call);
+    sw_status status = sw_tiles_check(&comm->fabric, call, manner->flags & SW_CALL_STREAM);
     if (status)
         return status;
     call->terms |= sw_term_hash(sw_call_tile_size(call), SW_TERM_TILES);
@@ -197,7 +194,7 @@ static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_m
     if (!request)
         return sw_fail_memory("a request");
     sw_status status = sw_comm_enter(comm);
-    if (!status && has_tiles(manner) && (status = take_tiles(comm, &request->call, manner)))
+    if (!status && has_tiles(manner) && (status = sw_comm_take_tiles(comm, &request->call, manner)))
         sw_comm_leave(comm, SW_OK);
     if (status) {
         free(request);

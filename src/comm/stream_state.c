@@ -54,6 +54,7 @@ static void close_streams(sw_gpu_client *client)
     sw_streams *streams = (sw_streams *)client;
 
     streams->comm->streams = NULL;
+    sw_gpu_fusion_free(&streams->fusion);
     sw_gpu_executor_free(&streams->executor);
     sw_launcher_free(streams->launcher);
     pthread_mutex_destroy(&streams->lock);
@@ -96,7 +97,8 @@ static sw_status make_streams(sw_comm *comm, const sw_window *window, sw_stage_s
     sw_gpu_add_client(comm->gpu, &streams->client);
     if ((status =
              sw_launcher_create(&streams->launcher, max_blocks, comm->settings.graph_mixing)) ||
-        (status = sw_stage_init(&streams->executor.stage, comm->gpu, window, shape)))
+        (status = sw_stage_init(&streams->executor.stage, comm->gpu, window, shape)) ||
+        (status = sw_gpu_fusion_init(&streams->fusion, &streams->executor, &streams->tuned)))
         return status;
     return sw_gpu_executor_init(&streams->executor, comm->gpu, &comm->topology, &comm->settings);
 }

@@ -75,19 +75,36 @@ static sw_status start(sw_comm *comm, sw_request *request, const sw_manner *mann
     return sw_comm_leave(comm, SW_OK);
 }
 
+static sw_status check_buffers(const sw_call *call)
+{
+    sw_status status;
+
+    if ((status = sw_check_gpu_memory("send buffer", call->buffers[SW_INPUT], call->input_size)) ||
+        (status = sw_check_gpu_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)))
+        return status;
+    return sw_check_gpu_memory("scalar", call->device_scalar,
+                               call->device_scalar ? sw_type_sizes[call->type] : 0);
+}
+
+static sw_status take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manner)
+{
+    if (!manner->tiles[SW_INPUT] && !manner->tiles[SW_OUTPUT])
+        return SW_OK;
+    sw_status status = sw_comm_enter(comm);
+    if (status)
+        return status;
+    status = sw_comm_take_tiles(comm, call, manner);
+    sw_comm_leave(comm, SW_OK);
+    return status;
+}
+
 sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *manner)
 {
     sw_request own, *request = &own;
     sw_status status;
 
-    if (call->epilogue)
-        return sw_fail(SW_ERR_UNSUPPORTED, "a fused call cannot run on a stream");
-    if ((status = check_gpu(comm)) ||
-        (status = sw_check_gpu_memory("send buffer", call->buffers[SW_INPUT], call->input_size)) ||
-        (status =
-             sw_check_gpu_memory("recv buffer", call->buffers[SW_OUTPUT], call->output_size)) ||
-        (status = sw_check_gpu_memory("scalar", call->device_scalar,
-                                      call->device_scalar ? sw_type_sizes[call->type] : 0)))
+    /* A fused call has checked its own buffers. */
+    if ((status = check_gpu(comm)) || (!call->epilogue && (status = check_buffers(call))))
         return status;
     if (manner->flags & SW_CALL_CHECK_ONLY)
         return sw_comm_predict(comm, call, manner);
@@ -95,6 +112,11 @@ sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *ma
         own.call = *call;
     else if (!(request = sw_request_for(comm, call)))
         return sw_fail_memory("a request");
+    if ((status = take_tiles(comm, &request->call, manner))) {
+        if (request != &own)
+            free(request);
+        return status;
+    }
     request->is_collective = request->call.on_stream = true;
     return start(comm, request, manner);
 }

@@ -6,6 +6,7 @@
 #include "comm/gpu.h"
 #include "cuda/executor.h"
 #include "cuda/tuned/tuned.h"
+#include "fusion/gpu/launch.h"
 
 #include <pthread.h>
 
@@ -23,6 +24,7 @@ typedef struct sw_streams {
     sw_launcher *launcher;
     sw_gpu_executor executor;
     sw_tuned tuned;
+    sw_gpu_fusion fusion;
     sw_cpu_reducer *reducer;                   /* NULL without SW_CPU_REDUCE */
     sw_label signatures[SW_STREAM_SIGNATURES]; /* by number, under the site's lock */
 } sw_streams;

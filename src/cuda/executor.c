@@ -3,6 +3,7 @@
 
 #include "algorithms/payload.h"
 #include "base/numbers.h"
+#include "host/tiles.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -77,12 +78,19 @@ static bool size_is_private(const sw_call *call)
     return call->collective == SW_ALL_TO_ALL && call->extents[SW_INPUT];
 }
 
+static bool cuts_chunks(const sw_call *call)
+{
+    return sw_collective_cuts_chunks(call->collective) && !sw_call_is_sharded(call);
+}
+
 /* Stripes run side by side, so a call takes as long as one stripe's share. */
 sw_status sw_gpu_choose(sw_gpu_executor *executor, const sw_call *call, sw_payload payload,
                         sw_choice *choice)
 {
     uint64_t share = sw_stage_chunk_size(&executor->stage, call->size, sw_max(call->size, 1));
 
+    if (sw_call_is_sharded(call))
+        return sw_select_sharded(executor->selector, payload, share, choice);
     return sw_select_for(executor->selector, payload, call->collective, call->root,
                          size_is_private(call) ? SW_SIZE_UNKNOWN : share, choice);
 }
@@ -98,11 +106,18 @@ sw_status sw_gpu_cut(const sw_stage *stage, const sw_call *call, const sw_choice
         size_is_private(call)
             ? private_chunk_size
             : sw_stage_chunk_size(stage, sw_divide_up(call->size, blocks), choice->chunk_size);
+    uint64_t tile_size = sw_call_tile_size(call) / (cuts_chunks(call) ? blocks : 1);
+    uint64_t size =
+        sw_call_is_sharded(call) ? call->extents[SW_INPUT][0].size * blocks : call->size;
 
+    /* A chunk waits for all its tiles, and the stripes should share each tile. */
+    if (sw_call_tile_size(call))
+        limit =
+            sw_min(limit, sw_stage_chunk_size(stage, tile_size, sw_max(tile_size, SW_WIRE_UNIT)));
     if (call->granule)
         limit = sw_round_up(limit, call->granule);
-    return sw_plan_chunks(choice->plan, call->size, sw_min(limit, choice->chunk_size),
-                          call->granule, chunks);
+    return sw_plan_chunks(choice->plan, size, sw_min(limit, choice->chunk_size), call->granule,
+                          chunks);
 }
 
 static sw_gpu_arithmetic arithmetic_of(const sw_call *call, const sw_choice *choice)
@@ -162,8 +177,7 @@ sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job, const
         .chunk_size = chunks.chunk_size,
         .chunk_count = chunks.chunk_count,
         .last_block_size = chunks.last_block_size,
-        .block_count =
-            sw_collective_cuts_chunks(call->collective) ? (uint32_t)plan->block_count : 0,
+        .block_count = cuts_chunks(call) ? (uint32_t)plan->block_count : 0,
         .stripes = stage->shape.stripes,
         .ranks = (uint32_t)plan->size,
         .lane_count = (uint32_t)plan->lane_count,

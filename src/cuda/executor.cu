@@ -4,7 +4,7 @@
 
 SW_KERNEL(SW_GPU_THREADS) sw_plan_kernel(const __grid_constant__ sw_gpu_plan_call call)
 {
-    sw_run_plan(call, sw_no_epilogue());
+    sw_run_plan(call, sw_no_hooks());
 }
 
 SW_KERNEL(SW_GPU_THREADS) sw_message_kernel(const __grid_constant__ sw_gpu_message_call call)

@@ -53,7 +53,7 @@ static inline void sw_gpu_add_shortcut(sw_gpu_executor *executor, sw_gpu_shortcu
 
 sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job);
 
-/* Its parts, for a kernel that gives sw_run_plan an epilogue: choose a plan, then fill in the
+/* Its parts, for a kernel that gives sw_run_plan hooks: choose a plan, then fill in the
  * kernel's parameter and all of `launch` but the function and the parameter. */
 sw_status sw_gpu_choose(sw_gpu_executor *executor, const sw_call *call, sw_payload payload,
                         sw_choice *choice);

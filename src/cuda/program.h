@@ -81,6 +81,7 @@ enum {
     SW_GPU_FENCED = 4,    /* it touches memory that an earlier step of its batch may */
     SW_GPU_JOINED = 8,    /* of a move: it stores the same bytes as the one before it */
     SW_GPU_COMPUTES = 16, /* of a move: it is more than a copy */
+    SW_GPU_CLOSES = 32,   /* of a move: it only says that all lanes have left chunk `offset` */
 };
 
 typedef struct {

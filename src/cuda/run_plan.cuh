@@ -5,12 +5,36 @@
 #include "cuda/batch.cuh"
 #include "cuda/reduce.cuh"
 
-/* An epilogue may take any task over. The whole block calls it, and it returns whether it has done
- * the task. A move's `plan_flags` and `offset` say which step it is, and where in the message. */
-struct sw_no_epilogue {
-    __device__ bool operator()(const sw_task &, sw_dealer &) const
+constexpr uint64_t SW_NO_MISSING_TILE = UINT64_MAX;
+
+/* What a fused call or one with tiles adds to a plan. */
+struct sw_no_hooks {
+    /* For one thread: the first tile of this extent of the input that may not be read yet. */
+    __device__ uint64_t missing_tile(const sw_gpu_extent &) const
+    {
+        return SW_NO_MISSING_TILE;
+    }
+    __device__ bool admits_all() const
+    {
+        return true;
+    }
+
+    /* If it `finishes` a task, only the first move is made, and `finish` sees to the others. */
+    __device__ bool finishes(const sw_task &) const
     {
         return false;
+    }
+    __device__ void finish(const sw_task &, sw_dealer &) const
+    {
+    }
+
+    /* If it `closes`, the block calls `close` once no step will touch a chunk again. */
+    __device__ bool closes() const
+    {
+        return false;
+    }
+    template <typename Work> __device__ void close(const Work &, uint64_t) const
+    {
     }
 };
 
@@ -18,13 +42,15 @@ struct sw_no_epilogue {
 struct sw_lanes {
     uint64_t chunks[SW_GPU_LANES];
     uint32_t steps[SW_GPU_LANES];
+    uint64_t open;          /* the first chunk that has not been closed */
     uint32_t latest;        /* the lane of the last batch */
+    uint64_t missing_tile;  /* one that holds a lane up */
     uint64_t strayed_at_ns; /* when a message of another call was first seen, or 0 */
 };
 
-template <typename Epilogue> struct sw_plan_work {
+template <typename Hooks> struct sw_plan_work {
     const sw_gpu_plan_call &call;
-    const Epilogue &epilogue;
+    const Hooks &hooks;
     sw_lanes &lanes;
     sw_gpu_operand *operands;
     unsigned stripe;
@@ -35,7 +61,7 @@ template <typename Epilogue> struct sw_plan_work {
         sw_gpu_end end;
         sw_gpu_extent extent;
         sw_pair64 label;
-        bool skipped, ready, failed;
+        bool skipped, ready, failed, lacks_tile;
     };
 
     __device__ __forceinline__ const sw_gpu_extent &block_of(unsigned buffer, unsigned block) const
@@ -43,6 +69,11 @@ template <typename Epilogue> struct sw_plan_work {
         return ((const sw_gpu_extent *)(sw_text_of(call.text) +
                                         call.extents_at))[(buffer == SW_GPU_OUTPUT) * call.ranks +
                                                           block];
+    }
+
+    __device__ __forceinline__ const sw_gpu_source *sources() const
+    {
+        return (const sw_gpu_source *)(sw_text_of(call.text) + call.sources_at);
     }
 
     /* As plan/plan.h and plan/chunks.h cut the message. */
@@ -96,6 +127,23 @@ template <typename Epilogue> struct sw_plan_work {
         sw_fail_on_label(call.stage, SW_GPU_CALLS_DIFFER, at.step.end, at.label, theirs);
     }
 
+    __device__ __forceinline__ bool lacks_tile(const sw_gpu_step &step, uint64_t chunk) const
+    {
+        const sw_gpu_source *source = sources() + step.first_source;
+
+        for (unsigned i = 0; i < step.source_count; i++, source++) {
+            if (source->buffer != SW_GPU_INPUT)
+                continue;
+            uint64_t tile =
+                hooks.missing_tile(extent_of(chunk, SW_GPU_INPUT, source->place, step.span));
+            if (tile != SW_NO_MISSING_TILE) {
+                sw_store_relaxed<SW_SCOPE_BLOCK>(&lanes.missing_tile, tile);
+                return true;
+            }
+        }
+        return false;
+    }
+
     __device__ __forceinline__ void examine(look &at, uint64_t chunk) const
     {
         const sw_gpu_step &step = at.step;
@@ -107,8 +155,9 @@ template <typename Epilogue> struct sw_plan_work {
         }
         at.extent = extent_of(chunk, step.buffer, step.block, step.span);
         at.skipped = !at.extent.size && chunk;
-        at.ready = true;
-        if (at.skipped || step.kind > SW_GPU_RELEASE)
+        at.lacks_tile = !hooks.admits_all() && !at.skipped && lacks_tile(step, chunk);
+        at.ready = !at.lacks_tile;
+        if (at.skipped || at.lacks_tile || step.kind > SW_GPU_RELEASE)
             return;
         at.end = *sw_end_at(call.stage, step.end, stripe);
         if (step.kind == SW_GPU_RELEASE)
@@ -125,11 +174,8 @@ template <typename Epilogue> struct sw_plan_work {
     __device__ __forceinline__ void find_operands(unsigned lane, uint64_t chunk, unsigned first,
                                                   unsigned count) const
     {
-        const sw_gpu_source *sources =
-            (const sw_gpu_source *)(sw_text_of(call.text) + call.sources_at) + first;
-
         for (unsigned i = sw_lane_index(); i < count; i += SW_WARP_SIZE) {
-            sw_gpu_source source = sources[i];
+            sw_gpu_source source = sources()[first + i];
             const char *data =
                 source.buffer == SW_GPU_SLOT
                     ? sw_slot_of(call.stage, *sw_end_at(call.stage, source.place, stripe)) +
@@ -217,6 +263,38 @@ template <typename Epilogue> struct sw_plan_work {
         sw_warp_sync();
     }
 
+    /* Make a batch that closes the oldest chunk, if every lane has left it. */
+    __device__ __forceinline__ bool take_closing(sw_batch &batch) const
+    {
+        unsigned me = sw_lane_index();
+        uint64_t chunk = lanes.open;
+
+        if (sw_warp_any(chunk >= call.chunk_count ||
+                        (me < call.lane_count && lanes.chunks[me] <= chunk)))
+            return false;
+        sw_warp_sync();
+        if (me == 0) {
+            lanes.open += call.stripes;
+            batch.moves[0] = sw_move{ nullptr, chunk, 0, 0, 0, 0, SW_GPU_CLOSES };
+            batch.move_count = 1;
+            batch.notice_count = batch.bounced = 0;
+        }
+        return true;
+    }
+
+    /* A lane that waits for its own rank waits for a tile. */
+    __device__ __forceinline__ sw_verdict linger(sw_batch &batch, sw_device_spin &spin,
+                                                 int awaited) const
+    {
+        if (hooks.admits_all())
+            return sw_linger(call.stage, batch, spin, awaited, SW_GPU_WAIT_CALL, call.label[1]);
+        sw_warp_sync();
+        bool for_tile = awaited == call.stage.rank;
+        return sw_linger(call.stage, batch, spin, awaited,
+                         for_tile ? (uint32_t)SW_DEVICE_TILE_MARK : (uint32_t)SW_GPU_WAIT_CALL,
+                         for_tile ? lanes.missing_tile : call.label[1]);
+    }
+
     /* Lanes take turns, so that every phase of a pipeline stays fed. Thread i remembers which peer
      * holds lane i up. */
     __device__ __forceinline__ sw_verdict gather(sw_batch &batch) const
@@ -227,10 +305,10 @@ template <typename Epilogue> struct sw_plan_work {
         int awaited = -1;
 
         for (;; idle++) {
+            if (hooks.closes() && take_closing(batch))
+                return SW_WORK;
             if (idle == call.lane_count) {
-                sw_verdict verdict = ended == idle ? SW_DONE
-                                                   : sw_linger(call.stage, batch, spin, awaited,
-                                                               SW_GPU_WAIT_CALL, call.label[1]);
+                sw_verdict verdict = ended == idle ? SW_DONE : linger(batch, spin, awaited);
                 if (verdict != SW_WORK)
                     return verdict;
                 idle = ended = 0;
@@ -252,8 +330,12 @@ template <typename Epilogue> struct sw_plan_work {
             if (sw_warp_any(at.failed))
                 return SW_FAILED;
             if (!count) {
+                bool for_tile = !hooks.admits_all() && sw_warp_ballot(at.lacks_tile) & 1;
+
                 if (me == lane)
-                    awaited = first->kind == SW_GPU_AFTER ? -1 : SW_GPU_PEER_OF(first->end);
+                    awaited = for_tile                      ? call.stage.rank
+                              : first->kind == SW_GPU_AFTER ? -1
+                                                            : SW_GPU_PEER_OF(first->end);
                 continue;
             }
             bool has_work = take(batch, at, lane, chunk, count);
@@ -269,19 +351,24 @@ template <typename Epilogue> struct sw_plan_work {
 
     __device__ __forceinline__ void run(const sw_task &task, sw_dealer &dealer) const
     {
-        if (epilogue(task, dealer))
-            return;
+        if (hooks.closes() && task.moves->flags & SW_GPU_CLOSES)
+            return hooks.close(*this, task.moves->offset);
+        bool finishes = hooks.finishes(task);
+        sw_task made = { task.moves, task.operands, finishes ? 1 : task.move_count };
+
         if (task.moves->flags & SW_GPU_COMPUTES)
-            sw_reduce_task(task, call.arithmetic, dealer);
+            sw_reduce_task(made, call.arithmetic, dealer);
         else
-            sw_copy_task(task, dealer);
+            sw_copy_task(made, dealer);
+        if (finishes)
+            hooks.finish(task, dealer);
     }
 };
 
 /* Blocks take stripes in rising order, so the lowest that is unfinished is running on every rank,
  * however many blocks each has. */
-template <typename Epilogue>
-SW_DEVICE void sw_run_plan(const sw_gpu_plan_call &call, const Epilogue &epilogue)
+template <typename Hooks>
+SW_DEVICE void sw_run_plan(const sw_gpu_plan_call &call, const Hooks &hooks)
 {
     __shared__ sw_gpu_operand operands[SW_GPU_OPERANDS];
     __shared__ sw_lanes lanes;
@@ -289,7 +376,7 @@ SW_DEVICE void sw_run_plan(const sw_gpu_plan_call &call, const Epilogue &epilogu
 
     for (unsigned stripe = sw_block_index(); stripe < call.stripes && stripe < call.chunk_count;
          stripe += sw_block_count()) {
-        sw_plan_work<Epilogue> work = { call, epilogue, lanes, operands, stripe };
+        sw_plan_work<Hooks> work = { call, hooks, lanes, operands, stripe };
 
         if (me < call.lane_count) {
             bool empty = call.lane_starts[me] == call.lane_starts[me + 1];
@@ -300,6 +387,7 @@ SW_DEVICE void sw_run_plan(const sw_gpu_plan_call &call, const Epilogue &epilogu
         if (me == 0) {
             lanes.latest = call.lane_count - 1;
             lanes.strayed_at_ns = 0;
+            lanes.open = stripe;
         }
         sw_warp_sync();
         if (!sw_run_batches(call.stage, operands, work))

@@ -27,6 +27,16 @@ static sw_status explain(sw_gpu *gpu, const sw_device_fault *fault)
                        "a kernel of %s put %" PRIu64 " bytes at offset %" PRIu64
                        ", which are out of range for the window of rank %d",
                        own.text, details[3], details[2], fault->peer);
+    if (fault->kind == SW_DEVICE_BAD_TILE)
+        return sw_fail(SW_ERR_USAGE,
+                       "a kernel of %s named tile %" PRIu64 ", and there are %" PRIu64, own.text,
+                       details[0], details[1]);
+    if (fault->kind == SW_DEVICE_OLD_TILE)
+        return sw_fail(SW_ERR_USAGE,
+                       "tile %" PRIu64
+                       " of the recv_tiles of %s still has an earlier call's marks; "
+                       "call sw_tiles_clear_on_stream between calls",
+                       details[0], own.text);
     for (sw_gpu_client *client = gpu->clients; client && !status; client = client->next)
         if (client->explain)
             status = client->explain(client, fault);
@@ -50,6 +60,11 @@ static void name_wait(sw_gpu *gpu, const sw_device_stall *shown, char *text, siz
             return;
     if (shown->kind == SW_DEVICE_SIGNAL)
         snprintf(text, size, "a kernel's wait for signal %u", (uint32_t)shown->detail);
+    else if (shown->kind == SW_DEVICE_TILE_MARK)
+        snprintf(text, size, "a stream call's wait for the marks of send tile %" PRIu64,
+                 shown->detail);
+    else if (shown->kind == SW_DEVICE_TILE_ARRIVAL)
+        snprintf(text, size, "a kernel's wait for tile %" PRIu64, shown->detail);
     else
         snprintf(text, size, "a kernel's wait");
 }

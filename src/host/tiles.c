@@ -27,27 +27,28 @@ void sw_tiles_restart(sw_tiles *tiles, sw_tiles_role role, uint64_t buffer_size)
         tiles->arrived[i] = 0;
 }
 
-static bool sends_blocks(const sw_call *call)
+static bool has_blocks(const sw_call *call, int side)
 {
-    return call->collective == SW_REDUCE_SCATTER || sw_call_is_sharded(call);
+    return sw_call_is_sharded(call) ||
+           call->collective == (side == SW_INPUT ? SW_REDUCE_SCATTER : SW_ALL_GATHER);
 }
 
-static sw_extent input_block(const sw_call *call, int block)
+static sw_extent block_of(const sw_call *call, int side, int block)
 {
-    if (call->extents[SW_INPUT])
-        return call->extents[SW_INPUT][block];
-    return (sw_extent){ (uint64_t)block * call->strides[SW_INPUT], call->size };
+    if (call->extents[side])
+        return call->extents[side][block];
+    return (sw_extent){ (uint64_t)block * call->strides[side], call->size };
 }
 
 static uint64_t buffer_size(const sw_fabric *fabric, const sw_call *call, int side)
 {
     if (side == SW_OUTPUT)
         return call->output_size;
-    sw_extent last = input_block(call, sends_blocks(call) ? fabric->size - 1 : fabric->rank);
+    sw_extent last = block_of(call, side, has_blocks(call, side) ? fabric->size - 1 : fabric->rank);
     return last.offset + last.size;
 }
 
-sw_status sw_tiles_check(const sw_fabric *fabric, const sw_call *call)
+sw_status sw_tiles_check(const sw_fabric *fabric, const sw_call *call, bool on_stream)
 {
     static const char *const names[] = { "send_tiles", "recv_tiles" };
 
@@ -66,6 +67,10 @@ sw_status sw_tiles_check(const sw_fabric *fabric, const sw_call *call)
             continue;
         if (tiles->fabric != fabric)
             return sw_fail(SW_ERR_ARGUMENT, "%s belongs to another communicator", names[side]);
+        if (!tiles->gpu == on_stream)
+            return sw_fail(SW_ERR_ARGUMENT, "%s of a %s call must be made %s SW_TILES_GPU",
+                           names[side], on_stream ? "stream" : "host",
+                           on_stream ? "with" : "without");
         if (tiles->in_use)
             return sw_fail(SW_ERR_ARGUMENT, "%s is in use by a call that has not ended",
                            names[side]);
@@ -87,12 +92,12 @@ static int by_rank(const void *a, const void *b)
 
 /* A chunk is a piece of every block, and plans send those of the next ranks before they read this
  * rank's own. */
-static void order_by_block(sw_tiles *tiles, const sw_call *call)
+static void order_by_block(sw_tiles *tiles, const sw_call *call, int side)
 {
     uint64_t n = (uint64_t)tiles->fabric->size, rank = (uint64_t)tiles->fabric->rank;
 
     for (uint64_t turn = 0; turn < n; turn++) {
-        sw_extent block = input_block(call, (int)((rank + 1 + turn) % n));
+        sw_extent block = block_of(call, side, (int)((rank + 1 + turn) % n));
         uint64_t first = block.offset / tiles->tile_size;
         uint64_t end = block.size ? sw_divide_up(block.offset + block.size, tiles->tile_size) : 0;
 
@@ -111,13 +116,13 @@ void sw_tiles_attach(const sw_call *call)
             continue;
         sw_tiles_restart(tiles, side == SW_INPUT ? SW_TILES_SEND : SW_TILES_RECV,
                          buffer_size(tiles->fabric, call, side));
-        tiles->in_use = true;
-        if (side == SW_OUTPUT)
+        tiles->in_use = !tiles->gpu;
+        if (side == SW_OUTPUT && !tiles->gpu)
             continue;
         for (; tiles->listed < tiles->used; tiles->listed++)
             tiles->queue[tiles->listed] = (sw_tile_entry){ tiles->listed, UINT64_MAX };
-        if (sends_blocks(call))
-            order_by_block(tiles, call);
+        if (has_blocks(call, side))
+            order_by_block(tiles, call, side);
     }
 }
 

@@ -15,10 +15,13 @@ typedef struct {
     uint64_t tile, rank; /* `rank` is its place in the order of need */
 } sw_tile_entry;
 
+typedef struct sw_gpu_tiles sw_gpu_tiles;
+
 struct sw_tiles {
     sw_fabric *fabric;
     uint64_t count, tile_size, marks;
     sw_counter *counters;
+    sw_gpu_tiles *gpu; /* NULL without SW_TILES_GPU; with it, only the queue below is used */
 
     /* Of the latest call. */
     sw_tiles_role role;
@@ -40,9 +43,9 @@ static inline bool sw_tile_is_ready(const sw_tiles *tiles, uint64_t tile)
 void sw_tiles_restart(sw_tiles *tiles, sw_tiles_role role, uint64_t buffer_size);
 
 /* Whether the call's tiles suit it. SW_ERR_ARGUMENT says why not. */
-sw_status sw_tiles_check(const sw_fabric *fabric, const sw_call *call);
+sw_status sw_tiles_check(const sw_fabric *fabric, const sw_call *call, bool on_stream);
 
-/* Give them to the call when it is queued, and take them back when it has ended. */
+/* Give them to the call when it is queued, and take them back when a host call has ended. */
 void sw_tiles_attach(const sw_call *call);
 void sw_tiles_detach(const sw_call *call);
 

@@ -108,25 +108,6 @@ SW_DEVICE void sum(const sw_tuned_call &call, const sw_sum_range &range, uint64_
         sw_sum_ranks<SW_F32>(range, ranks, size, call.divisor);
 }
 
-/* Where all ranks' buffers lie: some outside the windows, all inside the same two, or also at the
- * same offsets. Every rank comes to the same answer. */
-enum reach { STAGED, MAPPED, SYMMETRIC };
-
-SW_DEVICE reach reach_of(const sw_tuned_call &call, const sw_pair64 *places)
-{
-    uint64_t differences = 0;
-
-    for (int rank = 0; rank < call.area.size; rank++)
-        differences |= (places[rank].word[0] ^ call.views[0].place) |
-                       (places[rank].word[1] ^ call.views[1].place);
-    return differences >> SW_TUNED_OFFSET_BITS ? STAGED : differences ? MAPPED : SYMMETRIC;
-}
-
-SW_DEVICE uint64_t offset_of(uint64_t place)
-{
-    return place % (uint64_t(1) << SW_TUNED_OFFSET_BITS);
-}
-
 /* One stripe of a two-shot. Each rank sums a slice, and gives the result to all. */
 class two_shot
 {
@@ -146,7 +127,7 @@ class two_shot
         while (done < whole.size) {
             uint64_t offset = whole.offset + done, left = whole.size - done;
             /* What is less than a unit at the end of a window is staged too. */
-            bool direct = found != STAGED && left >= SW_TUNED_UNIT;
+            bool direct = found != SW_STAGED && left >= SW_TUNED_UNIT;
             uint64_t size = direct ? left - left % SW_TUNED_UNIT
                                    : sw_min<uint64_t>(left, area.slot_size * area.size);
 
@@ -164,7 +145,7 @@ class two_shot
         if (sw_thread_index() == 0)
             places[area.rank] = sw_pair64{ { call.views[0].place, call.views[1].place } };
         has_cards = stripe.take_cards(places);
-        found = has_cards ? reach_of(call, places) : STAGED;
+        found = has_cards ? sw_reach_of(call.views, area.size, places) : SW_STAGED;
         return has_cards;
     }
 
@@ -174,14 +155,14 @@ class two_shot
     {
         const sw_tuned_view &input = call.views[0], &output = call.views[1];
         bool in_switch =
-            area.multicast && found == SYMMETRIC && input.multicast && output.multicast;
+            area.multicast && found == SW_SYMMETRIC && input.multicast && output.multicast;
         int rank = (int)sw_thread_index();
 
         if (rank < area.size) {
             range.from[rank] = (in_switch ? input.multicast : input.parts[rank]) +
-                               offset_of(places[rank].word[0]) + offset;
+                               sw_offset_of(places[rank].word[0]) + offset;
             range.to[rank] = (in_switch ? output.multicast : output.parts[rank]) +
-                             offset_of(places[rank].word[1]) + offset;
+                             sw_offset_of(places[rank].word[1]) + offset;
         }
         if (in_switch)
             sw_fence_alias();
@@ -254,7 +235,7 @@ class two_shot
     const sw_tuned_area &area;
     sw_stripe stripe;
     const share whole;
-    reach found = STAGED;
+    sw_reach found = SW_STAGED;
     bool has_cards = false;
 };
 

@@ -45,19 +45,47 @@ struct sw_packet {
     }
 };
 
+/* Where all ranks' buffers lie: some outside the windows, all inside the same two, or also at the
+ * same offsets. Every rank comes to the same answer. */
+enum sw_reach { SW_STAGED, SW_MAPPED, SW_SYMMETRIC };
+
+SW_DEVICE sw_reach sw_reach_of(const sw_tuned_view *views, int ranks, const sw_pair64 *places)
+{
+    uint64_t differences = 0;
+
+    for (int rank = 0; rank < ranks; rank++)
+        differences |=
+            (places[rank].word[0] ^ views[0].place) | (places[rank].word[1] ^ views[1].place);
+    return differences >> SW_TUNED_OFFSET_BITS ? SW_STAGED : differences ? SW_MAPPED : SW_SYMMETRIC;
+}
+
+SW_DEVICE uint64_t sw_offset_of(uint64_t place)
+{
+    return place % (uint64_t(1) << SW_TUNED_OFFSET_BITS);
+}
+
 /* One call's use of a stripe, once in a kernel. The whole block makes every call, and has at least
  * a warp. False means that the communicator has ended. */
 class sw_stripe
 {
   public:
+    /* A kernel that comes back to a stripe may keep these, and make the object again. */
+    SW_DEVICE sw_pair64 counts_of(const sw_tuned_area &area, unsigned index)
+    {
+        return sw_load_pair_relaxed(area.parts[area.rank] + (uint64_t)index * area.stride);
+    }
+
+    __device__ __forceinline__ sw_stripe(const sw_tuned_area &of, const uint64_t *call_label,
+                                         unsigned index, sw_pair64 counts)
+        : area(of), label(call_label), start((uint64_t)index * of.stride), calls(counts.word[0]),
+          barriers(counts.word[1])
+    {
+    }
+
     __device__ __forceinline__ sw_stripe(const sw_tuned_area &of, const uint64_t *call_label,
                                          unsigned index)
-        : area(of), label(call_label), start((uint64_t)index * of.stride)
+        : sw_stripe(of, call_label, index, counts_of(of, index))
     {
-        sw_pair64 counts = sw_load_pair_relaxed(head(area.rank));
-
-        calls = counts.word[0];
-        barriers = counts.word[1];
     }
 
     /* Slot `slot` of `rank`'s inbox or outbox. A round fills inboxes, has a barrier, reads them
@@ -77,13 +105,25 @@ class sw_stripe
         return area.multicast + (own - area.parts[area.rank]);
     }
 
-    /* Send bytes `at` to `at` + 16 of this rank's payload to all peers. */
+    /* Send bytes `at` to `at` + 16 of this rank's payload to one peer. */
+    __device__ __forceinline__ void send(int peer, unsigned at, const sw_vec16 &data) const
+    {
+        sw_packet::send(packets(peer, area.rank) + at, area.packet_room, data);
+    }
+
+    /* For one thread: those bytes of one peer's. */
+    __device__ __forceinline__ bool receive(int peer, unsigned at, sw_vec16 *data) const
+    {
+        return await_packet(peer, packets(area.rank, peer) + at, area.packet_room, data);
+    }
+
+    /* Send them to all peers. */
     __device__ __forceinline__ void scatter(unsigned at, const sw_vec16 &data) const
     {
         SW_NO_UNROLL
         for (int peer = 0; peer < area.size; peer++)
             if (peer != area.rank)
-                sw_packet::send(packets(peer, area.rank) + at, area.packet_room, data);
+                send(peer, at, data);
     }
 
     /* For one thread: terms[r] = those bytes of each peer r. The others are left alone. */
@@ -211,17 +251,27 @@ class sw_stripe
             }
     }
 
-    __device__ __forceinline__ bool take_half(int peer, unsigned half, sw_pair64 *places) const
+    __device__ __forceinline__ bool await_packet(int peer, char *at, unsigned gap,
+                                                 sw_vec16 *data) const
     {
         sw_device_spin spin(area.comm);
-        char *at = card(area.rank, peer, half);
         sw_packet got;
 
-        for (got.load(at, 16); !got.is_whole(); got.load(at, 16))
+        for (got.load(at, gap); !got.is_whole(); got.load(at, gap))
             if (!spin.again(peer, SW_GPU_WAIT_CALL, label[1]))
                 return false;
-        sw_packet::clear(at, 16);
-        sw_pair64 words = sw_bit_cast<sw_pair64>(got.data());
+        sw_packet::clear(at, gap);
+        *data = got.data();
+        return true;
+    }
+
+    __device__ __forceinline__ bool take_half(int peer, unsigned half, sw_pair64 *places) const
+    {
+        sw_vec16 data;
+
+        if (!await_packet(peer, card(area.rank, peer, half), 16, &data))
+            return false;
+        sw_pair64 words = sw_bit_cast<sw_pair64>(data);
         if (half && places) {
             places[peer] = words;
             sw_fence();

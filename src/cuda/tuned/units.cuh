@@ -5,28 +5,35 @@
 #include "cuda/sums.cuh"
 #include "cuda/tuned/layout.h"
 
-/* A unit at any address, of which `size` bytes, or all 16, exist. */
+/* A unit at any address, of which `size` bytes, or all 16, exist. The rare case is a loop, which
+ * keeps its many uses small. */
 SW_DEVICE sw_vec16 sw_load_any(const char *from, uint64_t size)
 {
-    sw_vec16 unit = {};
+    uint64_t low = 0, high = 0;
 
     if (size >= SW_TUNED_UNIT && (uintptr_t)from % SW_TUNED_UNIT == 0)
         return sw_load16(from);
-    SW_UNROLL
-    for (unsigned i = 0; i < SW_TUNED_UNIT; i++)
-        if (i < size)
-            unit.word[i / 4] |= (uint32_t)(uint8_t)from[i] << i % 4 * 8;
-    return unit;
+    SW_NO_UNROLL
+    for (unsigned i = (unsigned)sw_min<uint64_t>(size, SW_TUNED_UNIT); i--;) {
+        high = high << 8 | low >> 56;
+        low = low << 8 | (uint8_t)from[i];
+    }
+    return sw_bit_cast<sw_vec16>(sw_pair64{ { low, high } });
 }
 
 SW_DEVICE void sw_store_any(char *to, uint64_t size, const sw_vec16 &unit)
 {
+    uint64_t low = sw_bit_cast<sw_pair64>(unit).word[0],
+             high = sw_bit_cast<sw_pair64>(unit).word[1];
+
     if (size >= SW_TUNED_UNIT && (uintptr_t)to % SW_TUNED_UNIT == 0)
         return sw_store16(to, unit);
-    SW_UNROLL
-    for (unsigned i = 0; i < SW_TUNED_UNIT; i++)
-        if (i < size)
-            to[i] = (char)(unit.word[i / 4] >> i % 4 * 8);
+    SW_NO_UNROLL
+    for (unsigned i = 0; i < size && i < SW_TUNED_UNIT; i++) {
+        to[i] = (char)low;
+        low = low >> 8 | high << 56;
+        high >>= 8;
+    }
 }
 
 /* It stands for a rank that is not there, and changes no sum. */
