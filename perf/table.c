@@ -42,7 +42,7 @@ static void print_gpus(const job *j)
         return;
     NCCL(other, GetVersion, &version);
     printf("# nccl: %s, version %d%s\n", other->path, version,
-           other->is_switchyard ? ", which is Switchyard too, not NVIDIA's" : "");
+           other->is_switchyard ? ", which is Switchyard too" : ", which is NVIDIA's");
 }
 
 void table_print_header(const job *j)

@@ -2,6 +2,16 @@ add_library(sw_test_gpu STATIC support/gpu.c)
 target_include_directories(sw_test_gpu PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(sw_test_gpu PUBLIC sw_test_ranks ${CMAKE_DL_LIBS})
 
+# What scripts/gpu-check builds, and the tests that it runs.
+add_custom_target(gpu_check)
+add_dependencies(gpu_check nccl)
+foreach(target sw-perf test_gpusim_hardware)
+  if(TARGET ${target})
+    add_dependencies(gpu_check ${target})
+  endif()
+endforeach()
+file(WRITE ${PROJECT_BINARY_DIR}/tests/gpu-tests.txt "")
+
 # sw_gpu_test(NAME SOURCES ... [KERNELS FILE.cu] [LINK ...] [LABELS ...] [ARGS ...] [ENV ...])
 #
 # Builds test_gpu_NAME on support/gpu.h, and registers a run on the simulator. Started by hand, the
@@ -18,6 +28,11 @@ function(sw_gpu_test name)
   endif()
   if(TARGET gpusim)
     add_dependencies(test_gpu_${name} gpusim)
+  endif()
+  # The stand-in NIC of the "direct" runs is for the simulator.
+  if(NOT slow IN_LIST TEST_LABELS AND NOT direct IN_LIST TEST_ARGS)
+    add_dependencies(gpu_check test_gpu_${name})
+    file(APPEND ${PROJECT_BINARY_DIR}/tests/gpu-tests.txt "${name}|${TEST_ARGS}|${TEST_ENV}\n")
   endif()
 endfunction()
 

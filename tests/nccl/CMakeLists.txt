@@ -56,6 +56,7 @@ if(SW_NVIDIA_NCCL_INCLUDE AND SW_NVIDIA_NCCL)
   target_link_libraries(nvidia_nccl_client PRIVATE ${SW_NVIDIA_NCCL} gpusim)
   set_target_properties(nvidia_nccl_client PROPERTIES SKIP_BUILD_RPATH ON
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_dependencies(gpu_check nvidia_nccl_client)
   sw_test_run(gpu_nccl_nvidia ${here}/nvidia.sh LABELS gpu ENV ${simulator}
               ARGS $<TARGET_FILE:nvidia_nccl_client> $<TARGET_FILE_DIR:nccl>)
 else()

@@ -253,12 +253,27 @@ static void open_board(void)
     CHECK_EQ(pthread_barrier_init(&board->barrier, &shared, job.ranks), 0);
 }
 
-int job_run(const job_spec *spec)
+static bool is_chosen(const job_spec *spec)
 {
-    const char *only = getenv("TEST_ONLY");
-    int64_t start = job_now_ms();
+    const char *only = getenv("TEST_ONLY"), *ranks = getenv("TEST_RANKS");
+    bool one_process = spec->threads || spec->ranks == 1;
 
     if (only && !strstr(spec->name, only))
+        return false;
+    if (!ranks)
+        return true;
+    if (strcmp(ranks, "pairs") == 0)
+        return !spec->threads && spec->ranks <= 2;
+    if (strcmp(ranks, "one_process") != 0 && strcmp(ranks, "processes") != 0)
+        FAIL("TEST_RANKS is \"%s\"; expected one_process, processes or pairs", ranks);
+    return one_process == (strcmp(ranks, "one_process") == 0);
+}
+
+int job_run(const job_spec *spec)
+{
+    int64_t start = job_now_ms();
+
+    if (!is_chosen(spec))
         return 0;
     CHECK(spec->ranks >= 1 && spec->ranks <= JOB_MAX_RANKS);
     job = *spec;

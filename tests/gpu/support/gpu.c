@@ -101,7 +101,7 @@ int run_gpus(const char *name, void (*test)(gpu_rank *self), const gpu_options *
     current_options = options;
     /* Streams that share a hardware queue would keep each other's kernels from starting. */
     job_setenv("SW_TRANSPORTS=shm,nvlink,tcp CUDA_DEVICE_MAX_CONNECTIONS=32");
-    for (current_seed = 1; current_seed <= seeds && !result; current_seed++) {
+    for (current_seed = 1; current_seed <= (seeds ? seeds : 1) && !result; current_seed++) {
         snprintf(seed, sizeof seed, "%" PRIu64, current_seed);
         setenv("GPUSIM_SEED", seed, 1);
         snprintf(title, sizeof title, "%s, seed %s%s", name, seed,

@@ -49,7 +49,7 @@ typedef struct {
     const sw_comm_options *options;
 
     int gpus;        /* use no more than this; 1 puts all ranks on one GPU */
-    int seeds;       /* run it this often; 0 means once. TEST_SEEDS multiplies it. */
+    int seeds;       /* run it this often; 0 means once. TEST_SEEDS multiplies it, down to once. */
     bool unattached; /* the test calls sw_comm_attach_gpu itself */
     bool simulated;  /* it needs the simulator's settings or numbers, and is left out elsewhere */
     const void *argument;
