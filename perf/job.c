@@ -183,6 +183,8 @@ void job_start(job *self, const options *opts)
     connect_station(self, &self->ours);
     if (opts->rmsnorm)
         self->native = connect_natively();
+    if (opts->rmsnorm && opts->gpu)
+        must(sw_comm_attach_gpu(self->native, NULL));
     add_buffers(opts, &self->ours);
     set_up_baseline(self);
 }

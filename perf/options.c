@@ -350,8 +350,6 @@ static bool settle_gpus(options *opts)
     if (opts->baseline == VS_COPY &&
         (opts->collective != ALL_REDUCE || opts->average != OF_SLOWEST))
         return refuse(opts, "--vs copy is for all_reduce, and the slowest rank's time (-a 3)");
-    if (opts->gpu && opts->rmsnorm)
-        return refuse(opts, "rmsnorm is timed on host memory only");
     return true;
 }
 
@@ -393,7 +391,7 @@ static bool settle_rmsnorm(options *opts)
     if (opts->type != ncclFloat32 && opts->type != ncclBfloat16 && opts->type != ncclFloat16)
         return refuse(opts, "rmsnorm takes -d float, bfloat16 or half");
     if (opts->op != OP_SUM || opts->baseline == VS_MALLOC || opts->baseline == VS_FLOAT ||
-        opts->baseline == VS_COPY || opts->unalign)
+        opts->baseline == VS_COPY || opts->baseline == VS_NCCL || opts->nccl_path || opts->unalign)
         return refuse(opts, "rmsnorm takes no -o or -u, and only --vs unfused or mpi");
     if (opts->baseline == VS_NONE)
         opts->baseline = VS_UNFUSED;

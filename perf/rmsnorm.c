@@ -15,22 +15,29 @@ enum { PERIOD = 7, RESIDUAL = -1, WEIGHT = -2 };
 typedef struct {
     const job *job;
     const type_info *type;
-    sw_rmsnorm_args args;
+    sw_rmsnorm_args args; /* on the host, where it is filled and checked */
     size_t row_size, first_kept, kept_count;
+    sw_rmsnorm_args timed; /* the same, or its copy on the GPU */
+    sw_call_options on_stream;
 } layer;
+
+static const sw_call_options *options_of(const layer *l)
+{
+    return l->job->opts->gpu ? &l->on_stream : NULL;
+}
 
 static void run_fused(const contender *self, int calls)
 {
     const layer *l = self->context;
 
     while (calls--)
-        must(sw_all_reduce_rmsnorm(l->job->native, &l->args, NULL));
+        must(sw_all_reduce_rmsnorm(l->job->native, &l->timed, options_of(l)));
 }
 
 static void run_unfused(const contender *self, int calls)
 {
     const layer *l = self->context;
-    sw_rmsnorm_args rest = l->args;
+    sw_rmsnorm_args rest = l->timed;
     size_t count = rest.tokens * rest.hidden;
     contender mpi = { 0 };
 
@@ -41,9 +48,9 @@ static void run_unfused(const contender *self, int calls)
         if (mpi.run)
             mpi.run(&mpi, 1);
         else
-            must(
-                sw_all_reduce(l->job->native, l->args.x, rest.out, count, rest.type, SW_SUM, NULL));
-        must(sw_rmsnorm(&rest));
+            must(sw_all_reduce(l->job->native, l->timed.x, rest.out, count, rest.type, SW_SUM,
+                               options_of(l)));
+        must(options_of(l) ? sw_rmsnorm_on_stream(&rest, gpu_stream()) : sw_rmsnorm(&rest));
     }
 }
 
@@ -146,6 +153,30 @@ static uint64_t wrong_in(const layer *l, const char *data, size_t first, size_t 
     return wrong;
 }
 
+static void upload(const layer *l)
+{
+    size_t size = l->args.tokens * l->row_size, kept_size = l->kept_count * l->row_size;
+
+    if (!l->job->opts->gpu)
+        return;
+    gpu_write(l->timed.out, l->args.out, size);
+    gpu_write(l->timed.residual_out, l->args.residual_out, kept_size);
+    gpu_write((void *)l->timed.x, l->args.x, size);
+    gpu_write((void *)l->timed.residual, l->args.residual, kept_size);
+    gpu_write((void *)l->timed.weight, l->args.weight, l->row_size);
+    team_barrier();
+}
+
+static void download(const layer *l)
+{
+    if (!l->job->opts->gpu)
+        return;
+    job_wait(l->job);
+    team_barrier();
+    gpu_read(l->args.out, l->timed.out, l->args.tokens * l->row_size);
+    gpu_read(l->args.residual_out, l->timed.residual_out, l->kept_count * l->row_size);
+}
+
 static void check(const contender *who, outcome *out)
 {
     const layer *l = who->context;
@@ -153,19 +184,37 @@ static void check(const contender *who, outcome *out)
     out->checked = l->job->opts->checks > 0;
     for (int i = 0; i < l->job->opts->checks; i++) {
         fill_inputs(l);
+        upload(l);
         who->run(who, 1);
+        download(l);
         out->wrong += wrong_in(l, l->args.out, 0, l->args.tokens, true) +
                       wrong_in(l, l->args.residual_out, l->first_kept, l->kept_count, false);
     }
     out->wrong = team_total(out->wrong);
 }
 
+/* The layer's x and out are the GPU's until here. They get copies on the host, and the rest on the
+ * GPU. */
+static void mirror(layer *l, bool in_place)
+{
+    size_t kept_size = l->kept_count * l->row_size;
+    void *residual = gpu_allocate(kept_size);
+
+    l->timed.residual = residual;
+    l->timed.residual_out = in_place ? residual : gpu_allocate(kept_size);
+    l->timed.weight = gpu_allocate(l->row_size);
+    l->args.out = allocate(l->args.tokens, l->row_size);
+    l->args.x = in_place ? l->args.out : allocate(l->args.tokens, l->row_size);
+    l->on_stream =
+        (sw_call_options){ sizeof l->on_stream, .flags = SW_CALL_STREAM, .stream = gpu_stream() };
+}
+
 /* Each side has its own residual, as it would in a model. */
-static layer open_layer(const job *j, const workload *work, bool sharded)
+static layer open_layer(const job *j, const workload *work, operands base, bool sharded)
 {
     size_t hidden = (size_t)j->opts->hidden, tokens = work->count / hidden;
     layer l = { j, &types[work->type], .row_size = hidden * types[work->type].size, 0, tokens };
-    operands at = place_operands(work, j->ours.base);
+    operands at = place_operands(work, base);
 
     if (sharded)
         must(sw_rmsnorm_shard(tokens, j->rank, j->ranks, &l.first_kept, &l.kept_count));
@@ -183,25 +232,55 @@ static layer open_layer(const job *j, const workload *work, bool sharded)
         .out = at.recv,
         .residual_out = work->in_place ? residual : allocate(l.kept_count + 1, l.row_size),
     };
+    l.timed = l.args;
+    if (j->opts->gpu)
+        mirror(&l, work->in_place);
     fill_inputs(&l);
     /* In place, each call multiplies by the weight again, and any other would drive most values
      * to zero by way of subnormals, which are slow on some CPUs. */
     for (size_t i = 0; i < hidden; i++)
         encode(l.type, 1, (char *)l.args.weight + i * l.type->size);
+    upload(&l);
     return l;
 }
 
-static void close_layer(layer *l)
+static void free_own(const sw_rmsnorm_args *args, void (*release)(void *))
 {
-    if (l->args.residual_out != l->args.residual)
-        free(l->args.residual_out);
-    free((void *)l->args.residual);
-    free((void *)l->args.weight);
+    if (args->residual_out != args->residual)
+        release(args->residual_out);
+    release((void *)args->residual);
+    release((void *)args->weight);
+}
+
+static void close_layer(const layer *l)
+{
+    free_own(&l->args, free);
+    if (!l->job->opts->gpu)
+        return;
+    free_own(&l->timed, gpu_free);
+    if (l->args.x != l->args.out)
+        free((void *)l->args.x);
+    free(l->args.out);
+}
+
+/* The job's buffers are registered with its NCCL communicator, so this one needs its own. */
+static operands open_window(const job *j, const workload *work, sw_window **window)
+{
+    sw_window_options on_gpu = { sizeof on_gpu, .flags = SW_WINDOW_GPU | SW_WINDOW_MULTICAST };
+    size_t size = (block_size(work) + 255) / 256 * 256;
+
+    must(sw_window_create(j->native, 2 * size, window, &on_gpu));
+    char *data = sw_window_pointer(*window, j->rank);
+    return (operands){ data, data + size };
 }
 
 measurement measure_rmsnorm(const job *j, const workload *work)
 {
-    layer layers[2] = { open_layer(j, work, j->opts->sharded), open_layer(j, work, false) };
+    sw_window *window = NULL;
+    bool registers = j->opts->gpu && j->opts->registration == REGISTER_WINDOW;
+    operands base = registers ? open_window(j, work, &window) : j->ours.base;
+    layer layers[2] = { open_layer(j, work, base, j->opts->sharded),
+                        open_layer(j, work, base, false) };
     contender sides[2] = { { *work, .run = run_fused, .context = &layers[0] },
                            { *work, .run = run_unfused, .context = &layers[1] } };
     measurement m = time_contenders(j, &sides[0], &sides[1]);
@@ -210,5 +289,7 @@ measurement measure_rmsnorm(const job *j, const workload *work)
         check(&sides[i], i ? &m.baseline : &m.ours);
         close_layer(&layers[i]);
     }
+    if (window)
+        must(sw_window_destroy(window));
     return m;
 }

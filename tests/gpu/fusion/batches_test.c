@@ -1,0 +1,51 @@
+/* While one batch's fused call waits, the other's kernel has all the SMs beyond the cap. */
+#include "mount.h"
+
+extern const unsigned char sw_image_test_fusion_batches[];
+
+enum { SMS = 8, CAP = 2, ROOM = 1 << 20, TOKENS = 100, COMPUTED = 0 };
+
+/* Rank 1 comes only when a kernel that fills every other SM of rank 0's GPU has run. */
+static void one_batch_computes_while_the_other_communicates(gpu_rank *self)
+{
+    CUfunction meet = gpu_kernel(sw_image_test_fusion_batches, "meet");
+    uint32_t *arrived = gpu_alloc(self, NULL, sizeof *arrived), count = 0;
+    rig r = rig_open(self, (size_t)2 * ROOM);
+    size_t first;
+    mounted halves[2];
+
+    CHECK_OK(sw_split_tokens(TOKENS, &(sw_split_options){ sizeof(sw_split_options), 16 }, &first));
+    for (size_t half = 0; half < 2; half++)
+        halves[half] = mount(self,
+                             (norm_spec){ half ? TOKENS - first : first, 512, SW_BF16,
+                                          self->seed % 2 ? SW_RMSNORM_SHARDED : 0, self->seed,
+                                          1e-5f, .first_row = half * first },
+                             self->size, (char *)r.memory + half * ROOM, ROOM);
+    if (self->rank == 1)
+        job_await(COMPUTED);
+    CHECK_OK(sw_all_reduce_rmsnorm(self->comm, &halves[0].args, ON_STREAM(r.streams[1])));
+    if (self->rank == 0) {
+        job_sleep_ms(200); /* for the call to take its SMs first */
+        gpu_launch(self, meet, SMS - CAP, 1024, &arrived);
+    }
+    CHECK_OK(sw_all_reduce_rmsnorm(self->comm, &halves[1].args, ON_STREAM(r.streams[2])));
+    if (self->rank == 0) {
+        gpu_read(self, &count, arrived, sizeof count);
+        CHECK_EQ(count, SMS - CAP);
+        job_post(COMPUTED);
+    }
+    for (int half = 0; half < 2; half++) {
+        CHECK_CU(cu.StreamSynchronize(r.streams[1 + half]));
+        check_mounted(self, &halves[half]);
+    }
+    rig_close(&r);
+}
+
+int main(void)
+{
+    for (int nodes = 1; nodes <= 2; nodes++)
+        RUN_GPUS(one_batch_computes_while_the_other_communicates, .ranks = 2, .simulated = true,
+                 .seeds = 2, .hosts = nodes == 2 ? "ab" : NULL,
+                 .env = "GPUSIM_SMS=8 SW_GPU_STAGING=2M SW_MAX_SMS=2");
+    return job_result();
+}
