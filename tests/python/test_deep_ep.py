@@ -1,14 +1,19 @@
 """switchyard.deep_ep on CPU tensors."""
 
 import gc
+import importlib.util
 import os
 import sys
+import time
 import unittest
 from collections.abc import Callable
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import moe_checks
+import switchyard.deep_ep
 import torch
 import torch.distributed as dist
 from forked import meet, new_store, on_ranks, same, strided
@@ -21,8 +26,15 @@ CPU = torch.device("cpu")
 
 
 def windows() -> int:
-    with open("/proc/self/maps") as maps:  # noqa: PTH123
-        return sum("memfd:" in line for line in maps)
+    return Path("/proc/self/maps").read_text().count("memfd:")
+
+
+def await_windows(count: int) -> None:
+    """A peer's window is unmapped in the background, once word of its end has arrived."""
+    deadline = time.monotonic() + 60
+    while windows() != count:
+        assert time.monotonic() < deadline, f"{windows()} windows are mapped, not {count}"
+        time.sleep(0.01)
 
 
 class Results(unittest.TestCase):
@@ -112,7 +124,8 @@ class Results(unittest.TestCase):
         same(rows, small.x[small.goes_to(rank)])
         del handle
         normal_step(buffer, small, CPU)
-        self.assertEqual(windows(), with_one)
+        await_windows(with_one)
+        meet()
         del buffer
         gc.collect()
         self.assertEqual(windows(), before)
@@ -298,11 +311,6 @@ class Interface(unittest.TestCase):
         run(sys.executable, "-c", program, env=os.environ | {"PYTHONPATH": path})
 
     def test_only_install_takes_the_name(self) -> None:
-        import importlib.util
-        from unittest import mock
-
-        import switchyard
-
         with mock.patch.dict(sys.modules):
             self.assertNotIn("deep_ep", sys.modules)
             switchyard.deep_ep.install()
