@@ -79,10 +79,10 @@ static sw_status unlock(sw_tiles *tiles, sw_status status)
 }
 
 /* The caller is about to compute, so whatever is in flight is the progress thread's. */
-static sw_status hand_over(sw_tiles *tiles, sw_status status)
+static sw_status hand_over(sw_site *site, sw_status status)
 {
-    if (!status && atomic_load(&tiles->fabric->site.background))
-        sw_engine_hand_over(&tiles->fabric->site);
+    if (!status && atomic_load(&site->background))
+        sw_engine_hand_over(site);
     return status;
 }
 
@@ -166,7 +166,12 @@ sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile)
     if (tiles->in_use)
         sw_comm_drive(&tiles->fabric->site, SW_PACE_THOROUGH);
     sw_engine_notify();
-    return hand_over(tiles, unlock(tiles, sw_fabric_error(tiles->fabric)));
+    /* Whoever waits for this tile may free the tiles as soon as the lock is free. */
+    sw_comm *comm = sw_comm_of(tiles->fabric);
+    sw_comm_retain(comm);
+    status = hand_over(&comm->fabric.site, unlock(tiles, sw_fabric_error(tiles->fabric)));
+    sw_comm_release(comm);
+    return status;
 }
 
 typedef struct {
@@ -211,16 +216,17 @@ static sw_status check_wait(sw_condition *condition)
 static sw_status await_tile(tile_wait *wait, const char *name)
 {
     sw_tiles *tiles = wait->tiles;
+    sw_site *site = &tiles->fabric->site;
 
     if (is_over(wait)) {
         unlock(tiles, SW_OK);
-        return atomic_load(&tiles->fabric->site.neglected) ? hand_over(tiles, SW_OK) : SW_OK;
+        return atomic_load(&site->neglected) ? hand_over(site, SW_OK) : SW_OK;
     }
     if (sw_fabric_failed(tiles->fabric))
         return unlock(tiles, sw_fabric_error(tiles->fabric));
     wait->condition = (sw_condition){ check_wait, name, SW_NO_PEER };
     wait->start_ns = sw_now_ns();
-    return hand_over(tiles, sw_comm_await_and_leave(sw_comm_of(tiles->fabric), &wait->condition));
+    return hand_over(site, sw_comm_await_and_leave(sw_comm_of(tiles->fabric), &wait->condition));
 }
 
 sw_status sw_tiles_next(sw_tiles *tiles, size_t *tile)

@@ -130,6 +130,18 @@ static bool overlap(const void *a, uint64_t a_size, const void *b, uint64_t b_si
            (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
+bool sw_moe_overwrites_tokens(const sw_moe *moe, const sw_moe_dispatching *d)
+{
+    const sw_moe_geometry *g = &moe->geometry;
+    uint64_t count = sw_min(d->tokens.count, g->max_tokens);
+    uint64_t element_size = d->tokens.scale_count ? 1 : sw_type_sizes[g->type];
+
+    /* A GPU's kernels always work in that order. */
+    return !moe->gpu && count &&
+           overlap(d->tokens.tokens, ((count - 1) * d->tokens.stride + g->hidden) * element_size,
+                   d->rows.rows, sw_min(d->rows.capacity, INT32_MAX) * d->format.data_size);
+}
+
 static sw_status check_sum_buffers(const char *name, const sw_moe_route *route,
                                    const sw_moe_sums *s)
 {

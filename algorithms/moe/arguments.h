@@ -14,6 +14,9 @@ sw_status sw_moe_check_alignment(const char *name, const sw_moe *moe, size_t ali
 sw_status sw_moe_read_rows(const char *name, const sw_moe *moe, sw_moe_format format,
                            const sw_moe_rows *given, sw_moe_rows *rows);
 
+/* Whether the rows may lie over the tokens, so that all must be sent before any is received. */
+bool sw_moe_overwrites_tokens(const sw_moe *moe, const sw_moe_dispatching *dispatch);
+
 sw_status sw_moe_read_sums(const char *name, const sw_moe_route *route, const sw_moe_sums *given,
                            sw_moe_sums *sums);
 

@@ -18,8 +18,11 @@ static sw_status check_entry(const char *name, const sw_moe_route *route,
     if (!route)
         return sw_fail(SW_ERR_ARGUMENT, "%s: route is NULL", name);
     sw_status status = sw_check_start(name, route->moe->comm, options, &manner);
-    if (status || (status = sw_comm_error(route->moe->comm)))
+    if (status)
         return status;
+    /* The caller now takes back the arrays of a call that it has sent, so traffic must stop. */
+    if ((status = sw_comm_error(route->moe->comm)))
+        return sw_comm_give_up(route->moe->comm, status);
     if (route->moe->busy)
         return sw_fail(SW_ERR_ARGUMENT, "%s: another call on this sw_moe has not returned", name);
     if (manner.request)
@@ -151,6 +154,8 @@ static sw_status run_on_host(const char *name, sw_moe_call *call, sw_moe_goal go
     call->now.goal = goal;
     moe->busy = true;
     while (!status && !wait.reached && !(status = sw_comm_enter(moe->comm))) {
+        if (!call->now.announced)
+            sw_journal_start_moe(moe->comm->executor.journal, sw_comm_next_number(moe->comm));
         if (moe->comm->fabric.trace && !wait.start_ns)
             wait.start_ns = sw_now_ns();
         status = sw_comm_await_and_leave(moe->comm, &wait.condition);
@@ -179,7 +184,7 @@ static sw_status run(const char *name, sw_moe_call *call, sw_moe_goal goal)
 static sw_status dispatch(const char *name, sw_moe_route *route, const sw_moe_tokens *tokens,
                           const sw_moe_rows *rows, const sw_call_options *options, bool whole)
 {
-    sw_moe_dispatching d = { .whole = whole };
+    sw_moe_dispatching d = { 0 };
     bool only_check;
     sw_status status = check_entry(name, route, options, &only_check);
 
@@ -194,9 +199,12 @@ static sw_status dispatch(const char *name, sw_moe_route *route, const sw_moe_to
     sw_moe_call *call = start_call(route, SW_MOE_DISPATCH,
                                    d.tokens.flags & ~(uint64_t)SW_MOE_IDS_32, d.tokens.scale_count);
     call->now.header.placement = chooses ? route->moe->placement.hash : 0;
-    call->now.header.attends = whole && !d.rows.arrived;
+    d.whole = whole && !sw_moe_overwrites_tokens(route->moe, &d);
+    call->now.header.attends = d.whole && !d.rows.arrived;
     call->now.dispatch = d;
-    return run(name, call, whole ? SW_MOE_RECEIVED : SW_MOE_SENT);
+    if (!d.whole && ((status = run(name, call, SW_MOE_SENT)) || !whole))
+        return status;
+    return run(name, call, SW_MOE_RECEIVED);
 }
 
 sw_status sw_moe_dispatch(sw_moe_route *route, const sw_moe_tokens *tokens, const sw_moe_rows *rows,
@@ -267,7 +275,7 @@ sw_status sw_moe_route_get_info(sw_moe_route *route, size_t alignment, sw_moe_ro
 static uint64_t find_in_buffer(const sw_moe_route *route, const void *rows)
 {
     const sw_moe *moe = route->moe;
-    uintptr_t buffer = (uintptr_t)sw_moe_buffer(moe), offset = (uintptr_t)rows - buffer;
+    uintptr_t buffer = (uintptr_t)moe->buffer, offset = (uintptr_t)rows - buffer;
     uint64_t row_size = moe->geometry.row_size;
 
     if (!buffer ||

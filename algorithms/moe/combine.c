@@ -5,6 +5,7 @@
  * the parts and its own rows, and sends one row to the owner, who is its own relay at home.
  * Either way, rows that lie in a neighbour's buffer are read there. */
 #include "algorithms/moe/exchange.h"
+#include "window/stall.h"
 
 #include <stdlib.h>
 
@@ -311,6 +312,21 @@ static sw_status offer_round(sw_moe_call *call)
 
 /* ---- Receiving ---- */
 
+/* A rank whose communicator has ended takes its rows back without waiting for readers. So this
+ * comes between reading them and any use of the sums. It pairs with sw_fabric_halt. */
+static sw_status check_lenders(const sw_moe_call *call)
+{
+    const sw_moe *moe = call->moe;
+    sw_fabric *fabric = moe->window->fabric;
+
+    sw_order_loads();
+    for (int peer = 0; peer < moe->size; peer++)
+        if (peer != moe->rank && reads_in_place(call, moe->rank, peer) &&
+            atomic_load_explicit(&fabric->links[peer].beacon->failed, memory_order_relaxed))
+            return sw_stall_lost(fabric, peer, "a combine that reads its buffer");
+    return SW_OK;
+}
+
 static sw_status relay_sums(sw_moe_call *call, int source, uint32_t round)
 {
     const sw_moe *moe = call->moe;
@@ -332,9 +348,9 @@ static sw_status relay_sums(sw_moe_call *call, int source, uint32_t round)
         status = sw_moe_run_add(call, &run, sw_moe_incoming_at(g, source, call->slot, moe->node, i),
                                 sum.out, g->pitch);
     }
-    if (!status)
-        status = sw_moe_run_end(call, &run);
-    return status ? status : sw_moe_raise(call, source, SW_MOE_SUMS);
+    if (status || (status = sw_moe_run_end(call, &run)) || (status = check_lenders(call)))
+        return status;
+    return sw_moe_raise(call, source, SW_MOE_SUMS);
 }
 
 /* Take in the next round of parts or rows, and pass on other nodes' sums. */
@@ -466,11 +482,15 @@ static void take_values(sw_moe_call *call)
 static sw_status finish(sw_moe_call *call)
 {
     if (!call->now.acknowledged) {
+        sw_status status = check_lenders(call);
+
+        if (status)
+            return status;
         if (call->now.combine.sums.value_count)
             take_values(call);
         call->rounds += call->route->rounds;
         call->moved = true;
-        sw_status status = sw_moe_acknowledge(call, call->route->rounds);
+        status = sw_moe_acknowledge(call, call->route->rounds);
         return status ? status : SW_BLOCKED;
     }
     /* The caller gets its rows back, so neither neighbours nor the network may still read them. */

@@ -167,6 +167,17 @@ static sw_status create(sw_comm *comm, const sw_moe_config *config, sw_moe *moe,
         &moe->window, &options);
 }
 
+/* The lock keeps the window from an abort. */
+static void find_buffer(sw_moe *moe)
+{
+    if (!moe->config.buffer_rows || sw_comm_enter(moe->comm))
+        return;
+    moe->buffer = moe->gpu
+                      ? sw_moe_gpu_buffer(moe)
+                      : sw_moe_pointer(moe, moe->rank, sw_moe_buffer_at(&moe->geometry, moe->rank));
+    sw_comm_leave(moe->comm, SW_OK);
+}
+
 sw_status sw_moe_create(sw_comm *comm, const sw_moe_config *config, sw_moe **created)
 {
     if (created)
@@ -182,6 +193,7 @@ sw_status sw_moe_create(sw_comm *comm, const sw_moe_config *config, sw_moe **cre
                            : sw_comm_agree(comm, sw_fail_memory("a sw_moe"), NULL, NULL, 0, NULL);
     free(all);
     if (!status) {
+        find_buffer(moe);
         *created = moe;
         return SW_OK;
     }
@@ -227,11 +239,7 @@ sw_status sw_moe_place(sw_moe *moe, const int32_t *experts, const int32_t *ranks
 
 void *sw_moe_buffer(const sw_moe *moe)
 {
-    if (!moe || !moe->config.buffer_rows || !has_window(moe))
-        return NULL;
-    if (moe->gpu)
-        return sw_moe_gpu_buffer(moe);
-    return sw_moe_pointer(moe, moe->rank, sw_moe_buffer_at(&moe->geometry, moe->rank));
+    return moe && has_window(moe) ? moe->buffer : NULL;
 }
 
 sw_status sw_moe_route_create(sw_moe *moe, sw_moe_route **created)
@@ -260,9 +268,12 @@ sw_status sw_moe_route_destroy(sw_moe_route *route)
 {
     if (!route)
         return SW_OK;
-    if (route->call && !sw_fabric_failed(&route->moe->comm->fabric))
+    /* Entering a communicator that has failed stops the traffic from that call's arrays. */
+    if (route->call && !sw_comm_enter(route->moe->comm)) {
+        sw_comm_leave(route->moe->comm, SW_OK);
         return sw_fail(SW_ERR_ARGUMENT,
                        "sw_moe_route_destroy: its last call has not been received");
+    }
     *(route->previous ? &route->previous->next : &route->moe->routes) = route->next;
     if (route->next)
         route->next->previous = route->previous;

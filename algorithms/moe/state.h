@@ -110,6 +110,7 @@ typedef struct sw_moe_call {
 struct sw_moe {
     sw_comm *comm;
     sw_window *window;
+    char *buffer;    /* sw_moe_buffer, kept since an abort may free the window at any time */
     sw_moe_gpu *gpu; /* NULL for host memory */
     void *stream;    /* of the call being made */
     int rank, size, node;

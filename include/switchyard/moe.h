@@ -6,10 +6,13 @@
  *
  * Order:   Every rank makes every dispatch and combine, and both halves of each, in one order, also
  *          with no tokens or no experts. Calls on one sw_moe and its routes must not overlap.
+ *          On all ranks, a first half comes between the same two collectives of the communicator.
  *
  * Memory:  Arrays are host memory, or with SW_MOE_GPU device memory; calls that take options are
  *          then stream calls, which never wait on the host and may be captured. The structs
  *          themselves are host memory, and are not kept. Strides count elements; 0 means packed.
+ *          Arrays that a call writes overlap no other, but a dispatch's rows may lie over its
+ * tokens.
  *
  * Options: They take no request and no tiles. To overlap a call with work, make its two halves.
  *

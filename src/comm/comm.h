@@ -131,6 +131,16 @@ static inline sw_comm *sw_comm_of(sw_fabric *fabric)
 
 /* The rest is called with the lock held, unless it says otherwise. */
 
+/* The number that the next collective will have, behind those that wait for their turn. */
+static inline uint64_t sw_comm_next_number(const sw_comm *comm)
+{
+    uint64_t number = comm->executor.call_count + !comm->started;
+
+    for (const sw_request *ahead = comm->collectives.first; ahead; ahead = ahead->next)
+        number++;
+    return number;
+}
+
 /* The site's `drive`. */
 bool sw_comm_drive(sw_site *site, sw_pace pace);
 void sw_comm_finish_transfer(sw_transfer *transfer);

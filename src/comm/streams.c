@@ -147,10 +147,8 @@ sw_status sw_streams_transfer(sw_comm *comm, const sw_transfer *transfer, const 
 sw_status sw_streams_enrol(sw_streams *streams, const sw_call *call, sw_label *signature)
 {
     sw_comm *comm = streams->comm;
-    uint64_t number = comm->executor.call_count + !comm->started;
+    uint64_t number = sw_comm_next_number(comm);
 
-    for (const sw_request *ahead = comm->collectives.first; ahead; ahead = ahead->next)
-        number++;
     *signature = sw_signature(call, number);
     streams->signatures[number % SW_STREAM_SIGNATURES] = *signature;
     if (!comm->collectives.first) {

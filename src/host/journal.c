@@ -22,6 +22,8 @@ void sw_journal_read(sw_journal *journal, sw_history *history)
 {
     *history = (sw_history){ .finished = sw_signal_read(&journal->finished) };
     history->started = sw_signal_read(&journal->started);
+    history->moe_calls = sw_signal_read(&journal->moe_calls);
+    history->after_moe = sw_signal_read(&journal->after_moe);
     uint64_t made = history->started - sw_signal_read(&journal->origin);
     for (; history->count < sw_min(made, SW_JOURNAL_ENTRIES); history->count++) {
         uint64_t number = history->started - history->count, at = number % SW_JOURNAL_ENTRIES;
@@ -51,6 +53,20 @@ static sw_status differed_by(const sw_fabric *fabric, int peer, uint64_t number)
                    number);
 }
 
+/* Whether `other` is in a collective that `rank` has put after a MoE call which `other` lacks. */
+static sw_status compare_moe_order(const sw_fabric *fabric, int rank, const sw_history *ranks,
+                                   int other, const sw_history *others)
+{
+    if (ranks->moe_calls <= others->moe_calls || others->started < ranks->after_moe ||
+        others->finished == others->started || !others->count)
+        return SW_OK;
+    return sw_fail(SW_ERR_USAGE,
+                   "ranks disagree on the order of calls: %s made a MoE dispatch or combine, but "
+                   "%s made %s first",
+                   sw_fabric_name(fabric, rank).text, sw_fabric_name(fabric, other).text,
+                   sw_signature_text(others->entries[0].signature).text);
+}
+
 sw_status sw_history_compare(const sw_fabric *fabric, const sw_history *ours, int peer,
                              const sw_history *theirs)
 {
@@ -70,5 +86,6 @@ sw_status sw_history_compare(const sw_fabric *fabric, const sw_history *ours, in
         if (ours->marks[i].number && ours->marks[i].number == theirs->marks[i].number &&
             ours->marks[i].hash != theirs->marks[i].hash)
             return differed_by(fabric, peer, ours->marks[i].number);
-    return SW_OK;
+    sw_status status = compare_moe_order(fabric, fabric->rank, ours, peer, theirs);
+    return status ? status : compare_moe_order(fabric, peer, theirs, fabric->rank, ours);
 }

@@ -21,6 +21,9 @@ enum {
 
 typedef struct {
     sw_counter origin, started, finished; /* calls are numbered from origin + 1 */
+    /* Dispatches and combines have no place among the entries, since ranks may interleave those of
+     * two sw_moe differently. This is their count, and the collective that follows the latest. */
+    sw_counter moe_calls, after_moe;
     struct {
         sw_counter number, hash;
     } marks[SW_JOURNAL_MARKS];
@@ -31,7 +34,7 @@ typedef struct {
 
 /* A copy, which can be sent. */
 typedef struct {
-    uint64_t started, finished;
+    uint64_t started, finished, moe_calls, after_moe;
     uint64_t count; /* the entries are the last `count` calls, the latest first */
     struct {
         uint64_t number, hash;
@@ -68,6 +71,13 @@ static inline void sw_journal_start(sw_journal *journal, uint64_t number, sw_lab
     sw_journal_store(&journal->started, number);
     if (SW_UNLIKELY(number % (1 << SW_FIRST_MARK_LOG2) == 0))
         sw_journal_mark(journal, number, *hash);
+}
+
+/* A reader may pair the count with a later `next_number`, which can only hide a difference. */
+static inline void sw_journal_start_moe(sw_journal *journal, uint64_t next_number)
+{
+    sw_journal_store(&journal->after_moe, next_number);
+    sw_signal_raise(&journal->moe_calls);
 }
 
 void sw_journal_read(sw_journal *journal, sw_history *history);

@@ -324,14 +324,78 @@ static void a_late_rank_is_named(sw_comm *comm, int rank)
     check_ends(&l, comm, dispatch(&l), SW_ERR_TIMEOUT, "rank 1 (host", "");
 }
 
+static int dispatching_ranks;
+
+/* SW_TIMEOUT is far beyond the test's deadline. */
 static void a_rank_in_a_collective_is_named(sw_comm *comm, int rank)
 {
     layer l;
 
     open_layer(&l, comm, small_config());
+    check_round_trip(&l);
     job_barrier();
-    check_ends(&l, comm, rank ? sw_barrier(comm, NULL) : dispatch(&l), SW_ERR_TIMEOUT,
-               "waited for each other", "rank 1");
+    check_ends(&l, comm, rank < dispatching_ranks ? dispatch(&l) : sw_barrier(comm, NULL),
+               SW_ERR_USAGE, "made a MoE dispatch or combine, but rank", "barrier first");
+}
+
+/* The sleeper has ranks compare their calls while one barrier runs and another waits its turn. */
+static void calls_may_mix_with_collectives_and_another_moe(sw_comm *comm, int rank)
+{
+    sw_request *requests[2];
+    layer a, b;
+
+    open_layer(&a, comm, small_config());
+    open_layer(&b, comm, small_config());
+    if (rank == 1)
+        job_sleep_ms(100);
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(sw_barrier(comm, &(sw_call_options){ sizeof(sw_call_options), &requests[i] }));
+    for (int i = 0; i < 2; i++) {
+        layer *l = (i + rank) % 2 ? &a : &b;
+
+        CHECK_OK(sw_moe_dispatch_send(l->route, &l->tokens, NULL));
+    }
+    if (rank == 2)
+        job_sleep_ms(200);
+    CHECK_OK(sw_barrier(comm, NULL));
+    CHECK_OK(sw_moe_dispatch_receive(a.route, &a.rows, NULL));
+    CHECK_OK(sw_moe_dispatch_receive(b.route, &b.rows, NULL));
+    CHECK_OK(sw_wait_all(requests, 2));
+    check_round_trip(&a);
+    CHECK_OK(sw_moe_destroy(a.moe));
+    CHECK_OK(sw_moe_destroy(b.moe));
+}
+
+/* Rank 0 reads rank 1's rows, for its own sums or as the relay for rank 2. */
+static void rows_that_were_taken_back_are_not_summed(sw_comm *comm, int rank)
+{
+    enum { TAKEN_BACK = 1 };
+    sw_moe_config config = small_config();
+    layer l;
+
+    config.buffer_rows = ROOM;
+    open_layer(&l, comm, config);
+    for (int token = 0; token < TOKENS; token++)
+        l.ids[token][1] = 3;
+    if (rank == 1)
+        l.sums.rows = l.rows.rows = sw_moe_buffer(l.moe);
+    CHECK_OK(dispatch(&l));
+    job_barrier();
+    CHECK_OK(sw_moe_combine_send(l.route, &l.sums, NULL));
+    job_barrier();
+    if (rank == 1) {
+        CHECK_OK(sw_comm_revoke(comm));
+        CHECK(sw_moe_combine_receive(l.route, NULL));
+        memset(l.rows.rows, 0, sizeof l.received);
+        job_post(TAKEN_BACK);
+    } else {
+        job_await(TAKEN_BACK);
+        CHECK_STATUS(sw_moe_combine_receive(l.route, NULL), SW_ERR_REMOTE);
+        CHECK_CONTAINS(sw_last_error(), "rank 1");
+    }
+    job_barrier();
+    CHECK(sw_moe_destroy(l.moe));
+    CHECK_OK(sw_comm_abort(comm));
 }
 
 static void *abort_soon(void *comm)
@@ -386,8 +450,12 @@ int main(int argc, char **argv)
     RUN_EVERYWHERE(a_dead_rank_is_named, .ranks = 3, .owns_comm = true, .killed = 1 << 2);
     RUN_RANKS(a_late_rank_is_named, .ranks = 3, .hosts = "aba", .owns_comm = true,
               .env = "SW_TIMEOUT=3s");
-    RUN_RANKS(a_rank_in_a_collective_is_named, .ranks = 2, .owns_comm = true,
-              .env = "SW_TIMEOUT=3s");
+    for (dispatching_ranks = 1; dispatching_ranks < 4; dispatching_ranks += 2)
+        RUN_EVERYWHERE(a_rank_in_a_collective_is_named, .ranks = 4, .owns_comm = true);
+    RUN_EVERYWHERE(calls_may_mix_with_collectives_and_another_moe, .ranks = 3);
+    RUN_RANKS(rows_that_were_taken_back_are_not_summed, .ranks = 2, .owns_comm = true);
+    RUN_RANKS(rows_that_were_taken_back_are_not_summed, .ranks = 3, .hosts = "aab",
+              .owns_comm = true);
     RUN_RANKS(another_thread_may_abort_a_call, .ranks = 1, .owns_comm = true);
     RUN_RANKS(a_moe_may_outlive_its_communicator, .ranks = 2, .owns_comm = true);
     return job_result();

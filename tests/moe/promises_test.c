@@ -157,6 +157,30 @@ static void large_outputs_are_complete(sw_comm *comm, int rank)
     free(sums);
 }
 
+/* Each token chooses both of rank 0's experts, and one of rank 1's. */
+static void rows_may_lie_over_the_tokens(sw_comm *comm, int rank)
+{
+    enum { HIDDEN = 64, TOKENS = 1500, ROWS = 4 * TOKENS };
+    layer l = open_layer(comm, (sw_moe_config){ 0, HIDDEN, 3, 4, TOKENS, SW_F32 });
+    float(*x)[HIDDEN] = model_alloc(ROWS * sizeof *x);
+    int64_t ids[TOKENS][3];
+
+    for (int token = 0; token < TOKENS; token++) {
+        for (int k = 0; k < 3; k++)
+            ids[token][k] = k;
+        for (int i = 0; i < HIDDEN; i++)
+            x[TOKENS + token][i] = (float)((rank * TOKENS + token) * HIDDEN + i);
+    }
+    CHECK_OK(sw_moe_dispatch(
+        l.route, &(sw_moe_tokens){ sizeof(sw_moe_tokens), TOKENS, x[TOKENS], .ids = ids },
+        &(sw_moe_rows){ sizeof(sw_moe_rows), ROWS, .rows = x }, NULL));
+    for (int row = 0; row < (rank ? ROWS / 2 : ROWS); row++)
+        for (int i = 0; i < HIDDEN; i++)
+            CHECK(x[row][i] == (float)(row % (2 * TOKENS) * HIDDEN + i));
+    CHECK_OK(sw_moe_destroy(l.moe));
+    free(x);
+}
+
 int main(int argc, char **argv)
 {
     layouts_select(argc, argv);
@@ -164,6 +188,7 @@ int main(int argc, char **argv)
     RUN_EVERYWHERE(no_half_waits_for_a_peers_receive, .ranks = 4);
     RUN_RANKS(a_nodes_sum_is_rounded_once, .ranks = 2);
     RUN_RANKS(fp8_keeps_a_nan_to_itself, .ranks = 1);
+    RUN_EVERYWHERE(rows_may_lie_over_the_tokens, .ranks = 2);
     RUN_RANKS(large_outputs_are_complete, .ranks = 2);
     return job_result();
 }
