@@ -34,7 +34,7 @@ class Point:
 class Report:
     collective: str
     ranks: int
-    cpu: str
+    cpu: str  # or the GPU, if the buffers were there
     label: str
     baseline_label: str
     points: dict[str, list[Point]]  # by placement
@@ -75,14 +75,22 @@ def _point(row: dict[str, Any], placement: str) -> Point:
     return Point(case, int(row["size"]), _timing(entry), baseline, float(entry["ratio"]))
 
 
+def _baseline_label(data: dict[str, Any]) -> str:
+    if data["vs"] == "nccl" and not data["nccl"]["is_switchyard"]:
+        return f"NCCL {data['nccl']['version']}"
+    names = {"mpi": str(data["mpi"]), "copy": "The GPU's copy"}
+    return names.get(data["vs"], f"Switchyard, {data['vs']}")
+
+
 def _report(data: dict[str, Any]) -> Report:
     memory = "" if data["memory"] == "malloc" else f", {data['memory']} memory"
+    simulated = " (simulated)" if data.get("simulated") else ""
     return Report(
         collective=str(data["collective"]),
         ranks=int(data["ranks"]),
-        cpu=str(data["cpu"]),
-        label=f"Switchyard{memory}",
-        baseline_label=str(data["mpi"]) if data["vs"] == "mpi" else f"Switchyard, {data['vs']}",
+        cpu=str(data.get("gpu", data["cpu"])),
+        label=f"Switchyard{memory}{simulated}",
+        baseline_label=_baseline_label(data) + simulated,
         points={p: [_point(row, p) for row in data["rows"]] for p in PLACEMENTS},
         summary={k: float(v) for k, v in data["summary"].items() if k not in PLACEMENTS},
     )

@@ -40,6 +40,19 @@ else()
   sw_skipped_tool_test(perf "sw-perf is not built with MPI")
 endif()
 
+if(TARGET sw-perf AND TARGET gpusim)
+  add_executable(perf_without_mpi)
+  set_target_properties(perf_without_mpi PROPERTIES RUNTIME_OUTPUT_DIRECTORY
+                        ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(perf_without_mpi PRIVATE sw_perf_objects sw_perf_no_mpi)
+  sw_tool_test(gpu_perf)
+  if(NOT SW_SANITIZE)
+    sw_tool_test(gpu_check slow)
+  endif()
+else()
+  sw_skipped_tool_test(gpu_check "sw-perf or the GPU simulator is not built")
+endif()
+
 # Sanitizers have nothing to find in the scripts, and a library built with them needs theirs.
 if(NOT SW_SANITIZE)
   sw_tool_test(install)

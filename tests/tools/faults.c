@@ -32,6 +32,9 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
 
     if (strikes("error"))
         return ncclSystemError;
+    /* All ranks agree on it, and it touches no buffer, so it works on GPUs too. */
+    if (getenv("FAULT") && strcmp(getenv("FAULT"), "max") == 0)
+        op = ncclMax;
 
     ncclResult_t result = pncclAllReduce(sendbuff, strikes("no_output") ? elsewhere : recvbuff,
                                          count, datatype, op, comm, stream);

@@ -26,6 +26,14 @@ ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.startswith(("SW_", "
     "ASAN_OPTIONS": "detect_leaks=0",
 }
 
+# With these, a program finds the simulator as its driver, and has little to clear and to run.
+SIMULATOR = {
+    "LD_LIBRARY_PATH": str(BUILD / "tests/gpusim"),
+    "SW_TRANSPORTS": "shm,nvlink,tcp",
+    "SW_GPU_STAGING": "256K",
+    "SW_MAX_SMS": "2",
+}
+
 
 def launched(ranks: int, *command: Word) -> list[Word]:
     return [SOURCE / "scripts/launch", str(ranks), *command]
