@@ -53,6 +53,8 @@ sw_status sw_moe_gpu_check_rows(const char *name, const sw_moe_rows *r)
     if (r->arrived)
         return sw_fail(SW_ERR_ARGUMENT,
                        "%s: a stream call makes no callback; use sw_moe_rows.ready", name);
+    if (r->capacity && r->dots && r->outputs == r->rows)
+        return sw_fail(SW_ERR_ARGUMENT, "%s: a stream call cannot write rows over `outputs`", name);
     sw_status status = CHECK_ALL(name, for_experts);
     return status || !r->capacity ? status : CHECK_ALL(name, for_rows);
 }

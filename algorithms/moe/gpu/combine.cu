@@ -1,6 +1,7 @@
 /* The kernels of a combine. Each row is stored once, as it is, in the place of its choice at the
  * rank that adds it: its owner, or where rows are summed first, the owner's relay on this node.
- * That relay sends one row for each token over the network. */
+ * That relay sends one row for each token over the network. In throughput mode, the rank that adds
+ * fetches the rows that lie in a neighbour's sw_moe_buffer. */
 #include "algorithms/moe/gpu/rows.cuh"
 
 typedef sw_moe_combine_params params;
@@ -30,6 +31,11 @@ SW_DEVICE const float *own_values(const params &p, uint32_t row)
 
 /* ---- Sending ---- */
 
+SW_DEVICE bool lends(const params &p)
+{
+    return p.lent && p.shape.fetches;
+}
+
 SW_DEVICE void send_row(const params &p, const moe_call &call, sw_moe_arrival arrival)
 {
     const moe_shape &s = p.shape;
@@ -41,10 +47,12 @@ SW_DEVICE void send_row(const params &p, const moe_call &call, sw_moe_arrival ar
 
     if (adder == s.rank && p.borrows)
         return;
-    if (is_near(s, adder))
-        spread_row(row, s.row_size, whole_row(), slot_pointer(s, call, adder, offset), 1);
-    else
+    if (!is_near(s, adder))
         sw_device_put<SW_WARP>(s.window, adder, call.slot * s.slot_size + offset, row, s.row_size);
+    else if (!lends(p))
+        spread_row(row, s.row_size, whole_row(), slot_pointer(s, call, adder, offset), 1);
+    else if (sw_lane_index() == 0)
+        *(uint64_t *)slot_pointer(s, call, adder, offset) = row - s.window->data;
     if (p.sums.value_count)
         sw_device_put<SW_WARP>(s.window, adder, call.slot * s.slot_size + offset + s.values_at,
                                own_values(p, arrival.row), p.sums.value_count * sizeof(float));
@@ -74,8 +82,10 @@ SW_KERNEL(SW_MOE_GPU_THREADS) sw_moe_send_rows(const __grid_constant__ params p)
     if (!begin_send(s, SW_MOE_COMBINE, call) || !has_arrays(p))
         return;
     if (crew.block == crew.blocks - 1) {
-        if (sw_thread_index() == 0)
+        if (sw_thread_index() == 0) {
             p.route.note->call = p.call;
+            p.route.note->lends = lends(p);
+        }
         send_note(s, call, p.route.note, sizeof(sw_moe_note));
     }
     /* Ranks start at different rows, or in SW_MOE_BY_TOKEN all would write to rank 0 first. */
@@ -113,17 +123,23 @@ SW_DEVICE uint32_t leader_of(const moe_shape &s, sw_seat seat)
     return leader;
 }
 
-/* The choice's own row, which is here or has been stored here. */
+/* The choice's own row, which is here, has been stored here, or is lent. */
 SW_DEVICE term row_term(const params &p, const moe_call &call, uint32_t box, uint32_t choice,
                         const sw_moe_kept &kept)
 {
     const moe_shape &s = p.shape;
     const char *landed = slot_pointer(s, call, s.rank, landing_at(s, box, choice));
-    bool in_place = kept.row >= 0 && p.borrows;
+    int rank = sw_seat_rank(kept.seat);
+    term own = { landed, (const float *)(landed + s.values_at), p.weighted ? kept.weight : 1,
+                 sw_moe_adds(kept.seat, p.weighted) };
 
-    return { in_place ? own_row(p, kept.row) : landed,
-             in_place ? own_values(p, kept.row) : (const float *)(landed + s.values_at),
-             p.weighted ? kept.weight : 1, sw_moe_adds(kept.seat, p.weighted) };
+    if (rank == s.rank && p.borrows) {
+        own.row = own_row(p, kept.row);
+        own.values = own_values(p, kept.row);
+    } else if (s.fetches && is_near(s, rank) && note_of(s, call, rank)->lends) {
+        own.row = s.window->peers[rank].data + *(const uint64_t *)landed;
+    }
+    return own;
 }
 
 /* Another node's sum, which the first of the choices there brings. */
@@ -278,7 +294,8 @@ SW_KERNEL(SW_MOE_GPU_THREADS) sw_moe_receive_sums(const __grid_constant__ params
         each_token(whole_grid(), part_of(p.token_count, round, rounds), s.row_size,
                    [&](uint32_t token, moe_share share) { sum_token(p, call, token, share); });
     }
-    /* The caller gets its rows back, and a NIC may be reading those in sw_moe_buffer. */
-    if (end_receive(s, call) && p.lent)
+    /* The caller gets its rows back, so neither neighbours nor a NIC may still be reading them. */
+    if (end_receive(s, call) && p.lent &&
+        (!lends(p) || await(s, call, NEIGHBOURS, SW_MOE_GPU_DONE, call.uses)))
         sw_device_flush(s.window);
 }

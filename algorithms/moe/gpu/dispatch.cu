@@ -1,12 +1,11 @@
 /* The kernels of a dispatch. A source reads each token once, converts it if asked to, and stores it
- * in its mailbox at each near rank that needs it; other nodes get it from its own mailbox. A
- * receiver reads each token once too, and writes all the rows that it becomes. */
+ * in its mailboxes. A receiver reads each token once too, and writes all the rows that it becomes.
+ */
 #include "algorithms/moe/gpu/arrange.cuh"
 #include "algorithms/moe/gpu/rows.cuh"
 
 typedef sw_moe_dispatch_params params;
 
-/* A slot has a mailbox for each near source, then one for each box. */
 SW_DEVICE uint64_t mailbox_at(const moe_shape &s, uint32_t index)
 {
     return s.area_at + index * s.mailbox_size;
@@ -40,10 +39,10 @@ SW_DEVICE void send_token(const params &p, const moe_call &call, uint32_t token,
 {
     const moe_shape &s = p.shape;
     int rank = sw_lane_index() < s.top_k ? rank_chosen(p, token, sw_lane_index()) : -1;
-    int holder = rank >= 0 && is_near(s, rank) ? rank : s.rank;
+    int holder = rank >= 0 && !s.fetches && is_near(s, rank) ? rank : s.rank;
     uint32_t lanes = sw_warp_ballot(leads(lanes_alike(holder, s.size, rank >= 0)));
     char *target = slot_pointer(
-        s, call, holder, mailbox_at(s, s.peers[s.rank].index) + (uint64_t)token * p.format.pitch);
+        s, call, holder, mailbox_at(s, s.peers[s.rank].mailbox) + (uint64_t)token * p.format.pitch);
     uint32_t element_size = p.tokens.scale_count ? 1 : s.row_size / s.hidden;
     const char *row = (const char *)p.tokens.tokens + token * p.tokens.stride * element_size;
 
@@ -66,8 +65,9 @@ SW_DEVICE void forward_tokens(const params &p, const moe_call &call, moe_span to
     for (int distance = 1; distance < s.node_count; distance++) {
         int node = (s.node + distance) % s.node_count, relay = s.relays[node];
 
-        put_rows(s, call, relay, mailbox_at(s, s.largest_node + s.peers[relay].relay_box),
-                 mailbox_at(s, s.peers[s.rank].index), p.format.pitch, tokens, [&](uint32_t token) {
+        put_rows(s, call, relay, mailbox_at(s, s.near_mailboxes + s.peers[relay].relay_box),
+                 mailbox_at(s, s.peers[s.rank].mailbox), p.format.pitch, tokens,
+                 [&](uint32_t token) {
                      bool wanted = false;
 
                      for (uint32_t k = 0; k < s.top_k; k++) {
@@ -227,34 +227,33 @@ SW_DEVICE void write_scales(const params &p, uint32_t group, uint32_t row, const
             scales ? scales[word] : 0;
 }
 
-/* Write the rows of `lanes`. */
+/* Write the rows of `lanes`. The token may be another GPU's, so it is read only once. */
 SW_DEVICE void deliver(const params &p, const moe_call &call, const arrival &a, uint32_t lanes)
 {
     const moe_shape &s = p.shape;
     const sw_moe_rows &out = p.rows;
     const sw_moe_gpu_peer &from = s.peers[a.source];
-    uint32_t mailbox = from.node == s.node ? from.index : s.largest_node + from.box;
-    const char *token = slot_pointer(s, call, holder_of(s, a.source),
-                                     mailbox_at(s, mailbox) + (uint64_t)a.token * p.format.pitch);
+    const char *token =
+        slot_pointer(s, call, s.fetches ? from.holder : holder_of(s, a.source),
+                     mailbox_at(s, from.mailbox) + (uint64_t)a.token * p.format.pitch);
     bool weighs = out.flags & SW_MOE_WEIGH_ROWS;
 
-    if (!weighs)
-        spread_row(token, p.format.data_size, whole_row(),
-                   row_pointer(p, out.rows, sw_max(a.row, 0)), lanes);
+    spread_row(token, p.format.data_size, whole_row(), row_pointer(p, out.rows, sw_max(a.row, 0)),
+               lanes);
     EACH_LANE (lane, weighs || out.dots || p.format.scale_words ? lanes : 0) {
         uint32_t row = sw_shuffle(a.row, lane);
+        char *written = row_pointer(p, out.rows, row); /* each lane reads back its own bytes */
 
         write_scales(p, sw_shuffle(a.group, lane), row,
                      (const uint32_t *)(token + p.format.scales_at));
         if (out.dots) {
-            float dot = dot_rows(s, token, row_pointer(p, out.outputs, row));
+            float dot = dot_rows(s, written, row_pointer(p, out.outputs, row));
 
             if (sw_lane_index() == 0)
                 out.dots[row] = dot;
         }
         if (weighs)
-            sum_rows(s, row_pointer(p, out.rows, row), whole_row(),
-                     { 1U << lane, token, a.row_weight });
+            sum_rows(s, written, whole_row(), { 1U << lane, written, a.row_weight });
     }
 }
 

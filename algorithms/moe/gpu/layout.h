@@ -1,9 +1,10 @@
 /* What the MoE kernels and their host code share: memory layouts and kernel parameters.
  *
- * A node here is a set of GPUs that map each other's memory. A source stores its note and tokens
- * straight into the ranks of its own node. On each other node they land once, at its relay there,
- * whose neighbours read them. Call numbers and the placement live on the GPU, so that a graph's
- * replay finds the current ones. */
+ * A node here is a set of GPUs that map each other's memory. In low-latency mode a source stores
+ * its tokens straight into the ranks of its node. In throughput mode they fetch them, so that one
+ * pass both crosses NVLink and writes the rows. On each other node a token lands once, at the
+ * source's relay there, whose neighbours fetch it. Call numbers and the placement live on the GPU,
+ * so that a graph's replay finds the current ones. */
 #ifndef SW_MOE_GPU_LAYOUT_H
 #define SW_MOE_GPU_LAYOUT_H
 
@@ -12,7 +13,8 @@
 #include <switchyard/device_layout.h>
 
 enum {
-    SW_MOE_GPU_WARPS = 16,
+    SW_MOE_GPU_WARPS =
+        12, /* with 16, a thread has too few registers for two pieces and their sums */
     SW_MOE_GPU_THREADS = 32 * SW_MOE_GPU_WARPS,
     SW_MOE_GPU_ROUNDS = 8,   /* the most parts in which tokens cross the network */
     SW_MOE_GPU_PIECE = 2048, /* bytes of a row that a warp has in flight */
@@ -49,16 +51,19 @@ enum {
 typedef struct {
     uint64_t call; /* kind << 56 | flags << 32 | width */
     uint64_t origin, placement;
-    uint32_t token_count, unused;
+    uint32_t token_count;
+    uint32_t
+        lends; /* a combine: neighbours get the offsets of its rows in its window, not the rows */
 } sw_moe_note;
 
 /* What this rank knows of another. Each relay numbers its sources' boxes. */
 typedef struct {
-    int32_t node, index; /* the latter within its node */
-    int32_t holder;      /* its relay on this rank's node, which is itself if it is near */
-    uint32_t box;        /* its box there */
-    int32_t relay;       /* this rank's relay on its node */
-    uint32_t relay_box;  /* this rank's box there */
+    int32_t node;
+    uint32_t mailbox;   /* where its tokens lie on this rank's node */
+    int32_t holder;     /* its relay on this rank's node, which is itself if it is near */
+    uint32_t box;       /* its box there */
+    int32_t relay;      /* this rank's relay on its node */
+    uint32_t relay_box; /* this rank's box there */
 } sw_moe_gpu_peer;
 
 /* A communicator's kernels run one at a time, and each leaves the counters at 0. */
@@ -125,8 +130,11 @@ typedef struct {
     uint32_t hidden, top_k, max_tokens, expert_count, in_flight;
     sw_type type;
     sw_moe_layout layout;
-    bool unsummed, staged; /* the latter: what some peer puts has to be copied in */
-    uint32_t rounds, box_count, largest_node;
+    bool unsummed;
+    bool fetches; /* throughput mode */
+    bool staged;  /* what some peer puts has to be copied in */
+    uint32_t rounds, box_count;
+    uint32_t near_mailboxes;             /* a slot has these, then one for each box */
     uint32_t row_size, values_at, pitch; /* a combine's row travels with its values */
     uint64_t note_size, mailbox_size;
     uint64_t area_at, outgoing_at, incoming_at, slot_size;

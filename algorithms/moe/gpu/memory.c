@@ -26,16 +26,17 @@ static uint64_t choice_count(const sw_moe_gpu_shape *s)
 /* ---- The window ---- */
 
 /* Dispatches and combines share one area. */
-static void measure_slot(sw_moe_gpu_shape *s)
+static void measure_slot(sw_moe_gpu_shape *s, int largest_node)
 {
     uint32_t type_size = s->row_size / s->hidden;
     uint64_t widest = sw_max(sw_moe_format_of(s->hidden, type_size, 0, 0).pitch,
                              sw_moe_format_of(s->hidden, 1, 0, (s->hidden + 31) / 32).pitch);
     bool relays = s->node_count > 1, sums = relays && !s->unsummed;
     /* Rows land at their owner or its relay. One that is alone on its node reads them in place. */
-    uint64_t landing_boxes = s->unsummed ? 1 : s->largest_node > 1 ? s->box_count : 0;
+    uint64_t landing_boxes = s->unsummed ? 1 : largest_node > 1 ? s->box_count : 0;
 
-    s->values_at = (uint32_t)sw_round_up(s->row_size, sizeof(float));
+    s->values_at =
+        (uint32_t)sw_round_up(s->row_size, sizeof(uint64_t)); /* or a lent row's offset */
     s->pitch = (uint32_t)sw_round_up(s->values_at + s->top_k * sizeof(float), LINE);
     s->note_size = sw_round_up(
         sizeof(sw_moe_note) + 4 * (3 * choice_count(s) + (uint64_t)s->size + SW_MOE_GPU_MAX_COPIES),
@@ -47,7 +48,7 @@ static void measure_slot(sw_moe_gpu_shape *s)
     s->incoming_at = s->outgoing_at + (sums ? s->box_count * rows_size : 0);
     s->slot_size =
         sw_max(s->incoming_at + (sums ? (uint64_t)s->node_count * rows_size : 0),
-               s->area_at + (s->largest_node + (relays ? s->box_count : 0)) * s->mailbox_size);
+               s->area_at + (s->near_mailboxes + (relays ? s->box_count : 0)) * s->mailbox_size);
 }
 
 char *sw_moe_gpu_buffer(const sw_moe *moe)
@@ -88,15 +89,18 @@ static void describe_peers(const sw_moe_gpu_shape *s, const sw_moe_geometry *g, 
     memset(sources, -1, s->box_count * sizeof *sources);
     for (int rank = 0; rank < s->size; rank++) {
         int node = g->ranks.node[rank], holder = sw_moe_relay(g, rank, s->node);
+        uint32_t box = (uint32_t)sw_moe_mailbox_index(g, rank, holder);
+        uint32_t mailbox = node != s->node ? s->near_mailboxes + box
+                           : s->fetches    ? 0
+                                           : (uint32_t)sw_index_in_node(&g->ranks, rank);
 
         relays[node] = sw_moe_relay(g, s->rank, node);
         peers[rank] = (sw_moe_gpu_peer){
-            node,         sw_index_in_node(&g->ranks, rank),
-            holder,       (uint32_t)sw_moe_mailbox_index(g, rank, holder),
-            relays[node], (uint32_t)sw_moe_mailbox_index(g, s->rank, relays[node])
+            node, mailbox,      holder,
+            box,  relays[node], (uint32_t)sw_moe_mailbox_index(g, s->rank, relays[node])
         };
         if (holder == s->rank)
-            sources[peers[rank].box] = rank;
+            sources[box] = rank;
     }
 }
 
@@ -123,6 +127,7 @@ sw_status sw_moe_gpu_make_shape(sw_moe_gpu *gpu, const sw_moe *moe)
 {
     const sw_moe_geometry *g = &moe->geometry;
     sw_moe_gpu_shape *s = &gpu->shape;
+    bool fetches = moe->config.mode == SW_MOE_THROUGHPUT;
 
     *s = (sw_moe_gpu_shape){
         .comm = moe->comm->gpu->handle,
@@ -138,15 +143,16 @@ sw_status sw_moe_gpu_make_shape(sw_moe_gpu *gpu, const sw_moe *moe)
         .type = g->type,
         .layout = g->layout,
         .unsummed = g->unsummed,
+        .fetches = fetches,
         .rounds =
             g->ranks.node_count == 1
                 ? 1
                 : (uint32_t)sw_min(sw_divide_up(g->max_tokens, ROUND_TOKENS), SW_MOE_GPU_ROUNDS),
         .box_count = (uint32_t)sw_divide_up((uint64_t)moe->size, (uint64_t)g->ranks.smallest),
-        .largest_node = (uint32_t)g->ranks.largest,
+        .near_mailboxes = fetches ? 1 : (uint32_t)g->ranks.largest,
         .row_size = g->row_size,
     };
-    measure_slot(s);
+    measure_slot(s, g->ranks.largest);
     sw_status status = make_tables(s, g);
     return status ? status : sw_pinned_create(&gpu->report, sizeof(sw_moe_gpu_report));
 }

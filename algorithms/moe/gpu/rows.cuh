@@ -99,15 +99,24 @@ SW_DEVICE moe_share whole_row()
     return { 0, SW_MOE_GPU_PIECE };
 }
 
-/* Read a row once, and write it to the `target` of each of `lanes`. */
+/* Read a row once, and write it to the `target` of each of `lanes`. Two pieces are in flight, since
+ * a few SMs must keep a megabyte on its way to fill NVLink. */
 SW_DEVICE void spread_row(const char *row, uint32_t size, moe_share share, char *target,
                           uint32_t lanes)
 {
-    for (uint32_t at = share.first; at < size; at += share.step) {
-        row_piece piece = load_piece(row, at, size);
+    for (uint32_t at = share.first; at < size; at += 2 * share.step) {
+        bool pair = at + share.step < size;
+        row_piece first = load_piece(row, at, size), second = {};
 
-        EACH_LANE (lane, lanes)
-            store_piece(sw_shuffle(target, lane), at, size, piece);
+        if (pair)
+            second = load_piece(row, at + share.step, size);
+        EACH_LANE (lane, lanes) {
+            char *to = sw_shuffle(target, lane);
+
+            store_piece(to, at, size, first);
+            if (pair)
+                store_piece(to, at + share.step, size, second);
+        }
     }
 }
 
@@ -171,15 +180,23 @@ struct row_terms {
     const char *biases[2];
 };
 
+/* It too has two pieces in flight. */
 template <sw_type T>
 SW_DEVICE void sum_rows_as(char *out, uint32_t size, moe_share share, const row_terms &terms)
 {
     for (uint32_t at = share.first; at < size; at += share.step) {
         piece_sum<T> sum;
 
-        EACH_LANE (lane, terms.lanes)
-            sum.add(load_piece(sw_shuffle(terms.row, lane), at, size),
-                    sw_shuffle(terms.weight, lane));
+        for (uint32_t left = terms.lanes; left; left &= left - 1) {
+            int lane = sw_lowest_bit(left), next = sw_lowest_bit(left &= left - 1);
+            row_piece first = load_piece(sw_shuffle(terms.row, lane), at, size), second = {};
+
+            if (left)
+                second = load_piece(sw_shuffle(terms.row, next), at, size);
+            sum.add(first, sw_shuffle(terms.weight, lane));
+            if (left)
+                sum.add(second, sw_shuffle(terms.weight, next));
+        }
         SW_NO_UNROLL
         for (int i = 0; i < 2; i++)
             if (const char *bias = i ? terms.biases[1] : terms.biases[0])

@@ -226,6 +226,8 @@ static void refused_calls_change_nothing(gpu_rank *self)
     CHECK_REFUSED(dispatch, tokens.tokens, r.b.host.tokens.tokens, "the tokens buffer of a stream");
     CHECK_REFUSED(dispatch, tokens.ids, (char *)good.tokens.ids + 4, "not aligned to 8 bytes");
     CHECK_REFUSED(dispatch, rows.counts, r.b.host.rows.counts, "the counts buffer of a stream");
+    r.b.gpu.rows.dots = good.rows.weights;
+    CHECK_REFUSED(dispatch, rows.outputs, good.rows.rows, "cannot write rows over `outputs`");
     CHECK_REFUSED(dispatch, rows.arrived, ignore_rows, "use sw_moe_rows.ready");
     CHECK_OK(sw_moe_dispatch_send(r.l.routes[0], &good.tokens, &r.l.options));
     CHECK_OK(sw_moe_route_get_info(r.l.routes[0], 0, &info));

@@ -2,6 +2,8 @@
  * flags, one network copy, and the host's bits. */
 #include "batch.h"
 
+extern const unsigned char sw_image_test_moe_promises[];
+
 static const sw_moe_config decoding = { .hidden = 256,
                                         .top_k = 3,
                                         .expert_count = 8,
@@ -91,6 +93,30 @@ static void nothing_runs_between_the_halves(gpu_rank *self)
         gpu_sync(self);
     }
     batch_check(self, &b);
+    finish(&l, &b);
+}
+
+/* Other work holds 11 of 12 SMs throughout, so at most 4 of a grid's 12 blocks run at a time. */
+static void one_free_sm_is_enough(gpu_rank *self)
+{
+    CUfunction squat = gpu_kernel(sw_image_test_moe_promises, "squat");
+    uint32_t *words = gpu_alloc(self, NULL, 8);
+    sw_moe_config config = decoding;
+    CUstream other;
+
+    config.hidden = 1024;
+    config.sm_count = 12;
+    config.mode = *(const sw_moe_mode *)self->argument;
+    layer l = layer_new(self, config);
+    batch b = { .m = full_batch(&l, 0, CHOOSE_UNIFORM), .has_ready = self->rank % 2 };
+    batch_load(self, &b);
+    CHECK_CU(cu.StreamCreate(&other, CU_STREAM_NON_BLOCKING));
+    CHECK_CU(cu.LaunchKernel(squat, 11, 1, 1, 1024, 1, 1, 0, other, (void *[]){ &words }, NULL));
+    CHECK_CU(cu.StreamWaitValue32(self->stream, gpu_address(words), 11, 0));
+    enqueue_halves(&l, &b);
+    CHECK_CU(cu.StreamWriteValue32(self->stream, gpu_address(words + 1), 1, 0));
+    batch_check(self, &b);
+    CHECK_CU(cu.StreamDestroy(other));
     finish(&l, &b);
 }
 
@@ -253,6 +279,9 @@ int main(void)
     RUN_GPUS(a_graph_replays_with_new_tokens_and_placements, 4, .hosts = "aabb", .argument = &fast);
     RUN_GPUS(a_graph_replays_with_new_tokens_and_placements, 4, .hosts = "abab", .argument = &wide);
     RUN_GPUS(nothing_runs_between_the_halves, 3, .hosts = "aab");
+    for (int i = 0; i < 2; i++)
+        RUN_GPUS(one_free_sm_is_enough, 3, .hosts = "aab", .env = "GPUSIM_SMS=12",
+                 .simulated = true, .argument = i ? &wide : &fast);
     RUN_GPUS(a_ready_expert_has_all_its_rows, 3, .hosts = "aab", .seeds = 3);
     RUN_GPUS(a_token_crosses_the_network_once_each_way, 4, .hosts = "aabb", .simulated = true);
     RUN_GPUS(reproducible_mode_has_the_hosts_bits, 3, .hosts = "aab", .env = "SW_REPRODUCIBLE=1",

@@ -112,6 +112,10 @@ static void run_alone(layer *l, step *s, dice *d)
     } else {
         CHECK_OK(sw_moe_combine(route, &b->gpu.sums, &l->options));
     }
+    if (b->outputs_size &&
+        b->gpu.sums.rows == sw_moe_buffer(l->moe)) /* no peer may still read it */
+        CHECK_CU(cu.MemsetD8Async(gpu_address(b->gpu.sums.rows), 0xff, b->outputs_size,
+                                  l->self->stream));
 }
 
 /* Each batch communicates while the other would compute. */
@@ -185,7 +189,7 @@ static void wide_rows_on_many_blocks_match_the_model(gpu_rank *self)
     for (int variant = 0; variant < 6; variant++) {
         sw_moe_config config = draw_config(&d, variant);
 
-        config.hidden = chance(&d.all, 2) ? 2304 : 2051;
+        config.hidden = variant % 3 ? 2304 : 2051;
         config.top_k = config.max_tokens = 3;
         config.expert_count = 5;
         config.sm_count = 9;
