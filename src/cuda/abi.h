@@ -119,6 +119,9 @@
       CUevent)                                                                                     \
     X(GraphAddEventWaitNode, 11010, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUevent)  \
     X(GraphUpload, 11010, CUgraphExec, CUstream)                                                   \
+    X(GraphAddDependencies, 10000, CUgraph, const CUgraphNode *, const CUgraphNode *, size_t)      \
+    X(GraphRemoveDependencies, 10000, CUgraph, const CUgraphNode *, const CUgraphNode *, size_t)   \
+    X(GraphGetNodes, 10000, CUgraph, CUgraphNode *, size_t *)                                      \
     X(GraphLaunch, 10000, CUgraphExec, CUstream)                                                   \
     X(GraphExecDestroy, 10000, CUgraphExec)                                                        \
     X(GraphDestroy, 10000, CUgraph)                                                                \

@@ -12,7 +12,9 @@ enum { CAPTURES = 4 };
 typedef struct {
     uint64_t id;
     CUevent last;       /* orders its calls among themselves */
-    CUgraphNode record; /* the latest node that records the launcher's event */
+    CUgraphNode record; /* the node that records the launcher's event, */
+    CUgraphNode *tips;  /* and those that it follows */
+    size_t tip_count;
 } capture;
 
 struct sw_launcher {
@@ -53,8 +55,10 @@ void sw_launcher_free(sw_launcher *launcher)
         return;
     destroy_event(launcher->last);
     destroy_event(launcher->link);
-    for (int i = 0; i < CAPTURES; i++)
+    for (int i = 0; i < CAPTURES; i++) {
         destroy_event(launcher->captures[i].last);
+        free(launcher->captures[i].tips);
+    }
     for (int i = 0; i < 4; i++)
         if (launcher->sides[i / 2][i % 2])
             sw_cu.StreamDestroy(launcher->sides[i / 2][i % 2]);
@@ -66,33 +70,16 @@ unsigned sw_launcher_max_blocks(const sw_launcher *launcher)
     return launcher->max_blocks;
 }
 
-typedef struct {
-    uint64_t id; /* 0 outside a capture */
-    CUgraph graph;
-    const CUgraphNode *tips;
-    size_t tip_count;
-} capture_state;
-
-static sw_status inspect(void *stream, capture_state *state)
-{
-    CUstreamCaptureStatus capturing;
-    sw_status status = SW_CU(StreamGetCaptureInfo, stream, &capturing, &state->id, &state->graph,
-                             &state->tips, &state->tip_count);
-
-    if (status)
-        return status;
-    if (capturing == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
-        return sw_fail(SW_ERR_USAGE, "the stream's graph capture was spoilt by an earlier error");
-    state->id = capturing == CU_STREAM_CAPTURE_STATUS_ACTIVE ? state->id + 1 : 0;
-    return SW_OK;
-}
-
+/* It asks for no dependencies: the driver refuses that where the program's carry edge data. */
 sw_status sw_launch_capture_of(void *stream, uint64_t *id)
 {
-    capture_state state = { 0 };
-    sw_status status = inspect(stream, &state);
+    CUstreamCaptureStatus capturing;
+    uint64_t theirs = 0;
+    sw_status status = SW_CU(StreamGetCaptureInfo, stream, &capturing, &theirs, NULL, NULL, NULL);
 
-    *id = state.id;
+    *id = !status && capturing == CU_STREAM_CAPTURE_STATUS_ACTIVE ? theirs + 1 : 0;
+    if (!status && capturing == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        return sw_fail(SW_ERR_USAGE, "the stream's graph capture was spoilt by an earlier error");
     return status;
 }
 
@@ -127,40 +114,70 @@ sw_status sw_launch_kernel(void *stream, const sw_launch *launch)
                           stream, launch->parameters);
 }
 
-/* The node hangs beside the stream's own chain, so the next kernel does not wait for it. */
-static sw_status record_in_graph(sw_launcher *launcher, capture *in, const capture_state *state)
+static bool is_among(CUgraphNode node, const CUgraphNode *nodes, size_t count)
 {
-    CUgraphNode *after = malloc((state->tip_count + 1) * sizeof(CUgraphNode));
-    size_t count = state->tip_count;
+    while (count && nodes[count - 1] != node)
+        count--;
+    return count != 0;
+}
 
-    if (!after)
+/* A graph that allocates memory refuses to lose an edge, which the new ones imply anyway. */
+static sw_status move_record(const capture *in, CUgraph graph, const CUgraphNode *tips,
+                             size_t count)
+{
+    sw_status status = SW_OK;
+
+    for (size_t i = 0; i < count && !status; i++)
+        if (!is_among(tips[i], in->tips, in->tip_count))
+            status = SW_CU(GraphAddDependencies, graph, &tips[i], &in->record, 1);
+    for (size_t i = 0; i < in->tip_count && !status; i++)
+        if (!is_among(in->tips[i], tips, count))
+            sw_cu.GraphRemoveDependencies(graph, &in->tips[i], &in->record, 1);
+    return status;
+}
+
+/* One node follows the capture's latest call, beside the stream's own chain. A node for each call
+ * would fork the graph at every call, and its branches would take hardware queues of their own. */
+static sw_status record_in_graph(sw_launcher *launcher, capture *in, void *stream)
+{
+    CUstreamCaptureStatus capturing;
+    CUgraph graph = NULL;
+    const CUgraphNode *lent = NULL;
+    size_t count = 0;
+    sw_status status = SW_CU(StreamGetCaptureInfo, stream, &capturing, NULL, &graph, &lent, &count);
+
+    if (status || !count)
+        return status;
+    CUgraphNode *tips = malloc(count * sizeof(CUgraphNode));
+    if (!tips)
         return sw_fail_memory("a graph's node");
-    if (count)
-        memcpy(after, state->tips, count * sizeof(CUgraphNode));
-    if (in->record)
-        after[count++] = in->record;
-    sw_status status =
-        SW_CU(GraphAddEventRecordNode, &in->record, state->graph, after, count, launcher->last);
-    free(after);
+    memcpy(tips, lent, count * sizeof(CUgraphNode));
+    status = in->record
+                 ? move_record(in, graph, tips, count)
+                 : SW_CU(GraphAddEventRecordNode, &in->record, graph, tips, count, launcher->last);
+    free(in->tips);
+    in->tips = tips;
+    in->tip_count = count;
     return status;
 }
 
 sw_status sw_launch_end(sw_launcher *launcher, void *stream)
 {
-    capture_state state;
-    sw_status status = inspect(stream, &state);
+    uint64_t id;
+    sw_status status = sw_launch_capture_of(stream, &id);
 
     if (status)
         return status;
-    if (!state.id)
+    if (!id)
         return SW_CU(EventRecord, launcher->last, stream);
-    capture *in = find_capture(launcher, state.id);
+    capture *in = find_capture(launcher, id);
     if (!in) {
         in = &launcher->captures[launcher->oldest++ % CAPTURES];
-        *in = (capture){ state.id, in->last };
+        free(in->tips);
+        *in = (capture){ id, in->last };
     }
     if (launcher->mixing)
-        status = record_in_graph(launcher, in, &state);
+        status = record_in_graph(launcher, in, stream);
     return status ? status : SW_CU(EventRecord, in->last, stream);
 }
 

@@ -70,6 +70,32 @@ static void streams_and_graphs_keep_the_order_of_calls(gpu_rank *self)
     rig_close(&r);
 }
 
+/* Beside its kernels it has one event wait, and one record that follows the last of them. */
+static void a_graph_has_two_nodes_more_than_calls(gpu_rank *self)
+{
+    enum { CALLS = 6 };
+    int32_t *buffer = counting_from(self, self->rank);
+    rig r = rig_open(self, 1);
+    CUgraph graph;
+    CUgraphExec replay;
+    size_t count;
+
+    gpu_begin_capture(self);
+    for (int i = 0; i < CALLS; i++)
+        add_up(self->comm, buffer, ON_STREAM(self->stream));
+    CHECK_CU(cu.StreamEndCapture(self->stream, &graph));
+    CHECK_CU(cu.GraphGetNodes(graph, NULL, &count));
+    CHECK_EQ(count, CALLS + 2);
+    CHECK_CU(cu.GraphInstantiateWithFlags(&replay, graph, 0));
+    job_barrier();
+    CHECK_CU(cu.GraphLaunch(replay, r.streams[1]));
+    add_up(self->comm, buffer, ON_STREAM(self->stream));
+    check_values(self, buffer, 1 << CALLS, 2 << CALLS);
+    CHECK_CU(cu.GraphExecDestroy(replay));
+    CHECK_CU(cu.GraphDestroy(graph));
+    rig_close(&r);
+}
+
 static void a_stream_call_does_not_wait_for_host_requests(gpu_rank *self)
 {
     int32_t *buffer = counting_from(self, self->rank), values[3] = { 1, 2, 3 };
@@ -170,6 +196,7 @@ static void destroying_finishes_grouped_calls(gpu_rank *self)
 int main(void)
 {
     RUN_GPUS(streams_and_graphs_keep_the_order_of_calls, .ranks = 2, .env = SMALL, .seeds = 3);
+    RUN_GPUS(a_graph_has_two_nodes_more_than_calls, .ranks = 2, .env = SMALL);
     RUN_GPUS(a_stream_call_does_not_wait_for_host_requests, .ranks = 2, .env = SMALL);
     RUN_GPUS(a_graph_reads_its_scalar_when_it_runs, .ranks = 2, .env = SMALL "SW_GRAPH_MIXING=0");
     RUN_GPUS(a_group_takes_communicators_in_any_order, .ranks = 2, .env = SMALL);

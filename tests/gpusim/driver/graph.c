@@ -155,6 +155,46 @@ CUresult cuGraphAddEventWaitNode(CUgraphNode *node, CUgraph graph, const CUgraph
                     (work){ .type = CU_GRAPH_NODE_TYPE_WAIT_EVENT, .event = event });
 }
 
+/* Nodes stay in an order in which they can run, so only one that none follows can fall behind. */
+static CUresult move_to_end(CUgraphNode node)
+{
+    list *nodes = &node->graph->nodes;
+
+    for (size_t i = node->index; i < nodes->count; i++)
+        REQUIRE(!list_has(&((CUgraphNode)nodes->at[i])->after, node), NOT_SUPPORTED);
+    list_remove(nodes, node);
+    list_add(nodes, node);
+    for (size_t i = node->index; i < nodes->count; i++)
+        ((CUgraphNode)nodes->at[i])->index = i;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                size_t count)
+{
+    ENTER_GRAPH(graph);
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(from[i]->graph == graph && to[i]->graph == graph && from[i] != to[i] &&
+                    !list_has(&to[i]->after, from[i]),
+                INVALID_VALUE);
+        if (to[i]->index < from[i]->index)
+            TRY(move_to_end(to[i]));
+        list_add(&to[i]->after, from[i]);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   size_t count)
+{
+    ENTER_GRAPH(graph);
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(to[i]->graph == graph && list_has(&to[i]->after, from[i]), INVALID_VALUE);
+        list_remove(&to[i]->after, from[i]);
+    }
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags)
 {
     ENTER_GRAPH(graph);
