@@ -4,11 +4,16 @@ set(SW_CUDA_ARCHS "80;90;100" CACHE STRING
     "GPU architectures, the last also as PTX; \"none\" compiles no kernels")
 find_program(SW_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 
-# Sets SW_CUDA_INCLUDE, and SW_CUDA_CODES: those of the architectures that this nvcc knows.
+# Sets SW_CUDA_INCLUDE, SW_CUDA_MAJOR, and SW_CUDA_CODES: those of the architectures that this nvcc
+# knows.
 function(sw_inspect_toolkit)
   file(REAL_PATH ${SW_NVCC} nvcc)
   cmake_path(GET nvcc PARENT_PATH bin)
   find_path(SW_CUDA_INCLUDE cudaTypedefs.h HINTS ${bin}/../include)
+  execute_process(COMMAND ${SW_NVCC} --version OUTPUT_VARIABLE banner)
+  if(banner MATCHES "release ([0-9]+)")
+    set(SW_CUDA_MAJOR ${CMAKE_MATCH_1} PARENT_SCOPE)
+  endif()
   if(SW_CUDA_ARCHS STREQUAL "none")
     return()
   endif()
@@ -24,6 +29,7 @@ function(sw_inspect_toolkit)
   set(SW_CUDA_CODES ${codes} PARENT_SCOPE)
 endfunction()
 
+set(SW_CUDA_MAJOR 0)
 if(SW_NVCC)
   sw_inspect_toolkit()
 endif()

@@ -1,4 +1,5 @@
 sw_part(driver SOURCES driver.c module.c USES base)
+target_compile_definitions(sw_driver PRIVATE SW_CUDA_MAJOR=${SW_CUDA_MAJOR})
 sw_part(gpu SOURCES allocations.c lifetime.c pinned.c proxy.c watch.c window.c USES nvlink window)
 sw_kernels(sw_gpu window window_kernels.cu)
 

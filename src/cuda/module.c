@@ -21,10 +21,19 @@ static loaded *modules;
 static sw_status load(const unsigned char *image, CUmodule *module)
 {
     sw_status status = SW_CU(ModuleLoadData, module, image);
+    int driver = 0;
 
-    if (status != SW_OK && !strncmp((const char *)image, PLACEHOLDER, strlen(PLACEHOLDER)))
+    if (status == SW_OK)
+        return SW_OK;
+    if (!strncmp((const char *)image, PLACEHOLDER, strlen(PLACEHOLDER)))
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "this build has no GPU kernels; build it again with nvcc on the PATH");
+    /* The driver itself says only that the image is invalid. */
+    if (!sw_cu.DriverGetVersion(&driver) && driver / 1000 < SW_CUDA_MAJOR)
+        return sw_fail(SW_ERR_UNSUPPORTED,
+                       "%s; the kernels were compiled with CUDA %d, but the driver is for CUDA "
+                       "%d.%d: update it, or build with that nvcc",
+                       sw_last_error(), SW_CUDA_MAJOR, driver / 1000, driver % 1000 / 10);
     if (status == SW_ERR_UNSUPPORTED)
         return sw_fail(status, "%s; the build needs this GPU in SW_CUDA_ARCHS, and sm_80 or later",
                        sw_last_error());

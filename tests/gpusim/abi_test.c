@@ -66,6 +66,22 @@ static void kernels_are_found_by_name_in_each_context(int rank)
                 SW_ERR_UNSUPPORTED, "with nvcc");
 }
 
+static CUresult report_12_4(int *version)
+{
+    *version = 12040;
+    return CUDA_SUCCESS;
+}
+
+static void a_driver_older_than_nvcc_is_named(int rank)
+{
+    CUfunction kernel;
+
+    CHECK_OK(sw_cuda_load());
+    sw_cu.DriverGetVersion = report_12_4;
+    CHECK_FAILS(sw_cuda_kernel((const unsigned char *)"an image of a later format", "add", &kernel),
+                SW_ERR_UNSUPPORTED, "but the driver is for CUDA 12.4");
+}
+
 int main(void)
 {
     RUN(constants_and_layouts_are_nvidias);
@@ -73,5 +89,6 @@ int main(void)
                          .run = no_device_is_a_clear_error });
     RUN_ON_DEVICES(every_function_is_found_in_the_form_declared);
     RUN_ON_DEVICES(kernels_are_found_by_name_in_each_context);
+    RUN_ON_DEVICES(a_driver_older_than_nvcc_is_named);
     return job_result();
 }
