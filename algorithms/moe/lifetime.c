@@ -203,13 +203,10 @@ sw_status sw_moe_create(sw_comm *comm, const sw_moe_config *config, sw_moe **cre
     return status;
 }
 
-/* A communicator that has been freed has taken its windows with it. */
+/* A communicator that has ended takes its windows with it, perhaps on another thread. */
 static bool has_window(const sw_moe *moe)
 {
-    sw_site_lock(&moe->comm->fabric.site);
-    bool has = moe->comm->fabric.links;
-    sw_site_unlock(&moe->comm->fabric.site);
-    return has;
+    return !atomic_load(&moe->comm->ended);
 }
 
 sw_status sw_moe_destroy(sw_moe *moe)

@@ -330,10 +330,26 @@ sw_status sw_comm_poll_gpu(sw_comm *comm)
     return status;
 }
 
-void sw_comm_close_gpu(sw_comm *comm)
+static void await_holders(sw_comm *comm)
 {
     while (atomic_load(&comm->gpu_holders))
         usleep(100);
+}
+
+void sw_comm_await_gpu(sw_comm *comm)
+{
+    sw_cuda_scope scope;
+
+    await_holders(comm);
+    if (sw_cuda_enter(comm->gpu->context, &scope))
+        return;
+    sw_cu.CtxSynchronize();
+    sw_cuda_leave(&scope);
+}
+
+void sw_comm_close_gpu(sw_comm *comm)
+{
+    await_holders(comm);
     sw_gpu_hold hold = { comm, comm->gpu };
     if (!hold.gpu)
         return;

@@ -28,6 +28,15 @@ sw_status sw_comm_poll_gpu(sw_comm *comm);
 /* The communicator has ended, and so will its kernels. Wait for them, and free the GPU's state. */
 void sw_comm_close_gpu(sw_comm *comm);
 
+/* That wait alone. It covers every kernel of the context. */
+void sw_comm_await_gpu(sw_comm *comm);
+
+/* reaper.c */
+
+/* Have a thread wait for the GPU and then call `dismantle`, which it goes on to do after this has
+ * returned if kernels take long. False, with nothing done, if there is no GPU or no thread. */
+bool sw_comm_reap(sw_comm *comm, void (*dismantle)(sw_comm *comm));
+
 /* gpu_swap.c */
 
 /* Every rank's ticket, and the descriptors that came with them; -1 where none did. */

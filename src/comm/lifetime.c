@@ -27,6 +27,7 @@ static void dismantle(sw_comm *comm)
     free(comm->nodes);
     sw_locality_free(&comm->locality);
     sw_site_unlock(&comm->fabric.site);
+    sw_comm_release(comm); /* the handle's reference */
 }
 
 static void stop(sw_comm *comm, sw_parting parting)
@@ -49,14 +50,13 @@ static void stop(sw_comm *comm, sw_parting parting)
  * come while a destroy waits. */
 static void end_retained(sw_comm *comm, sw_parting parting)
 {
+    bool orderly = parting == SW_DESTROYED && !sw_fabric_failed(&comm->fabric);
     char message[SW_MESSAGE_SIZE];
 
     snprintf(message, sizeof message, "%s", sw_last_error());
     stop(comm, parting);
-    if (!atomic_exchange(&comm->ended, true)) {
+    if (!atomic_exchange(&comm->ended, true) && (orderly || !sw_comm_reap(comm, dismantle)))
         dismantle(comm);
-        atomic_fetch_sub(&comm->references, 1); /* the handle's; ours remains */
-    }
     sw_comm_release(comm);
     sw_set_error("%s", message);
 }

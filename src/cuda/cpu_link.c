@@ -2,7 +2,6 @@
 #include "cuda/cpu_link.h"
 
 #include "algorithms/offload.h"
-#include "cuda/driver.h"
 
 /* The head of one channel of one stripe. Its slots follow. */
 typedef struct {
@@ -25,8 +24,7 @@ static sw_status write_end(const sw_cpu_link *link, const sw_gpu_stage *stage, i
     size_t number = (size_t)SW_GPU_END(stage->rank, channel,
                                        channel == SW_TO_CPU ? SW_GPU_SENDING : SW_GPU_RECEIVING);
 
-    return SW_CU(MemcpyHtoD, (uintptr_t)(stage->ends + number * stage->stripes + stripe), &end,
-                 sizeof end);
+    return sw_gpu_memory_fill(stage->ends + number * stage->stripes + stripe, &end, sizeof end);
 }
 
 sw_status sw_cpu_link_open(sw_cpu_link *link, const sw_stage *stage, unsigned stripes)
@@ -37,8 +35,7 @@ sw_status sw_cpu_link_open(sw_cpu_link *link, const sw_stage *stage, unsigned st
 
     for (unsigned i = 0; i < 2 * stripes && !status; i++)
         status = write_end(link, &stage->device, (int)(i % 2), i / 2);
-    /* A copy from pageable memory may return before it has landed. */
-    return status ? status : sw_cuda_status(sw_cu.CtxSynchronize(), "CtxSynchronize");
+    return status;
 }
 
 void sw_cpu_link_close(sw_cpu_link *link)

@@ -6,7 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-enum { CULPRIT = 1, DONE = 0 };
+enum { CULPRIT = 1, DONE = 0, RECEIVED };
 
 static void end(gpu_rank *self)
 {
@@ -214,6 +214,29 @@ static void abort_ends_waiting_kernels(gpu_rank *self)
     CHECK_CU(cu.StreamQuery(self->stream));
 }
 
+/* Rank 1 is alive but does nothing, so only rank 0's second abort ends the second kernel. */
+static void stuck_communicators_are_aborted_one_by_one(gpu_rank *self)
+{
+    sw_comm *comms[2];
+    sw_window *windows[2];
+
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(sw_comm_split(self->comm, 0, 0, &comms[i], NULL));
+        windows[i] = new_window(comms[i], 8, NULL, 0);
+    }
+    job_barrier();
+    if (self->rank == CULPRIT)
+        job_await(DONE);
+    for (int i = 0; i < 2 && self->rank == 0; i++)
+        CHECK_OK(sw_signal_wait_on_stream(windows[i], CULPRIT, 0, 1, self->stream));
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(sw_comm_abort(comms[i]));
+    gpu_sync(self);
+    if (self->rank == 0)
+        job_post(DONE);
+    exchange_once(self, self->comm);
+}
+
 static void *abort_soon(void *comm)
 {
     job_sleep_ms(100);
@@ -360,6 +383,36 @@ static void a_put_outlives_its_process(gpu_rank *self)
     end(self);
 }
 
+/* A stopped peer gives no credit, so the last posts are still in the queue when the process exits.
+ */
+static void an_exit_waits_for_posts_in_the_queue(gpu_rank *self)
+{
+    enum { SIGNALS = 200 };
+    sw_window *window = new_window(self->comm, 8, NULL, 0);
+
+    job_barrier();
+    if (self->rank == CULPRIT) {
+        CHECK_EQ(kill(job_pid(0), SIGSTOP), 0);
+        for (int i = 0; i < SIGNALS; i++)
+            CHECK_OK(sw_signal_on_stream(window, 0, 0, self->stream));
+        gpu_sync(self);
+        job_post(DONE);
+        exit(0);
+    }
+    job_await(DONE);
+    if (self->rank == 0) {
+        CHECK_OK(sw_signal_wait_on_stream(window, CULPRIT, 0, SIGNALS, self->stream));
+        gpu_sync(self);
+        CHECK_OK(sw_comm_error(self->comm));
+        job_post(RECEIVED);
+    } else {
+        job_sleep_ms(300);
+        CHECK_EQ(kill(job_pid(0), SIGCONT), 0);
+        job_await(RECEIVED);
+    }
+    end(self);
+}
+
 int main(void)
 {
     static const char *const layouts[] = { "aaaa", "aabb" };
@@ -383,6 +436,8 @@ int main(void)
     RUN_GPUS(a_put_outlives_its_process, 2, .hosts = "ab");
     RUN_GPUS(abort_ends_waiting_kernels, 3, .threads = true, .env = "SW_GPU_VMM=0", .seeds = 2);
     RUN_GPUS(abort_ends_waiting_kernels, 3, .threads = true, .gpus = 1);
+    RUN_GPUS(an_exit_waits_for_posts_in_the_queue, 3, .env = "SW_TRANSPORTS=shm,tcp");
+    RUN_GPUS(stuck_communicators_are_aborted_one_by_one, 2);
     RUN_GPUS(abort_ends_the_making_of_a_window, 2);
     RUN_GPUS(children_keep_the_gpu, 4, .threads = true);
     RUN_GPUS(nothing_is_left_behind, 3, .env = "SW_GPU_VMM=0", .simulated = true);
