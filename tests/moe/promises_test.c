@@ -160,7 +160,7 @@ static void large_outputs_are_complete(sw_comm *comm, int rank)
 /* Each token chooses both of rank 0's experts, and one of rank 1's. */
 static void rows_may_lie_over_the_tokens(sw_comm *comm, int rank)
 {
-    enum { HIDDEN = 64, TOKENS = 1500, ROWS = 4 * TOKENS };
+    enum { HIDDEN = 64, TOKENS = 1500, ROWS = 4 * TOKENS, FIRST = 3 * TOKENS / 2 };
     layer l = open_layer(comm, (sw_moe_config){ 0, HIDDEN, 3, 4, TOKENS, SW_F32 });
     float(*x)[HIDDEN] = model_alloc(ROWS * sizeof *x);
     int64_t ids[TOKENS][3];
@@ -169,10 +169,10 @@ static void rows_may_lie_over_the_tokens(sw_comm *comm, int rank)
         for (int k = 0; k < 3; k++)
             ids[token][k] = k;
         for (int i = 0; i < HIDDEN; i++)
-            x[TOKENS + token][i] = (float)((rank * TOKENS + token) * HIDDEN + i);
+            x[FIRST + token][i] = (float)((rank * TOKENS + token) * HIDDEN + i);
     }
     CHECK_OK(sw_moe_dispatch(
-        l.route, &(sw_moe_tokens){ sizeof(sw_moe_tokens), TOKENS, x[TOKENS], .ids = ids },
+        l.route, &(sw_moe_tokens){ sizeof(sw_moe_tokens), TOKENS, x[FIRST], .ids = ids },
         &(sw_moe_rows){ sizeof(sw_moe_rows), ROWS, .rows = x }, NULL));
     for (int row = 0; row < (rank ? ROWS / 2 : ROWS); row++)
         for (int i = 0; i < HIDDEN; i++)
