@@ -4,6 +4,7 @@ Run it as: scripts/python perf/pytorch.py all_reduce all_gather reduce_scatter a
 """
 
 import argparse
+import ctypes
 import math
 import multiprocessing
 import os
@@ -176,6 +177,14 @@ CASES: dict[str, Callable[[str, Groups, argparse.Namespace], None]] = {
 }
 
 
+def keep_freed_memory() -> None:
+    """Otherwise page faults weigh on Gloo's temporary buffers, and on the gradients."""
+    m_trim_threshold, m_mmap_max = -1, -4
+    libc = ctypes.CDLL(None)
+    libc.mallopt(m_trim_threshold, -1)
+    libc.mallopt(m_mmap_max, 0)
+
+
 def be_rank(rank: int, folder: str, flags: argparse.Namespace) -> None:
     store = dist.FileStore(f"{folder}/store", flags.ranks)
     dist.init_process_group("switchyard", store=store, rank=rank, world_size=flags.ranks)
@@ -200,6 +209,7 @@ def main() -> None:
         SW_SOCKET_IFNAME="=lo", GLOO_SOCKET_IFNAME="lo", HF_HUB_DISABLE_PROGRESS_BARS="1"
     )
     torch.set_num_threads(1)  # as torchrun does
+    keep_freed_memory()
     compiler.binding()
     with tempfile.TemporaryDirectory() as folder:
         fork = multiprocessing.get_context("fork").Process

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 GOODS = ("timber", "grain", "steel coil", "gravel", "cement", "paper", "salt")
-LEARNING_RATE = 0.02
+LEARNING_RATE = 0.005
 
 
 def load(name: str, mode: str, device: torch.device, group: dist.ProcessGroup) -> Any:

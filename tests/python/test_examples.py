@@ -41,7 +41,7 @@ class Examples(unittest.TestCase):
             for group in (dist.group.WORLD, dist.new_group(backend="gloo"))
         )
         torch.testing.assert_close(ours, gloos, rtol=1e-5, atol=0)
-        self.assertLess(ours[-1], 0.9 * ours[0])
+        self.assertLess(ours[-1], 0.95 * ours[0])
 
     @on_ranks(2)
     def test_ddp_losses_follow_gloos(self, rank: int, size: int) -> None:
@@ -53,4 +53,9 @@ class Examples(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    try:
+        llama.Checkpoint(launched.MODEL)
+    except OSError as error:
+        print(f"skipped: {launched.MODEL} cannot be had: {error}")
+        sys.exit(77)
     unittest.main()
