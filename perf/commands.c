@@ -34,7 +34,7 @@ const command commands[] = {
       "shows how much communication hides behind compute", overlap_run, .one_size = true },
     { "moe",
       "tokens hidden top_k experts routing mode fp8 iters warmup_iters check timeout rounds memory "
-      "vs gpu nthreads ngpus",
+      "vs json output_file gpu nthreads ngpus",
       "times MoE dispatch and combine", moe_run, moe_fits, 7168 },
     { 0 },
 };

@@ -3,6 +3,7 @@
 
 #include "output_file.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,12 @@ static void put_settings(FILE *out)
     fputs("},\n", out);
 }
 
+void json_put_gpu(FILE *out, const gpu_info *gpu)
+{
+    put_text_member(out, "gpu", gpu->name);
+    fprintf(out, " \"simulated\": %s,\n", gpu->simulated ? "true" : "false");
+}
+
 static void put_gpus(FILE *out, const job *j)
 {
     const nccl_api *other = &j->baseline.api;
@@ -61,9 +68,8 @@ static void put_gpus(FILE *out, const job *j)
 
     for (int rank = 0; rank < j->ranks; rank++)
         gpus += job_count_on_gpu(j, rank, rank) == 0;
-    put_text_member(out, "gpu", j->places[0].gpu.name);
-    fprintf(out, " \"gpus\": %d,\n \"simulated\": %s,\n \"graph_launches\": %d,\n", gpus,
-            j->places[0].gpu.simulated ? "true" : "false", j->opts->graph_launches);
+    json_put_gpu(out, &j->places[0].gpu);
+    fprintf(out, " \"gpus\": %d,\n \"graph_launches\": %d,\n", gpus, j->opts->graph_launches);
     if (j->opts->baseline != VS_NCCL)
         return;
     NCCL(other, GetVersion, &version);
@@ -71,30 +77,37 @@ static void put_gpus(FILE *out, const job *j)
             other->is_switchyard ? "true" : "false");
 }
 
-static void put_description(FILE *out, const job *j)
+void json_put_run(FILE *out, const char *format, int version, const options *opts, int ranks,
+                  int nodes)
 {
-    const options *opts = j->opts;
     platform p = describe_platform();
 
-    fprintf(out, " \"format\": \"sw-perf\",\n \"version\": %d,\n", FORMAT_VERSION);
+    fprintf(out, " \"format\": \"%s\",\n \"version\": %d,\n", format, version);
     put_text_member(out, "switchyard", SW_PERF_VERSION);
     put_text_member(out, "mpi", p.mpi);
     put_text_member(out, "cpu", p.cpu);
-    put_text_member(out, "collective", options_command(opts));
     put_text_member(out, "memory", memory_names[opts->memory]);
     put_text_member(out, "vs", baseline_names[opts->baseline]);
-    put_text_member(out, "average", average_names[opts->average]);
-    fprintf(out, " \"ranks\": %d,\n \"nodes\": %d,\n \"cores\": %ld,\n", j->ranks, j->nodes,
+    fprintf(out, " \"ranks\": %d,\n \"nodes\": %d,\n \"cores\": %ld,\n", ranks, nodes,
             sysconf(_SC_NPROCESSORS_ONLN));
+    put_settings(out);
+}
+
+static void put_description(FILE *out, const job *j)
+{
+    const options *opts = j->opts;
+
+    json_put_run(out, "sw-perf", FORMAT_VERSION, opts, j->ranks, j->nodes);
+    put_text_member(out, "collective", options_command(opts));
+    put_text_member(out, "average", average_names[opts->average]);
     fprintf(out, " \"group_size\": %d,\n \"blocking\": %d,\n", opts->group_size, opts->blocking);
     fprintf(out, " \"unalign\": %d,\n \"registration\": %d,\n", opts->unalign, opts->registration);
     fprintf(out, " \"threads\": %d,\n", opts->threads * opts->gpus);
     if (opts->gpu)
         put_gpus(out, j);
-    put_settings(out);
 }
 
-static void put_quartiles(FILE *out, const char *key, quartiles q)
+void json_put_quartiles(FILE *out, const char *key, quartiles q)
 {
     fprintf(out, "\"%s\": %.5g, \"%s_quartiles\": [%.5g, %.5g]", key, q.median, key, q.lower,
             q.upper);
@@ -102,7 +115,7 @@ static void put_quartiles(FILE *out, const char *key, quartiles q)
 
 static void put_outcome(FILE *out, const workload *work, const outcome *o)
 {
-    put_quartiles(out, "time_us", o->time_us);
+    json_put_quartiles(out, "time_us", o->time_us);
     fprintf(out, ", \"algbw\": %.5g, \"busbw\": %.5g, \"iterations\": %d, \"checked\": %s",
             algorithm_bandwidth(work, o), bus_bandwidth(work, o), o->iterations,
             o->checked ? "true" : "false");
@@ -122,7 +135,7 @@ static void put_row(FILE *out, const row *r)
         put_outcome(out, work, &m->ours);
         if (m->compared) {
             fputs(", ", out);
-            put_quartiles(out, "ratio", m->ratio);
+            json_put_quartiles(out, "ratio", m->ratio);
             fputs(", \"baseline\": {", out);
             put_outcome(out, work, &m->baseline);
             fputc('}', out);
@@ -148,15 +161,16 @@ static void put_summary(FILE *out, const options *opts, const results *all)
     fputs("}\n", out);
 }
 
-bool json_write(const char *path, const job *j, const results *all)
-{
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
+typedef struct {
+    const job *j;
+    const results *all;
+} job_results;
 
-    if (!out)
-        return false;
-    fputs("{\n", out);
+static void put_job(FILE *out, const void *context)
+{
+    const job *j = ((const job_results *)context)->j;
+    const results *all = ((const job_results *)context)->all;
+
     put_description(out, j);
     fputs(" \"rows\": [", out);
     for (size_t i = 0; i < all->row_count; i++) {
@@ -165,10 +179,47 @@ bool json_write(const char *path, const job *j, const results *all)
     }
     fputs("\n ],\n", out);
     put_summary(out, j->opts, all);
+}
+
+/* False with errno set. */
+static bool write_object(const char *path, void (*put)(FILE *, const void *), const void *context)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *out = open_memstream(&text, &size);
+
+    if (!out)
+        return false;
+    fputs("{\n", out);
+    put(out, context);
     fputs("}\n", out);
 
     bool complete = !ferror(out);
     bool written = fclose(out) == 0 && complete && output_file_write(path, text, size);
     free(text);
     return written;
+}
+
+int json_conclude(const options *opts, const char *culprit,
+                  void (*put)(FILE *out, const void *context), const void *context)
+{
+    const char *path = opts->json_path;
+
+    if (culprit) {
+        fprintf(stderr, "sw-perf: %s gave wrong results%s\n", culprit,
+                path ? "; no JSON was written" : "");
+        return EXIT_FAILED;
+    }
+    if (path && !write_object(path, put, context)) {
+        fprintf(stderr, "sw-perf: cannot write %s (%s)\n", path, strerror(errno));
+        return EXIT_FAILED;
+    }
+    return EXIT_SUCCESS;
+}
+
+int json_conclude_job(const job *j, const results *all)
+{
+    const char *culprit = all->wrong ? "the library" : all->baseline_wrong ? "the baseline" : NULL;
+
+    return json_conclude(j->opts, culprit, put_job, &(job_results){ j, all });
 }

@@ -48,22 +48,10 @@ static void sweep(const job *j, results *all)
                         j, (workload){ opts->collective, type, op, root, j->rank, j->ranks }, all);
 }
 
-/* Rank 0's last word. Times of wrong results are worth nothing, so they replace no file. */
 static int report(const job *j, const results *all)
 {
-    const char *path = j->opts->json_path;
-
     table_print_footer(j->opts, all);
-    if (all->wrong || all->baseline_wrong) {
-        fprintf(stderr, "sw-perf: %s gave wrong results%s\n",
-                all->wrong ? "the library" : "the baseline", path ? "; no JSON was written" : "");
-        return EXIT_FAILED;
-    }
-    if (path && !json_write(path, j, all)) {
-        fprintf(stderr, "sw-perf: cannot write %s (%s)\n", path, strerror(errno));
-        return EXIT_FAILED;
-    }
-    return EXIT_SUCCESS;
+    return json_conclude_job(j, all);
 }
 
 static int run(const options *opts)

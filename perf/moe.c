@@ -2,10 +2,9 @@
  * Ours and the baseline take turns, and a round's time is the slowest rank's. */
 #include "moe.h"
 
-#include "gpu.h"
 #include "moe_mpi.h"
+#include "moe_report.h"
 #include "native.h"
-#include "results.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,7 +13,7 @@
 #include <unistd.h>
 
 #define ROUND_S 0.04
-enum { ROUNDS = 7, DISPATCH = 0, COMBINE, BOTH, PHASES };
+enum { ROUNDS = 7 };
 
 typedef struct trial trial;
 
@@ -46,7 +45,7 @@ struct trial {
     side ours, theirs;
     arrays used;
     sw_call_options manner;
-    gpu_info gpu;
+    moe_report *report;
 };
 
 static void dispatch_ours(trial *t)
@@ -383,60 +382,41 @@ static void end_trial(trial *t)
     free(t->scales);
 }
 
-static void print_header(const trial *t)
+static quartiles in_us(double *times_s, int rounds)
 {
-    const options *opts = t->opts;
+    quartiles q = quartiles_of(times_s, rounds);
 
-    printf("# sw-perf %s: moe, %d ranks, top-%zu of %zu experts, bfloat16%s, memory %s\n# %s\n",
-           SW_PERF_VERSION, t->batch.ranks, t->batch.top_k, t->batch.experts,
-           opts->fp8 ? " sent as FP8" : "", memory_names[opts->memory], describe_platform().cpu);
-    if (opts->gpu)
-        gpu_print(&t->gpu);
-    for (char **entry = environ; *entry; entry++)
-        if (is_reported_setting(*entry))
-            printf("# %s\n", *entry);
-    printf("#\n# %6s %6s %11s %8s %10s %10s %10s %10s %6s %12s %6s %6s\n", "tokens", "hidden",
-           "mode", "routing", "dispatch", "combine", "both", "mpi", "ratio", "network", "copies",
-           "#wrong");
-    printf("# %34s %10s %10s %10s %10s %6s %12s\n", "", "(us)", "(us)", "(us)", "(us)", "", "(B)");
-}
-
-static void print_cell(int width, int decimals, bool known, double value)
-{
-    if (known)
-        printf(" %*.*f", width, decimals, value);
-    else
-        printf(" %*s", width, "N/A");
+    return (quartiles){ .lower = 1e6 * q.lower, .median = 1e6 * q.median, .upper = 1e6 * q.upper };
 }
 
 /* `copies` is the network's bytes over those of one row out and one back for each crossing. */
-static void print_row(const trial *t, int rounds, double bytes, uint64_t crossings, uint64_t wrong)
+static void report_row(const trial *t, int rounds, double bytes, uint64_t crossings, uint64_t wrong)
 {
-    const moe_batch *b = &t->batch;
-    double *ratios = allocate((size_t)rounds, sizeof *ratios), hidden = (double)b->hidden;
+    double *ratios = allocate((size_t)rounds, sizeof *ratios), hidden = (double)t->batch.hidden;
     double row_bytes =
         2 * hidden + (t->codes ? hidden + 4 * ceil(hidden / SW_MOE_SCALE_GROUP) : 2 * hidden);
+    moe_row r = { t->batch.count,
+                  (int)t->mode,
+                  (int)t->routing,
+                  rounds,
+                  t->ours.iterations,
+                  .network_bytes = bytes,
+                  .copies = crossings ? bytes / ((double)crossings * row_bytes) : NAN,
+                  .wrong = wrong };
 
-    for (int round = 0; round < rounds && t->mpi; round++)
-        ratios[round] = t->theirs.times_s[BOTH][round] / t->ours.times_s[BOTH][round];
-    printf("%8zu %6zu %11s %8s", b->count, b->hidden, mode_names[t->mode],
-           routing_names[t->routing]);
+    if (t->mpi) {
+        for (int round = 0; round < rounds; round++)
+            ratios[round] = t->theirs.times_s[BOTH][round] / t->ours.times_s[BOTH][round];
+        r.ratio = quartiles_of(ratios, rounds);
+        r.baseline_us = in_us(t->theirs.times_s[BOTH], rounds);
+    }
     for (int phase = 0; phase < PHASES; phase++)
-        print_cell(10, 1, !t->gpu.simulated,
-                   1e6 * quartiles_of(t->ours.times_s[phase], rounds).median);
-    print_cell(10, 1, t->mpi,
-               t->mpi ? 1e6 * quartiles_of(t->theirs.times_s[BOTH], rounds).median : 0);
-    print_cell(6, 2, t->mpi, quartiles_of(ratios, rounds).median);
-    print_cell(12, 0, true, bytes);
-    print_cell(6, 3, crossings, bytes / fmax((double)crossings * row_bytes, 1));
-    print_cell(6, 0, t->opts->checks, (double)wrong);
-    printf("\n");
-    fflush(stdout);
+        r.time_us[phase] = in_us(t->ours.times_s[phase], rounds);
+    moe_report_add(t->report, &r);
     free(ratios);
 }
 
-/* Returns the number of wrong elements. */
-static uint64_t run_row(trial t)
+static void run_row(trial t)
 {
     int rounds = t.opts->rounds == AUTOMATIC ? ROUNDS : t.opts->rounds;
 
@@ -452,25 +432,21 @@ static uint64_t run_row(trial t)
     }
     uint64_t wrong = count_wrong(&t), crossings = sum_over_ranks(moe_crossings(&t.batch, t.nodes));
     if (t.batch.rank == 0)
-        print_row(&t, rounds, bytes, crossings, wrong);
+        report_row(&t, rounds, bytes, crossings, wrong);
     end_trial(&t);
-    return wrong;
 }
 
-static uint64_t run_shape(trial *t)
+static void run_shape(trial *t)
 {
-    uint64_t wrong = 0;
-
     for (int mode = 0; mode < NUM_MODES; mode++) {
         for (int routing = 0; routing < NUM_ROUTINGS; routing++) {
             t->mode = (sw_moe_mode)mode;
             t->routing = (routing_kind)routing;
             if ((t->opts->mode == EVERY || t->opts->mode == mode) &&
                 (t->opts->routing == EVERY || t->opts->routing == routing))
-                wrong += run_row(*t);
+                run_row(*t);
         }
     }
-    return wrong;
 }
 
 /* Collective. A node is what the library takes for one. */
@@ -508,6 +484,7 @@ int moe_run(const options *opts)
     if (opts->gpu)
         must(sw_comm_attach_gpu(comm, NULL));
     int *nodes = find_nodes(comm, opts->gpu);
+    moe_report report = { opts, sw_comm_size(comm), .gpu = gpu };
     trial t = { opts,
                 comm,
                 nodes,
@@ -515,21 +492,20 @@ int moe_run(const options *opts)
                            .experts = (size_t)opts->experts },
                 .manner = { sizeof t.manner, .flags = opts->gpu ? SW_CALL_STREAM : 0,
                             .stream = gpu_stream() },
-                .gpu = gpu };
-    uint64_t wrong = 0;
+                .report = &report };
 
+    for (int rank = 0; rank < report.ranks; rank++)
+        report.nodes += nodes[rank] == rank;
     if (t.batch.rank == 0)
-        print_header(&t);
+        moe_report_print_header(&report);
     t.batch.hidden = (size_t)opts->hidden;
     for (int i = 0; i < opts->tokens.count; i++) {
         t.batch.count = (size_t)opts->tokens.values[i];
-        wrong += run_shape(&t);
+        run_shape(&t);
     }
     must(sw_comm_destroy(comm));
     if (opts->gpu)
         gpu_close();
     free(nodes);
-    if (wrong && t.batch.rank == 0)
-        fputs("sw-perf: the library gave wrong results\n", stderr);
-    return wrong ? EXIT_FAILED : EXIT_SUCCESS;
+    return t.batch.rank == 0 ? moe_report_end(&report) : EXIT_SUCCESS;
 }

@@ -30,6 +30,21 @@ class Moe(Case):
             ],
         )
 
+    def test_the_json_has_the_tables_figures(self) -> None:
+        command = perf(2, "--tokens 3,40 --routing uniform --vs mpi --json moe.json")
+        table = rows_of(self.succeeds(command, SW_TRANSPORTS="tcp"))
+        report = json.loads((self.folder / "moe.json").read_text())
+        keys = ["format", "version", "ranks", "nodes", "hidden", "top_k", "experts", "fp8", "vs"]
+        self.assertEqual(
+            [report[key] for key in keys], ["sw-perf-moe", 1, 2, 2, 1024, 4, 10, False, "mpi"]
+        )
+        self.assertEqual([row["tokens"] for row in report["rows"]], [3, 40])
+        keys = ["dispatch_us", "combine_us", "time_us", "baseline_us", "ratio", "network_bytes"]
+        for line, row in zip(table, report["rows"], strict=True):
+            self.assertEqual(line[2:4], [row["mode"], row["routing"]])
+            for cell, key in zip(line[4:11], [*keys, "copies"], strict=True):
+                self.assertAlmostEqual(float(cell), row[key], delta=0.06 + abs(row[key]) / 1e4)
+
     def test_a_mode_takes_its_usual_spellings(self) -> None:
         for mode in ("low_latency", "Low-Latency"):
             [row] = rows_of(self.succeeds(perf(1, f"--tokens 2 --routing skewed --mode {mode}")))
@@ -55,8 +70,9 @@ class Moe(Case):
         self.assertTrue(1 <= float(row[-2]) < 1.2, row)
 
     def test_a_wrong_sum_fails_the_run(self) -> None:
-        command = perf(2, "--tokens 5 --routing uniform", BUILD / "tests/bin/faulty_perf")
+        command = perf(2, "--tokens 5 --routing uniform -J a.json", BUILD / "tests/bin/faulty_perf")
         output = self.fails(command, 1, "the library gave wrong results", FAULT="moe")
+        self.assertFalse((self.folder / "a.json").exists())
         self.assertEqual(rows_of(output)[0][-1], "1")
 
     def test_bad_arguments_are_named(self) -> None:
