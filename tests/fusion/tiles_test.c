@@ -14,7 +14,7 @@ typedef struct {
     kind kind;
     size_t count, tile; /* elements of the call, and of a tile */
     size_t send_count, recv_count;
-    int32_t *send, *recv;
+    int32_t *memory, *send, *recv;
     sw_tiles *ready, *arrived;
     sw_request *request;
 } exchange;
@@ -34,7 +34,7 @@ static exchange open_exchange(sw_comm *comm, kind k, size_t count, size_t tile, 
                    count * (k == REDUCE_SCATTER ? n : 1),
                    count * (k == ALL_GATHER ? n : 1) };
 
-    e.send = malloc((e.send_count + e.recv_count + 1) * sizeof *e.send);
+    e.send = e.memory = malloc((e.send_count + e.recv_count + 1) * sizeof *e.send);
     e.recv = e.send + e.send_count;
     CHECK_OK(sw_tiles_create(comm, tile_count(&e, e.send_count), tile * 4, &e.ready,
                              &(sw_tiles_options){ sizeof(sw_tiles_options), marks }));
@@ -42,10 +42,18 @@ static exchange open_exchange(sw_comm *comm, kind k, size_t count, size_t tile, 
     return e;
 }
 
+static void put_in_place(exchange *e)
+{
+    int32_t *own_block = e->memory + e->count * (size_t)sw_comm_rank(e->comm);
+
+    e->send = e->kind == ALL_GATHER ? own_block : e->memory;
+    e->recv = e->kind == REDUCE_SCATTER ? own_block : e->memory;
+}
+
 static void poison(exchange *e)
 {
     for (size_t i = 0; i < e->send_count + e->recv_count; i++)
-        e->send[i] = POISON;
+        e->memory[i] = POISON;
 }
 
 static sw_status start(exchange *e)
@@ -96,7 +104,7 @@ static void close_exchange(exchange *e)
 {
     CHECK_OK(sw_tiles_destroy(e->ready));
     CHECK_OK(sw_tiles_destroy(e->arrived));
-    free(e->send);
+    free(e->memory);
 }
 
 static void *produce(void *context)
@@ -136,6 +144,8 @@ static void tiles_of_any_size_give_the_result(sw_comm *comm, int rank)
         size_t count = i < 3 ? 0 : random_below(&state, 9000);
         exchange e = open_exchange(comm, (kind)(i % 3), count, 9 + random_below(&state, 2500), 1);
 
+        if (i / 3 % 2)
+            put_in_place(&e);
         for (int again = 0; again < 2; again++) {
             pthread_t helper;
 
