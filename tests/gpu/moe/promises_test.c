@@ -56,6 +56,7 @@ static void a_graph_replays_with_new_tokens_and_placements(gpu_rank *self)
     gpu_begin_capture(self);
     enqueue_halves(&l, &b);
     CUgraphExec graph = gpu_end_capture(self);
+    job_barrier();
     for (int step = 0; step < 12; step++) {
         if ((step + self->rank) % 4 == 3)
             enqueue_halves(&l, &b);
@@ -278,6 +279,7 @@ int main(void)
     RUN_GPUS(a_graph_replays_with_new_tokens_and_placements, 2, .argument = &fast, .seeds = 2);
     RUN_GPUS(a_graph_replays_with_new_tokens_and_placements, 4, .hosts = "aabb", .argument = &fast);
     RUN_GPUS(a_graph_replays_with_new_tokens_and_placements, 4, .hosts = "abab", .argument = &wide);
+    RUN_GPUS(a_graph_replays_with_new_tokens_and_placements, 2, .threads = true, .argument = &fast);
     RUN_GPUS(nothing_runs_between_the_halves, 3, .hosts = "aab");
     for (int i = 0; i < 2; i++)
         RUN_GPUS(one_free_sm_is_enough, 3, .hosts = "aab", .env = "GPUSIM_SMS=12",

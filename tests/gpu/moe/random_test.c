@@ -262,6 +262,7 @@ int main(int argc, char **argv)
     RUN_GPUS(every_shape_matches_the_model, .ranks = 3, .threads = true, .gpus = 1);
     RUN_GPUS(every_shape_matches_the_model, .ranks = 4, .hosts = "aabb",
              .env = "SW_REPRODUCIBLE=1 GPUSIM_PEER_ATOMICS=0");
+    RUN_GPUS(wide_rows_on_many_blocks_match_the_model, .ranks = 4, .threads = true);
     RUN_GPUS(wide_rows_on_many_blocks_match_the_model, .ranks = 3, .hosts = "aab");
     RUN_GPUS(batches_of_several_rounds_match_the_model, .ranks = 4, .hosts = "aabb");
     RUN_GPUS(the_widest_choice_matches_the_model, .ranks = 5, .hosts = "aaabb");
