@@ -136,6 +136,7 @@ static void end_exchange(size_t size)
     for (int i = 1; size && thread_index == 0 && i < team.threads; i++)
         memcpy(team.members[i].buffer, team.members[0].buffer, size);
     meet_threads();
+    team.members[thread_index].buffer = NULL;
 }
 
 void team_barrier(void)

@@ -9,14 +9,20 @@
 #include <switchyard/nccl/nccl.h>
 #include <unistd.h>
 
-static bool strikes(const char *fault)
+static bool is_chosen(const char *fault)
 {
     const char *chosen = getenv("FAULT");
+
+    return chosen && strcmp(chosen, fault) == 0;
+}
+
+static bool strikes(const char *fault)
+{
     int rank, size;
 
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    return rank == size - 1 && chosen && strcmp(chosen, fault) == 0;
+    return rank == size - 1 && is_chosen(fault);
 }
 
 static void flip_last_float(void *buffer, size_t count)
@@ -33,7 +39,7 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
     if (strikes("error"))
         return ncclSystemError;
     /* All ranks agree on it, and it touches no buffer, so it works on GPUs too. */
-    if (getenv("FAULT") && strcmp(getenv("FAULT"), "max") == 0)
+    if (is_chosen("max"))
         op = ncclMax;
 
     ncclResult_t result = pncclAllReduce(sendbuff, strikes("no_output") ? elsewhere : recvbuff,
