@@ -185,7 +185,7 @@ static sw_status dispatch(const char *name, sw_moe_route *route, const sw_moe_to
                           const sw_moe_rows *rows, const sw_call_options *options, bool whole)
 {
     sw_moe_dispatching d = { 0 };
-    bool only_check;
+    bool only_check = false;
     sw_status status = check_entry(name, route, options, &only_check);
 
     if (status || (status = check_can_send(name, route)) ||
@@ -228,7 +228,7 @@ sw_status sw_moe_dispatch_receive(sw_moe_route *route, const sw_moe_rows *rows,
                                   const sw_call_options *options)
 {
     sw_moe_rows ours;
-    bool only_check;
+    bool only_check = false;
     sw_status status = check_entry(__func__, route, options, &only_check);
 
     if (status || (status = check_sent(__func__, route, SW_MOE_DISPATCH)))
@@ -248,7 +248,7 @@ sw_status sw_moe_dispatch_receive(sw_moe_route *route, const sw_moe_rows *rows,
 
 sw_status sw_moe_route_get_info(sw_moe_route *route, size_t alignment, sw_moe_route_info *info)
 {
-    bool only_check;
+    bool only_check = false;
     sw_status status = check_entry(__func__, route, NULL, &only_check);
 
     if (status || (status = sw_moe_check_alignment(__func__, route->moe, alignment)))
@@ -288,7 +288,7 @@ static sw_status combine(const char *name, sw_moe_route *route, const sw_moe_sum
                          const sw_call_options *options, bool whole)
 {
     sw_moe_combining c = { 0 };
-    bool only_check;
+    bool only_check = false;
     sw_status status = check_entry(name, route, options, &only_check);
 
     if (status || (status = check_can_send(name, route)) ||
@@ -318,7 +318,7 @@ sw_status sw_moe_combine_send(sw_moe_route *route, const sw_moe_sums *sums,
 
 sw_status sw_moe_combine_receive(sw_moe_route *route, const sw_call_options *options)
 {
-    bool only_check;
+    bool only_check = false;
     sw_status status = check_entry(__func__, route, options, &only_check);
 
     if (status || (status = check_sent(__func__, route, SW_MOE_COMBINE)) || only_check)

@@ -192,7 +192,7 @@ sw_status sw_moe_create(sw_comm *comm, const sw_moe_config *config, sw_moe **cre
                            ? create(comm, config, moe, all)
                            : sw_comm_agree(comm, sw_fail_memory("a sw_moe"), NULL, NULL, 0, NULL);
     free(all);
-    if (!status) {
+    if (!status && moe) {
         find_buffer(moe);
         *created = moe;
         return SW_OK;
