@@ -12,7 +12,7 @@ foreach(name all_reduce kv_cache moe put_signal recover weight_update)
 endforeach()
 
 find_package(PkgConfig QUIET)
-if(PKG_CONFIG_FOUND)
+if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
   pkg_check_modules(OPENBLAS QUIET IMPORTED_TARGET openblas)
 endif()
 if(OPENBLAS_FOUND)

@@ -14,7 +14,7 @@ function(sw_python_test name)
   set_tests_properties(python_${name} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(name collectives deep_ep dispatcher examples fusion groups package requests window)
+foreach(name collectives deep_ep dispatcher examples rmsnorm groups package requests window)
   sw_python_test(${name} test_${name}.py)
 endforeach()
 sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 4 8 --part 1/3)
