@@ -8,6 +8,20 @@ static_assert(sizeof(sw_hooked_call) <= 4096, "the limit of a kernel's parameter
 /* The executor needs the rest of the 48 KiB. */
 enum { ROOM = SW_ROW_ROOM / 2 };
 
+/* A function of its own, so that it and the executor do not compete for registers. */
+static __device__ __noinline__ void run_rows(const sw_hooked_call &call, sw_row_room<ROOM> &room,
+                                             sw_gpu_extent extent, bool closes)
+{
+    uint64_t row_size = call.norm.row_size;
+    sw_matrix packed = { call.plan.buffers[SW_GPU_OUTPUT], row_size };
+
+    sw_rows<ROOM>(call.norm, room)
+        .run({ packed, closes ? call.norm.out : packed,
+               closes ? call.closing_steps : call.owner_steps },
+             (unsigned)(extent.offset / row_size),
+             (unsigned)((extent.offset + extent.size) / row_size));
+}
+
 struct hooks {
     const sw_hooked_call &call;
     sw_row_room<ROOM> &room;
@@ -36,7 +50,7 @@ struct hooks {
 
         sw_block_sync();
         if (call.owner_steps & SW_ROW_SCALE)
-            run_rows(extent, call.owner_steps, packed());
+            run_rows(call, room, extent, false);
         else
             add_to_pieces(extent);
         sw_block_sync();
@@ -60,7 +74,7 @@ struct hooks {
                 work.extent_of(chunk, SW_GPU_OUTPUT, block, call.plan.block_count);
 
             if (call.closes_rows) {
-                run_rows(extent, call.closing_steps, call.norm.out);
+                run_rows(call, room, extent, true);
                 sw_block_sync();
             }
             if (call.tiles.recv && sw_thread_index() == 0)
@@ -68,27 +82,12 @@ struct hooks {
         }
     }
 
-    __device__ __forceinline__ sw_matrix packed() const
-    {
-        return { call.plan.buffers[SW_GPU_OUTPUT], call.norm.row_size };
-    }
-
-    /* A function of its own, so that it and the executor do not compete for registers. */
-    __device__ __noinline__ void run_rows(sw_gpu_extent extent, unsigned steps, sw_matrix to) const
-    {
-        uint64_t row_size = call.norm.row_size;
-
-        sw_rows<ROOM>(call.norm, room)
-            .run({ packed(), to, steps }, (unsigned)(extent.offset / row_size),
-                 (unsigned)((extent.offset + extent.size) / row_size));
-    }
-
     /* Where the plan cuts rows, their owner only adds its residual. */
     __device__ __forceinline__ void add_to_pieces(sw_gpu_extent extent) const
     {
         const sw_rows<ROOM> rows(call.norm, room);
         uint64_t row_size = call.norm.row_size, column = extent.offset % row_size;
-        char *data = packed().data + extent.offset;
+        char *data = call.plan.buffers[SW_GPU_OUTPUT] + extent.offset;
 
         for (unsigned row = (unsigned)(extent.offset / row_size); extent.size; row++, column = 0) {
             unsigned size = (unsigned)sw_min(row_size - column, extent.size);

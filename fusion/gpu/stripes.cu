@@ -34,11 +34,13 @@ class packet_row
                 sw_stripe::counts_of(area, row * call.parts + sw_thread_index());
         rows.load(call.norm.x, 0);
         sw_block_sync();
+        SW_NO_UNROLL
         for (unsigned part = 0; part < call.parts; part++) {
             stripe(part).give_card(0, 0);
             if (!call.norm.sharded || owner != area.rank)
                 send(part);
         }
+        SW_NO_UNROLL
         for (unsigned part = 0; part < call.parts; part++) {
             if (!stripe(part).take_cards(nullptr))
                 return false;
@@ -87,6 +89,7 @@ class packet_row
     __device__ __forceinline__ void send_back() const
     {
         sw_block_sync();
+        SW_NO_UNROLL
         for (unsigned part = 0; part < call.parts; part++)
             send(part);
         sw_block_sync();
@@ -95,14 +98,18 @@ class packet_row
     template <unsigned places>
     __device__ __forceinline__ bool sum(unsigned part, const sw_row_unit &u, unsigned at) const
     {
-        sw_vec16 terms[places], old = rows.residual(u, SW_ROW_ALL);
+        sw_vec16 terms[places];
 
         SW_UNROLL
         for (int rank = 0; rank < (int)places; rank++)
-            terms[rank] = rank == area.rank ? rows.held(u) : sw_neutral_unit(call.norm.type);
+            terms[rank] = sw_neutral_unit(call.norm.type);
         if (!stripe(part).gather<places>(at, terms))
             return false;
-        rows.held(u) = rows.add(u, SW_BY_TYPE(call.norm.type, sw_sum_of, terms), old, SW_ROW_ALL);
+        SW_UNROLL
+        for (int rank = 0; rank < (int)places; rank++)
+            terms[rank] = rank == area.rank ? rows.held(u) : terms[rank];
+        rows.held(u) = rows.add(u, SW_BY_TYPE(call.norm.type, sw_sum_of, terms),
+                                rows.residual(u, SW_ROW_ALL), SW_ROW_ALL);
         return true;
     }
 

@@ -108,7 +108,7 @@ template <sw_type type> SW_DEVICE void sw_sum_in_switch(char *to, const char *fr
     const unsigned step = sw_thread_count() * SW_TUNED_UNIT;
 
     for (uint64_t at = sw_thread_index() * SW_TUNED_UNIT; at < size; at += SW_LOADS * step) {
-        sw_vec16 sums[SW_LOADS];
+        sw_vec16 sums[SW_LOADS] = {}; /* else they stay live around every loop, and spill */
 
         SW_UNROLL
         for (unsigned i = 0; i < SW_LOADS; i++)
