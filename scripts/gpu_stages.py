@@ -25,6 +25,7 @@ LEAN = {"SW_GPU_STAGING": "256K", "SW_MAX_SMS": "2"}  # the simulator is slow to
 COPY_SHARE = 0.8
 LATENCY_US = 5
 SMALL_SIZE, SMALL_RATIO, LARGE_RATIO = 1 << 20, 2, 1
+FUSED_HIDDEN, TOKENWEAVE_US = 8192, 75.4
 
 Points = list[perf_json.Point]
 
@@ -192,6 +193,38 @@ def moe(m: Machine) -> list[Run]:
     ]
 
 
+def rmsnorm_run(m: Machine, ranks: int, flags: str) -> Run:
+    row_size = 2 * (256 if m.simulated else FUSED_HIDDEN)
+
+    def judge(points: Points) -> list[Figure]:
+        figures = []
+        for point in points:
+            tokens, time_us = point.size // row_size, point.ours.time_us
+            what = f"all-reduce + RMSNorm of {tokens} x {FUSED_HIDDEN}, {ranks} ranks, {flags}"
+            measured = f"{time_us:.1f} us, {point.ratio or 0:.2f} times as fast as unfused"
+            # TokenWeave's figure is for this case alone.
+            if (tokens, len(m.gpus), flags) == (1024, 8, "-R 2 --sharded 1"):
+                target = f"under {TOKENWEAVE_US} us on H100s"
+                figures.append(Figure(what, measured, target, time_us < TOKENWEAVE_US))
+            elif tokens in (1, 1024):
+                figures.append(Figure(what, measured))
+        return figures
+
+    shape = f"-d bf16 --hidden {row_size // 2} {sizes(m, '-e 64M -f 4 --rounds 7')}"
+    return with_figures(m, perf(m, f"rmsnorm -t {ranks} -G 1 {flags} {shape}"), judge)
+
+
+def fusion(m: Machine) -> list[Run]:
+    """The tests of fusion are in `tests` and `processes`."""
+    ranks = max(2, min(len(m.gpus), 8))
+    runs = [rmsnorm_run(m, ranks, f"-R {r} --sharded {s}") for r in (2, 0) for s in (1, 0)]
+    example = m.build / "bin/gemm_overlap_cublas"
+    if example.exists() and not m.simulated:
+        env = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29533"}
+        runs.append(Run("the cuBLAS example, on one rank", [example], env | {"SW_TIMEOUT": "10s"}))
+    return runs
+
+
 def sanitizer(m: Machine) -> list[Run]:
     """The tool may run a process's kernels one at a time, so no two ranks here share a process."""
     lone = [
@@ -211,7 +244,7 @@ def sanitizer(m: Machine) -> list[Run]:
         name = f"{tool}: {run.name}"
         return replace(run, name=name, command=command, excuse="Device not supported")
 
-    chosen = ("stream_tuned", "stream_collectives", "moe_random")
+    chosen = ("stream_tuned", "stream_collectives", "moe_random", "fusion_rmsnorm")
     pairs = [replace(r, may_be_slow=True) for r in test_programs(m, "pairs") if r.name in chosen]
     runs = [under(tool, run) for tool in ("memcheck", "racecheck", "synccheck") for run in lone]
     return runs + [under("memcheck", run) for run in pairs]
@@ -267,6 +300,7 @@ STAGES = {
     "tests": Stage(tests, 70, "the GPU tests whose ranks share a process", needs_hardware=False),
     "nccl": Stage(nccl, 50, "NVIDIA's NCCL side by side"),
     "moe": Stage(moe, 25, "timings of MoE dispatch and combine"),
+    "fusion": Stage(fusion, 25, "timings of all-reduce + RMSNorm, and the cuBLAS example"),
     "clients": Stage(clients, 15, "programs written for NCCL", needs_hardware=False),
     "nccl-tests": Stage(nccl_tests, 30, "unmodified nccl-tests on our library"),
     "sanitizer": Stage(sanitizer, 40, "compute-sanitizer"),

@@ -29,6 +29,20 @@ class Fusion(Case):
                 self.assertTrue(row["in_place"]["checked"])
                 self.assertTrue(row["out_of_place"]["baseline"]["checked"])
 
+    def test_rmsnorm_checks_both_sides_on_simulated_gpus(self) -> None:
+        simulator = BUILD / "tests/gpusim"
+        if not (simulator / "libcuda.so.1").exists():
+            self.skipTest("the GPU simulator is not built")
+        settings = {"LD_LIBRARY_PATH": str(simulator), "SW_GPU_STAGING": "256K", "SW_MAX_SMS": "2"}
+        for flags in ("--gpu 1 -t 3 -d half", "-g 4 -G 1 -R 2 --sharded 1"):
+            sizes = "--hidden 256 -e 10K -f 9 -w 0 --json r.json"
+            self.succeeds([PERF, "rmsnorm", *f"{flags} {sizes}".split(), *BRIEF], **settings)
+            rows = json.loads((self.folder / "r.json").read_text())["rows"]
+            self.assertEqual(len(rows), 2)
+            for row in rows:
+                self.assertTrue(row["in_place"]["checked"])
+                self.assertTrue(row["out_of_place"]["baseline"]["checked"])
+
     def test_overlap_checks_every_pattern(self) -> None:
         command: list[Word] = [PERF, "overlap", "-e", "1M", "--hidden", "512", "--rounds", "1"]
         table = self.succeeds(launched(3, *command), SW_TRANSPORTS="tcp")

@@ -18,7 +18,7 @@ from gpu_machine import Gpu, Machine
 from gpu_runs import Run, Verdict, perform
 
 CHECK = SOURCE / "scripts/gpu-check"
-HARDWARE = ("hardware", "timings", "nccl", "moe", "nccl-tests", "sanitizer", "pytorch")
+HARDWARE = ("hardware", "timings", "nccl", "moe", "fusion", "nccl-tests", "sanitizer", "pytorch")
 NO_HURRY = ["--minutes", "100"]
 
 

@@ -6,6 +6,7 @@ enum { CALLS = 6, ROOM = 1 << 20, MOST = 12000 };
 typedef struct {
     int rounds;
     bool inexact; /* only the canonical order passes */
+    bool wide;    /* rows of a model's size */
 } load;
 
 #define ROUNDS(...) (&(load){ __VA_ARGS__ })
@@ -23,6 +24,12 @@ static norm_spec spec_of(const gpu_rank *self, uint64_t *state, int round, int i
     if (index == 0) {
         spec.tokens = shapes[(round + self->size) % 5][0];
         spec.hidden = shapes[(round + self->size) % 5][1];
+    }
+    if (((const load *)self->argument)->wide) {
+        spec.tokens = index < 2 ? 1 : 2 + random_below(state, 5);
+        spec.hidden = index % 3 ? 8192 : 4096;
+        spec.flags =
+            (spec.flags & SW_RMSNORM_ONE_PLUS_WEIGHT) | (index % 2 ? SW_RMSNORM_SHARDED : 0);
     }
     spec.inexact = ((const load *)self->argument)->inexact;
     norm_choose(&spec, self->rank);
@@ -165,16 +172,20 @@ int main(void)
     /* On stripes, where the rows fit. */
     FUSED(2, STRIPED, .argument = ROUNDS(5, true), .seeds = 2);
     FUSED(3, SMALL CANONICAL, .argument = ROUNDS(3, true), .threads = true, .gpus = 1);
+    FUSED(2, "SW_GPU_STAGING=16M SW_MAX_SMS=4", .argument = ROUNDS(2, true, true), .threads = true);
     FUSED(4, STRIPED, .argument = ROUNDS(3));
+    FUSED(6, "SW_GPU_STAGING=16M SW_MAX_SMS=4", .argument = ROUNDS(1, false, true),
+          .threads = true);
     FUSED(5, "SW_GPU_STAGING=4M SW_MAX_SMS=6 SW_ALGO=oneshot", .argument = ROUNDS(2, true));
     FUSED(8, STRIPED CANONICAL, .argument = ROUNDS(2, true));
     IN_WINDOWS(2, STRIPED, .argument = ROUNDS(3, true), .seeds = 2);
     IN_WINDOWS(4, "SW_GPU_STAGING=4M SW_MAX_SMS=12", .argument = ROUNDS(2));
+    IN_WINDOWS(3, STRIPED, .argument = ROUNDS(2), .threads = true);
     IN_WINDOWS(7, STRIPED CANONICAL, .argument = ROUNDS(1, true));
     IN_WINDOWS(8, SMALL, .argument = ROUNDS(1));
 
     /* On plans. */
-    FUSED(3, SMALL "SW_ALGO=ring", .argument = ROUNDS(3));
+    FUSED(3, SMALL "SW_ALGO=ring", .argument = ROUNDS(3), .threads = true);
     FUSED(2, STRIPED, .hosts = "ab", .argument = ROUNDS(5, true), .seeds = 2);
     FUSED(4, STRIPED "SW_ALGO=hierarchical " CANONICAL, .hosts = "aabb",
           .argument = ROUNDS(3, true), .seeds = 2);

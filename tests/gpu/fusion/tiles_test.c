@@ -185,14 +185,15 @@ static void collectives_overlap_with_their_neighbours(gpu_rank *self)
             CHECK_CU(cu.GraphExecDestroy(graph));
     }
     free(values);
+    job_barrier();
     close_bench(&b);
 }
 
 /* Both forms, with rows that plans keep whole and rows that they cut. */
 static void the_fused_call_takes_tiles(gpu_rank *self)
 {
-    bench b = open_bench(self, (self->rank + self->seed) % 2);
     char *place = gpu_alloc(self, NULL, 1 << 20), *seen = malloc(ROOM);
+    bench b = open_bench(self, (self->rank + self->seed) % 2);
 
     for (int turn = 0; turn < 4; turn++) {
         norm_spec spec = { turn < 2 ? 203 : 2,
@@ -295,7 +296,8 @@ static void a_kernel_that_marks_no_tile_is_named(gpu_rank *self)
 int main(void)
 {
     RUN_GPUS(collectives_overlap_with_their_neighbours, .ranks = 2, .env = STRIPED, .seeds = 2);
-    RUN_GPUS(collectives_overlap_with_their_neighbours, .ranks = 3, .env = SMALL "SW_ALGO=ring");
+    RUN_GPUS(collectives_overlap_with_their_neighbours, .ranks = 3, .env = SMALL "SW_ALGO=ring",
+             .threads = true);
     RUN_GPUS(collectives_overlap_with_their_neighbours, .ranks = 4, .env = SMALL, .hosts = "aabb");
     RUN_GPUS(the_fused_call_takes_tiles, .ranks = 2, .env = SMALL, .seeds = 2);
     RUN_GPUS(the_fused_call_takes_tiles, .ranks = 4, .env = SMALL, .hosts = "aabb");
