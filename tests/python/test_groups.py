@@ -96,6 +96,7 @@ class Failing(unittest.TestCase):
         options = dist.BarrierOptions()
         options.timeout = BRIEF
         for_call, for_group = dist.new_group(), dist.new_group()
+        meet()
         if rank == 0:
             for_group._get_backend(torch.device("cpu")).set_timeout(BRIEF)
             for work in (for_call.barrier(options), for_group.barrier()):
@@ -113,6 +114,7 @@ class Failing(unittest.TestCase):
 
     @on_ranks(2)
     def test_another_thread_aborts_a_blocked_call(self, rank: int, size: int) -> None:
+        meet()
         if rank == 0:
             threading.Timer(0.1, dist.group.WORLD.abort).start()
         with self.assertRaisesRegex(DistBackendError, "rank 0.* revoked"):
@@ -122,8 +124,8 @@ class Failing(unittest.TestCase):
 
 class CtrlC(unittest.TestCase):
     def interrupt(self, call: Callable[[], object]) -> None:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         with self.assertRaises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             call()
 
     @on_ranks(2)
@@ -138,6 +140,7 @@ class CtrlC(unittest.TestCase):
         ]
         for wait in waits:
             group = dist.new_group()
+            meet()
             if rank == 0:
                 self.interrupt(lambda: wait(group))  # noqa: B023
             meet()
@@ -146,6 +149,7 @@ class CtrlC(unittest.TestCase):
     @on_ranks(2)
     def test_ends_the_destruction_of_a_busy_group(self, rank: int, size: int) -> None:
         group = dist.new_group()
+        meet()
         if rank == 0:
             group.barrier()
             self.interrupt(group.shutdown)
@@ -154,6 +158,7 @@ class CtrlC(unittest.TestCase):
     @on_ranks(2, backend="gloo")
     def test_ends_a_wait_on_another_backends_window(self, rank: int, size: int) -> None:
         window = switchyard.Window(1)
+        meet()
         if rank == 0:
             self.interrupt(lambda: window.wait(1, 1))
         meet()
