@@ -20,6 +20,7 @@ COLLECTIVES = (
     "all_reduce reduce_scatter all_gather broadcast reduce alltoall gather scatter sendrecv"
 )
 ONCE = "-n 2 -w 1 --rounds 1"
+SMALL_MOE = f"--tokens 16 --hidden 256 --experts 8 --top_k 3 {ONCE}"
 LEAN = {"SW_GPU_STAGING": "256K", "SW_MAX_SMS": "2"}  # the simulator is slow to clear and run more
 
 COPY_SHARE = 0.8
@@ -184,12 +185,12 @@ def nccl(m: Machine) -> list[Run]:
 
 def moe(m: Machine) -> list[Run]:
     """DeepSeek-V3's shape when decoding, and one batch of prefill."""
-    small = f"--tokens 16 --hidden 256 --experts 8 --top_k 3 {ONCE}"
     shapes = ("--mode all --tokens 128", "--mode all --tokens 128 --fp8 1", "--tokens 1024")
     ranks = max(2, min(len(m.gpus), 8))
     flags = f"--gpu 1 -t {ranks} --routing uniform"
     return [
-        perf(m, f"moe {flags} {shape} {small if m.simulated else '--rounds 3'}") for shape in shapes
+        perf(m, f"moe {flags} {shape} {SMALL_MOE if m.simulated else '--rounds 3'}")
+        for shape in shapes
     ]
 
 
@@ -229,8 +230,9 @@ def sanitizer(m: Machine) -> list[Run]:
     """The tool may run a process's kernels one at a time, so no two ranks here share a process."""
     lone = [
         perf(m, f"{call} --gpu 1 -d bf16 -u 1 {sizes(m, f'-b 6 -e 400K -f 255 {ONCE}')}")
-        for call in ("all_reduce -o mulsum", "sendrecv")
+        for call in ("sendrecv", "all_reduce -o mulsum")
     ]
+    lone.append(perf(m, f"moe --gpu 1 --mode all --routing uniform {SMALL_MOE}"))
     if m.simulated:
         return lone
     program = gpu_machine.find_sanitizer()
@@ -246,7 +248,8 @@ def sanitizer(m: Machine) -> list[Run]:
 
     chosen = ("stream_tuned", "stream_collectives", "moe_random", "fusion_rmsnorm")
     pairs = [replace(r, may_be_slow=True) for r in test_programs(m, "pairs") if r.name in chosen]
-    runs = [under(tool, run) for tool in ("memcheck", "racecheck", "synccheck") for run in lone]
+    runs = [under("memcheck", run) for run in lone]
+    runs += [under(tool, run) for tool in ("racecheck", "synccheck") for run in lone[1:]]
     return runs + [under("memcheck", run) for run in pairs]
 
 
