@@ -33,8 +33,8 @@ void sw_comm_await_gpu(sw_comm *comm);
 
 /* reaper.c */
 
-/* Have a thread wait for the GPU and then call `dismantle`, which it goes on to do after this has
- * returned if kernels take long. False, with nothing done, if there is no GPU or no thread. */
+/* Have a thread wait for the GPU, call `dismantle` and drop the handle's reference. If kernels take
+ * long, this returns first. False, with nothing done, if there is no GPU or no thread. */
 bool sw_comm_reap(sw_comm *comm, void (*dismantle)(sw_comm *comm));
 
 /* gpu_swap.c */

@@ -27,7 +27,6 @@ static void dismantle(sw_comm *comm)
     free(comm->nodes);
     sw_locality_free(&comm->locality);
     sw_site_unlock(&comm->fabric.site);
-    sw_comm_release(comm); /* the handle's reference */
 }
 
 static void stop(sw_comm *comm, sw_parting parting)
@@ -55,8 +54,10 @@ static void end_retained(sw_comm *comm, sw_parting parting)
 
     snprintf(message, sizeof message, "%s", sw_last_error());
     stop(comm, parting);
-    if (!atomic_exchange(&comm->ended, true) && (orderly || !sw_comm_reap(comm, dismantle)))
+    if (!atomic_exchange(&comm->ended, true) && (orderly || !sw_comm_reap(comm, dismantle))) {
         dismantle(comm);
+        atomic_fetch_sub(&comm->references, 1); /* the handle's; ours remains */
+    }
     sw_comm_release(comm);
     sw_set_error("%s", message);
 }

@@ -53,6 +53,7 @@ static void *reap(void *argument)
     sw_comm_await_gpu(comm);
     atomic_store(&self->freeing, true);
     self->dismantle(comm);
+    sw_comm_release(comm);
     delist(self);
     return NULL;
 }
