@@ -47,7 +47,7 @@ static sw_status make_memory(sw_tiles *tiles, sw_gpu *gpu)
         SW_CU(MemAlloc, &memory, sizeof made->layout + 2 * tiles->count * sizeof(uint64_t));
     if (status)
         return status;
-    made->handle = (sw_device_tiles *)(uintptr_t)memory;
+    made->handle = (void *)sw_gpu_pointer(memory);
     made->layout = (sw_device_tiles){ gpu->handle, (uint64_t *)(made->handle + 1), tiles->count,
                                       tiles->tile_size, tiles->marks };
     return write_layout(made);

@@ -140,7 +140,7 @@ static sw_status find_workspace(sw_gpu_fusion *fusion, uint64_t size, char **dat
         status = SW_CU(MemAlloc, &memory, UINT64_C(1) << least);
         fusion->workspaces[found = least] = memory;
     }
-    *data = (char *)(uintptr_t)fusion->workspaces[found];
+    *data = sw_gpu_pointer(fusion->workspaces[found]);
     return status;
 }
 

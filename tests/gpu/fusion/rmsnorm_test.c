@@ -99,6 +99,11 @@ static norm_spec packed_spec(const gpu_rank *self, uint64_t *state, int index, l
 
     spec.hidden = 8 * (1 + random_below(state, 16));
     spec.tokens = index == 5 ? 5 : 90 + random_below(state, 40);
+    /* More stripes than the switch is given, where the cap allows them. */
+    if (index == 1) {
+        spec.tokens = 95;
+        spec.hidden = 1024 / sw_type_size(spec.type);
+    }
     spec.flags =
         (spec.flags & ~(uint64_t)SW_RMSNORM_SHARDED) | (index % 2 ? SW_RMSNORM_SHARDED : 0);
     spec.inexact = ((const load *)self->argument)->inexact;
@@ -179,7 +184,7 @@ int main(void)
     FUSED(5, "SW_GPU_STAGING=4M SW_MAX_SMS=6 SW_ALGO=oneshot", .argument = ROUNDS(2, true));
     FUSED(8, STRIPED CANONICAL, .argument = ROUNDS(2, true));
     IN_WINDOWS(2, STRIPED, .argument = ROUNDS(3, true), .seeds = 2);
-    IN_WINDOWS(4, "SW_GPU_STAGING=4M SW_MAX_SMS=12", .argument = ROUNDS(2));
+    IN_WINDOWS(4, "SW_GPU_STAGING=4M SW_MAX_SMS=12", .argument = ROUNDS(3));
     IN_WINDOWS(3, STRIPED, .argument = ROUNDS(2), .threads = true);
     IN_WINDOWS(7, STRIPED CANONICAL, .argument = ROUNDS(1, true));
     IN_WINDOWS(8, SMALL, .argument = ROUNDS(1));
