@@ -6,13 +6,14 @@
 #include <stdbool.h>
 #include <switchyard/nccl/nccl.h>
 
-#define EACH_NCCL_FUNCTION(X)                                                                     \
-    X(GetVersion)                                                                                 \
-    X(GetErrorString) X(GetLastError) X(GetUniqueId) X(CommInitRank) X(CommDestroy)               \
-        X(CommGetAsyncError) X(MemAlloc) X(MemFree) X(CommRegister) X(CommDeregister)             \
-            X(CommWindowRegister) X(CommWindowDeregister) X(RedOpCreatePreMulSum) X(RedOpDestroy) \
-                X(GroupStart) X(GroupEnd) X(Send) X(Recv) X(AllReduce) X(ReduceScatter)           \
-                    X(AllGather) X(Broadcast) X(Reduce) X(AlltoAll) X(Gather) X(Scatter)
+/* clang-format off */
+#define EACH_NCCL_FUNCTION(X)                                                               \
+    X(GetVersion) X(GetErrorString) X(GetLastError) X(GetUniqueId) X(CommInitRank)          \
+    X(CommDestroy) X(CommGetAsyncError) X(MemAlloc) X(MemFree) X(CommRegister)              \
+    X(CommDeregister) X(CommWindowRegister) X(CommWindowDeregister) X(RedOpCreatePreMulSum) \
+    X(RedOpDestroy) X(GroupStart) X(GroupEnd) X(Send) X(Recv) X(AllReduce) X(ReduceScatter) \
+    X(AllGather) X(Broadcast) X(Reduce) X(AlltoAll) X(Gather) X(Scatter)
+/* clang-format on */
 
 #define NCCL_MEMBER(name) __typeof__(nccl##name) *name;
 typedef struct {
