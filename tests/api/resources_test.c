@@ -2,7 +2,6 @@
 #include "layouts.h"
 #include "trial.h"
 
-#include <dirent.h>
 #include <sys/resource.h>
 #include <time.h>
 
@@ -20,18 +19,6 @@ static long status_field(const char *name)
     fclose(file);
     CHECK(value >= 0);
     return value;
-}
-
-static int open_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    int count = 0;
-
-    CHECK(folder);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
 }
 
 static int64_t cpu_time_us(void)
@@ -110,7 +97,7 @@ static void a_hundred_communicators_are_cheap(sw_comm *comm, int rank)
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 1024, 1024 }), 0);
     check_usable(comm);
     long threads = status_field("Threads:"), shared_kib = status_field("RssShmem:");
-    int descriptors = open_descriptors();
+    int descriptors = count_entries("/proc/self/fd");
 
     for (int i = 0; i < COMMS; i++)
         CHECK_OK(sw_comm_split(comm, i % 4 ? 0 : rank, 0, &comms[i], NULL));
@@ -122,7 +109,7 @@ static void a_hundred_communicators_are_cheap(sw_comm *comm, int rank)
     for (int i = 0; i < COMMS; i++)
         CHECK_OK(sw_comm_destroy(comms[i]));
     CHECK(status_field("RssShmem:") <= shared_kib + EACH_KIB);
-    CHECK(open_descriptors() <= descriptors + SPARE);
+    CHECK(count_entries("/proc/self/fd") <= descriptors + SPARE);
 }
 
 static void unused_peers_cost_no_staging(sw_comm *comm, int rank)
@@ -150,7 +137,7 @@ static void a_lack_of_descriptors_is_an_error(sw_comm *comm, int rank)
 {
     sw_comm_options options = { .size = sizeof options, .timeout_ms = 1000 };
     sw_unique_id id = ranks_new_id();
-    rlim_t limit = (rlim_t)open_descriptors() - 2 + spare_descriptors;
+    rlim_t limit = (rlim_t)count_entries("/proc/self/fd") - 2 + spare_descriptors;
     sw_status statuses[2];
 
     if (rank == 1)
@@ -172,7 +159,7 @@ static void a_low_soft_limit_is_raised(sw_comm *comm, int rank)
     struct rlimit limit;
 
     CHECK_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
-    limit.rlim_cur = (rlim_t)open_descriptors() - 2;
+    limit.rlim_cur = (rlim_t)count_entries("/proc/self/fd") - 2;
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
     CHECK_OK(sw_comm_init(&comm, &id, rank, 2, NULL));
     check_usable(comm);

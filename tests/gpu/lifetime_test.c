@@ -2,7 +2,6 @@
  * children, and what is left behind. */
 #include "gpu/traffic.h"
 
-#include <dirent.h>
 #include <pthread.h>
 #include <signal.h>
 
@@ -316,18 +315,6 @@ static void it_shrinks_and_grows_with_kernels_waiting(gpu_rank *self)
     end(self);
 }
 
-static int count_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    int count = 0;
-
-    CHECK(folder);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 /* Legacy memory that a peer still mapped is freed by the next allocation. */
 static size_t settle_and_measure(int *descriptors)
 {
@@ -339,7 +326,7 @@ static size_t settle_and_measure(int *descriptors)
     CHECK_OK(sw_gpu_mem_free(pointer));
     job_barrier();
     CHECK_CU(cu.MemGetInfo(&free_size, &total));
-    *descriptors = count_descriptors();
+    *descriptors = count_entries("/proc/self/fd");
     job_barrier();
     return free_size;
 }

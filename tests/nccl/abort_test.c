@@ -2,7 +2,6 @@
  * Rank 1 never makes the call that rank 0 waits in, so only the abort can end it. */
 #include "harness.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -10,18 +9,6 @@ typedef struct {
     ncclComm_t comm, child, sibling;
     ncclUniqueId id;
 } handles;
-
-static int count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    int count = 0;
-
-    CHECK(folder);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
 
 static void block_in_all_reduce(void *context)
 {

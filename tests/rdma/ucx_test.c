@@ -144,15 +144,6 @@ static void a_rank_may_exit_without_destroy(sw_comm *comm, int rank)
     keeps_its_worker = true;
 }
 
-static int count_descriptors(void)
-{
-    int count = 0;
-
-    for (int fd = 0; fd < FD_LIMIT; fd++)
-        count += fcntl(fd, F_GETFD) >= 0;
-    return count;
-}
-
 static void communicators_leave_no_descriptor(sw_comm *comm, int rank)
 {
     int first = 0;
@@ -163,9 +154,9 @@ static void communicators_leave_no_descriptor(sw_comm *comm, int rank)
         CHECK_OK(sw_comm_destroy(comm));
         job_barrier();
         if (i == 0)
-            first = count_descriptors();
+            first = count_entries("/proc/self/fd");
     }
-    CHECK_EQ(count_descriptors(), first);
+    CHECK_EQ(count_entries("/proc/self/fd"), first);
 }
 
 static void the_signal_stack_is_left_alone(sw_comm *comm, int rank)

@@ -3,6 +3,7 @@
 
 #include "check.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -293,4 +294,16 @@ int job_run(const job_spec *spec)
 int job_result(void)
 {
     return worst;
+}
+
+int count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    int count = 0;
+
+    CHECK(folder);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
 }

@@ -51,6 +51,9 @@ pid_t job_pid(int rank);
 void job_sleep_ms(int ms);
 int64_t job_now_ms(void);
 
+/* Of a folder such as /proc/self/fd, with "." and "..". */
+int count_entries(const char *path);
+
 /* End the job as skipped. */
 _Noreturn void job_skip(const char *reason);
 

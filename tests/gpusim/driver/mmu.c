@@ -124,13 +124,15 @@ static unsigned find_members(const void *pointer, size_t size, char **bytes, con
     return count;
 }
 
-/* The switch adds in no fixed order. */
+/* The switch's order depends on the place, and on who asks. */
 static unsigned gather(const void *address, void *values)
 {
     char *bytes[GPUSIM_MAX_DEVICES];
     unsigned count = find_members(address, 16, bytes, __builtin_return_address(0));
 
-    for (unsigned i = 0, first = choose(count); i < count; i++)
+    for (unsigned i = 0, first = (unsigned)((uintptr_t)address % 4096 / 16) +
+                                 (unsigned)this_block->launch->context->device;
+         i < count; i++)
         memcpy((char *)values + 16 * i, bytes[(first + i) % count], 16);
     return count;
 }

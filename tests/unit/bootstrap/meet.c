@@ -1,7 +1,6 @@
 /* What the tests of settings and bootstrap share. */
 #include "meet.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -133,18 +132,6 @@ int reserve_port(void)
           bind(fd, (struct sockaddr *)&at, size) == 0 &&
           getsockname(fd, (struct sockaddr *)&at, &size) == 0);
     return ntohs(at.sin_port);
-}
-
-int count_entries(const char *folder)
-{
-    DIR *entries = opendir(folder);
-    int count = 0;
-
-    CHECK(entries);
-    while (readdir(entries))
-        count++;
-    closedir(entries);
-    return count;
 }
 
 void set_soft_limit(unsigned soft)

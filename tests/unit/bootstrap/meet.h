@@ -41,9 +41,6 @@ const char *name_of(int rank);
 /* A loopback port that stays this process's, yet at which a gate may listen. */
 int reserve_port(void);
 
-/* Entries of a folder such as /proc/self/fd. */
-int count_entries(const char *folder);
-
 /* Of open files. Skips the job where the hard limit is low. */
 void set_soft_limit(unsigned soft);
 
