@@ -38,7 +38,7 @@ SW_API sw_status sw_comm_shrink(sw_comm *parent, const int *excluded, int exclud
                                 sw_comm **child, const sw_comm_options *options);
 
 /* Make an id for one sw_comm_grow or sw_comm_merge. Unlike sw_unique_id_create, it ignores
- * SW_COMM_ID. */
+ * SW_COMM_ID. With a NULL `comm` it reads the environment's settings, and serves sw_comm_init. */
 SW_API sw_status sw_comm_unique_id(sw_comm *comm, sw_unique_id *id);
 
 /* Collective. Make a communicator of `size` ranks, in which the parent's keep their numbers. At

@@ -227,9 +227,14 @@ sw_status sw_comm_split(sw_comm *parent, int color, int key, sw_comm **child,
 
 sw_status sw_comm_unique_id(sw_comm *comm, sw_unique_id *id)
 {
-    if (!comm || !id)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_unique_id: %s is NULL", comm ? "id" : "comm");
-    return sw_create_private_id(&comm->settings, id);
+    sw_settings settings;
+
+    if (!id)
+        return sw_fail(SW_ERR_ARGUMENT, "sw_comm_unique_id: id is NULL");
+    if (comm)
+        return sw_create_private_id(&comm->settings, id);
+    sw_status status = sw_settings_load(&settings);
+    return status ? status : sw_create_private_id(&settings, id);
 }
 
 typedef struct {

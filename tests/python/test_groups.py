@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import threading
 import unittest
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch.distributed import DistBackendError
 from torch.distributed.device_mesh import init_device_mesh
 
 BRIEF = timedelta(milliseconds=300)
+PATIENT = timedelta(seconds=100)
 
 
 def sum_of(value: int, group: dist.ProcessGroup | None = None) -> int:
@@ -47,6 +49,14 @@ class Making(unittest.TestCase):
             dist.destroy_process_group()
             with self.assertRaisesRegex(DistBackendError, "has been destroyed"):
                 world.allreduce(torch.ones(1))
+
+    @on_ranks(2, backend=None)
+    def test_groups_do_not_meet_at_the_jobs_comm_id(self, rank: int, size: int) -> None:
+        # As when another group, or NCCL itself, listens there.
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            os.environ["NCCL_COMM_ID"] = f"127.0.0.1:{taken.getsockname()[1]}"
+            dist.init_process_group("switchyard", None, PATIENT, size, rank, new_store("s"))
+            self.assertEqual((sum_of(1), sum_of(2, dist.new_group())), (2, 4))
 
     @on_ranks(2, backend="gloo")
     def test_beside_gloo(self, rank: int, size: int) -> None:
@@ -120,6 +130,34 @@ class Failing(unittest.TestCase):
         with self.assertRaisesRegex(DistBackendError, "rank 0.* revoked"):
             dist.recv(torch.empty(1), 1 - rank)
         meet()
+
+    @on_ranks(2)
+    def test_another_thread_aborts_a_blocked_destruction(self, rank: int, size: int) -> None:
+        group = dist.new_group()
+        meet()
+        if rank == 0:
+            work = group.barrier()
+            threading.Timer(0.1, group.abort).start()
+            group.shutdown()
+            with self.assertRaisesRegex(DistBackendError, "rank 0.* revoked"):
+                work.wait()
+        meet()
+
+    @on_ranks(2)
+    def test_a_forked_child_leaves_its_parents_work_alone(self, rank: int, size: int) -> None:
+        tensor = torch.ones(1)
+        if rank == 1:
+            meet()
+        work = dist.all_reduce(tensor, async_op=True)
+        if rank == 0:
+            if not (child := os.fork()):
+                signal.alarm(PATIENT.seconds)
+                dist.destroy_process_group()
+                os._exit(0)
+            self.assertEqual(os.waitpid(child, 0)[1], 0)
+            meet()
+        work.wait()
+        self.assertEqual(int(tensor), 2)
 
 
 class CtrlC(unittest.TestCase):

@@ -64,6 +64,30 @@ class Asynchronous(unittest.TestCase):
         same(future.wait(), [torch.full((4,), 4.0)])
 
     @on_ranks(2)
+    def test_a_callback_that_waits_releases_the_gil(self, rank: int, size: int) -> None:
+        def again(_: Any) -> Any:
+            threading.Timer(0.1, meet).start()
+            return dist.barrier(async_op=True).get_future().wait()
+
+        if rank == 0:
+            future = dist.barrier(async_op=True).get_future().then(again)
+            meet()
+            future.wait()
+        else:
+            for _ in range(2):
+                meet()
+                dist.barrier()
+
+    @on_ranks(2)
+    def test_a_blocking_call_follows_work_that_has_a_future(self, rank: int, size: int) -> None:
+        for step in range(10):
+            tensor = strided(torch.full((LARGE,), float(step + 1)))
+            dist.all_reduce(tensor, async_op=True).get_future()
+            time.sleep(0.002)  # for the future's thread to take the work
+            dist.barrier()
+            self.assertEqual(float(tensor[-1]), 2 * step + 2)
+
+    @on_ranks(2)
     def test_tensors_live_just_as_long_as_their_work_needs(self, rank: int, size: int) -> None:
         source, output = values(rank, LARGE), strided(torch.zeros(2 * LARGE))
         storage = weakref.ref(source.untyped_storage())

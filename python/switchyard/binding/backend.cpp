@@ -188,11 +188,7 @@ void Backend::waitForPendingWorks()
 
 void Backend::abort()
 {
-    std::unique_lock lock(mutex_);
-    auto comm = comm_;
-
-    lock.unlock();
-    if (comm)
+    if (auto comm = revocable_.lock())
         sw_comm_revoke(comm->handle);
 }
 

@@ -110,6 +110,7 @@ class Backend : public c10d::Backend
     const c10::intrusive_ptr<Options> options_;
     std::mutex mutex_;
     std::shared_ptr<Communicator> comm_;
+    const std::weak_ptr<Communicator> revocable_{ comm_ }; // also while shutdown() waits
     std::optional<c10::Stream> side_stream_;
     std::optional<std::vector<WorkPtr>> bundle_; // like PyTorch's own state for it, not locked
     std::atomic<uint64_t> call_count_{ 0 };

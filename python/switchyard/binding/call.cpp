@@ -156,6 +156,8 @@ Call::Call(Backend &backend, c10d::OpType type, const char *title, at::TensorLis
         host_ = work.get();
         host_->timeout = manner.timeout;
         work_ = std::move(work);
+        if (!manner.async)
+            earlier_ = comm_->listed(false);
         return;
     }
     TORCH_CHECK_VALUE(device_.is_cuda(), name, " takes CPU and CUDA tensors, not ", device_);
@@ -311,7 +313,12 @@ WorkPtr Call::finish(at::TensorList outputs)
         host_->wait(kNoTimeout);
     else if (!backend_.is_coalescing())
         StreamWork::launch(stream_);
-    // After a blocking collective, the results of earlier ones must be in place too.
+    // After a blocking collective, the results of earlier ones must be in place too, though
+    // another thread may still be unpacking them.
+    for (auto &earlier : earlier_) {
+        earlier->block();
+        raise_interruption();
+    }
     comm_->reap();
     backend_.add_to_bundle(work);
     return manner_.async ? work : nullptr;

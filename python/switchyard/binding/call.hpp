@@ -119,6 +119,7 @@ class Call
     c10::intrusive_ptr<Work> work_;
     HostWork *host_ = nullptr; // one of these two is work_
     StreamWork *stream_ = nullptr;
+    Communicator::Works earlier_; // the collectives that a blocking host call found unfinished
     at::Tensor scalar_;
     bool grouped_ = false;
 };

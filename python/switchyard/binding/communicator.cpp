@@ -43,7 +43,8 @@ Invitation invite(c10d::Store &store, int size)
     Invitation invitation{};
 
     invitation.nonce = uint64_t{ random() } << 32 | random();
-    invitation.status = sw_unique_id_create(&invitation.id);
+    // Not SW_COMM_ID's, since groups meet at the same time, and their first ranks on any host.
+    invitation.status = sw_comm_unique_id(nullptr, &invitation.id);
     if (invitation.status)
         snprintf(invitation.error, sizeof invitation.error, "%s", sw_last_error());
     auto *bytes = reinterpret_cast<const uint8_t *>(&invitation);
@@ -122,7 +123,7 @@ Communicator::Communicator(sw_comm *comm) : handle(comm), owner_pid_(getpid())
 
 Communicator::~Communicator()
 {
-    if (owner_pid_ != getpid())
+    if (is_inherited())
         return;
     reap();
     // This may run with the GIL held, or at exit after an exception, so it waits for no work.
@@ -132,6 +133,11 @@ Communicator::~Communicator()
     }
     sw_comm_set_interrupt(handle, nullptr, nullptr);
     sw_comm_destroy(handle);
+}
+
+bool Communicator::is_inherited() const
+{
+    return owner_pid_ != getpid();
 }
 
 void Communicator::set_timeout(Duration timeout)
@@ -221,6 +227,8 @@ void Communicator::finish_sending()
 
 void Communicator::drain()
 {
+    if (is_inherited())
+        return;
     finish_sending();
     for (auto &work : listed(true))
         if (!work->poll()) {

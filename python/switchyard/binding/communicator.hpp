@@ -54,6 +54,7 @@ class Communicator
     // Work stays listed until it ends, which keeps its tensors alive if the caller drops it.
     Works::iterator enlist(c10::intrusive_ptr<HostWork> work);
     void strike(Works::iterator place, bool is_message);
+    Works listed(bool messages);
     // End the listed work that has finished. It never blocks.
     void reap();
     // End the listed collectives and sends.
@@ -80,7 +81,8 @@ class Communicator
     sw_comm *const handle;
 
   private:
-    Works listed(bool messages);
+    // In a forked child, whose parent still drives the work through the same shared memory.
+    bool is_inherited() const;
     void reap_oldest(const Works &works);
 
     const int owner_pid_;

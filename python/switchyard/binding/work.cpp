@@ -5,6 +5,7 @@
 #include "interrupt.hpp"
 
 #include <ATen/record_function.h>
+#include <pybind11/pybind11.h>
 
 #include <thread>
 
@@ -181,8 +182,13 @@ c10::intrusive_ptr<Future> HostWork::getFuture()
 {
     // A future's callback may start a collective and wait for it, as PowerSGD's do. The thread that
     // would complete it is then this one.
-    if (!is_message() && Completer::is_this_thread())
+    if (!is_message() && Completer::is_this_thread()) {
+        std::optional<pybind11::gil_scoped_release> unlocked;
+
+        if (PyGILState_Check()) // PyTorch keeps it for get_future
+            unlocked.emplace();
         block();
+    }
     std::unique_lock lock(mutex_);
     if (future_)
         return future_;
