@@ -1,7 +1,7 @@
 /* Making and ending a sw_moe and its routes. */
 #include "algorithms/moe/gpu/gpu.h"
 #include "algorithms/moe/route.h"
-#include "comm/comm.h"
+#include "comm/gpu.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -209,12 +209,27 @@ static bool has_window(const sw_moe *moe)
     return !atomic_load(&moe->comm->ended);
 }
 
+/* An abort may come at any moment, so the window is read only under the lock or a hold. */
+static sw_status destroy_window(sw_moe *moe)
+{
+    sw_gpu_hold hold;
+
+    if (!moe->gpu)
+        return sw_host_window_destroy(moe->comm, moe->window);
+    sw_status status = sw_comm_hold_gpu(moe->comm, "sw_moe_destroy", &hold);
+    if (status)
+        return status;
+    status = sw_gpu_window_destroy(moe->window);
+    sw_comm_release_gpu(&hold);
+    return status;
+}
+
 sw_status sw_moe_destroy(sw_moe *moe)
 {
     if (!moe)
         return SW_OK;
     sw_comm *comm = moe->comm;
-    sw_status status = has_window(moe) ? sw_window_destroy(moe->window) : SW_OK;
+    sw_status status = has_window(moe) ? destroy_window(moe) : SW_OK;
 
     free_moe(moe);
     sw_comm_release(comm);

@@ -94,6 +94,9 @@ sw_status sw_host_window_create(sw_comm *comm, sw_status status, const sw_window
 sw_status sw_exchange_offers(sw_comm *comm, sw_status status, const sw_window_offer *offer,
                              sw_window_offer **offers);
 
+/* Collective. It does not touch a window that has gone with the communicator. */
+sw_status sw_host_window_destroy(sw_comm *comm, sw_window *window);
+
 /* NULL is ignored. */
 void sw_host_window_close(sw_comm *comm, sw_window *window);
 

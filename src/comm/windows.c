@@ -138,20 +138,23 @@ sw_status sw_window_create(sw_comm *comm, size_t size, sw_window **window,
     return status;
 }
 
-sw_status sw_window_destroy(sw_window *window)
+sw_status sw_host_window_destroy(sw_comm *comm, sw_window *window)
 {
-    if (!window)
-        return SW_OK;
-    if (window->gpu)
-        return sw_gpu_window_destroy(window);
-    sw_comm *comm = sw_comm_of(window->fabric);
     sw_comm_retain(comm);
-    sw_status status = sw_comm_fence(comm, __func__);
+    sw_status status = sw_comm_fence(comm, "sw_window_destroy");
     if (!status)
         status = sw_barrier(comm, NULL);
     sw_host_window_close(comm, window);
     sw_comm_release(comm);
     return status;
+}
+
+sw_status sw_window_destroy(sw_window *window)
+{
+    if (!window)
+        return SW_OK;
+    return window->gpu ? sw_gpu_window_destroy(window)
+                       : sw_host_window_destroy(sw_comm_of(window->fabric), window);
 }
 
 static bool has_rank(const sw_window *window, int rank)

@@ -422,6 +422,24 @@ static void another_thread_may_abort_a_call(sw_comm *comm, int rank)
     CHECK_OK(sw_moe_destroy(l.moe));
 }
 
+/* Rank 1 stays away, so rank 0's destroy ends only with the abort. */
+static void another_thread_may_abort_a_destroy(sw_comm *comm, int rank)
+{
+    pthread_t thread;
+    layer l;
+
+    open_layer(&l, comm, small_config());
+    job_barrier();
+    if (rank == 1)
+        job_barrier();
+    CHECK_EQ(pthread_create(&thread, NULL, abort_soon, comm), 0);
+    sw_status status = sw_moe_destroy(l.moe);
+    CHECK(!status || status == SW_ERR_ABORTED || (rank == 1 && status == SW_ERR_REMOTE));
+    CHECK_EQ(pthread_join(thread, NULL), 0);
+    if (rank == 0)
+        job_barrier();
+}
+
 static void a_moe_may_outlive_its_communicator(sw_comm *comm, int rank)
 {
     sw_moe_config config = small_config();
@@ -457,6 +475,7 @@ int main(int argc, char **argv)
     RUN_RANKS(rows_that_were_taken_back_are_not_summed, .ranks = 3, .hosts = "aab",
               .owns_comm = true);
     RUN_RANKS(another_thread_may_abort_a_call, .ranks = 1, .owns_comm = true);
+    RUN_RANKS(another_thread_may_abort_a_destroy, .ranks = 2, .owns_comm = true);
     RUN_RANKS(a_moe_may_outlive_its_communicator, .ranks = 2, .owns_comm = true);
     return job_result();
 }
