@@ -220,8 +220,12 @@ static sw_status launch_fused_plan(sw_gpu_fusion *fusion, sw_gpu_job job)
         call.tiles.recv = NULL;
     }
     if (norm->tokens && !is_packed(norm, norm->x)) {
+        /* Blocks that wait for tiles on every SM could keep their producer from starting. */
+        unsigned most = before.tiles.send ? fusion->executor->stage.shape.stripes : job.max_blocks;
+
         all_reduce.buffers[SW_INPUT] = packed.data;
-        status = launch_rows(fusion->rows_kernel, &before, job.max_blocks, job.stream);
+        status = launch_rows(fusion->rows_kernel, &before, (unsigned)sw_min(most, job.max_blocks),
+                             job.stream);
     }
     if (status || (status = launch_plan(fusion, &job, &choice, &call)) || whole_rows ||
         !norm->tokens)

@@ -41,8 +41,33 @@ static void one_batch_computes_while_the_other_communicates(gpu_rank *self)
     rig_close(&r);
 }
 
+/* An x with a stride is packed by a kernel that waits for its tiles. With so little staging there
+ * are few stripes, whose blocks the simulator fits in one SM. The producer needs all the others. */
+static void packing_leaves_sms_for_the_producer(gpu_rank *self)
+{
+    CUfunction meet = gpu_kernel(sw_image_test_fusion_batches, "meet");
+    uint32_t *arrived = gpu_alloc(self, NULL, sizeof *arrived);
+    rig r = rig_open(self, ROOM);
+    norm_spec spec = { TOKENS, 16, SW_BF16, .seed = self->seed, .eps = 1e-5f, .gaps = { 8 } };
+    mounted m = mount(self, spec, self->size, (char *)r.memory, ROOM);
+    sw_call_options options = *ON_STREAM(r.streams[1]);
+
+    CHECK_OK(sw_tiles_create(self->comm, 1, (size_t)TOKENS * 32, &options.send_tiles,
+                             &(sw_tiles_options){ sizeof(sw_tiles_options), 1, SW_TILES_GPU }));
+    CHECK_OK(sw_all_reduce_rmsnorm(self->comm, &m.args, &options));
+    job_sleep_ms(200); /* for the call to take its SMs first */
+    gpu_launch(self, meet, SMS - 1, 1024, &arrived);
+    CHECK_OK(sw_tiles_mark_on_stream(options.send_tiles, 0, self->stream));
+    CHECK_CU(cu.StreamSynchronize(r.streams[1]));
+    check_mounted(self, &m);
+    CHECK_OK(sw_tiles_destroy(options.send_tiles));
+    rig_close(&r);
+}
+
 int main(void)
 {
+    RUN_GPUS(packing_leaves_sms_for_the_producer, .ranks = 2, .simulated = true,
+             .env = "GPUSIM_SMS=8 SW_GPU_STAGING=64K");
     for (int nodes = 1; nodes <= 2; nodes++)
         RUN_GPUS(one_batch_computes_while_the_other_communicates, .ranks = 2, .simulated = true,
                  .seeds = 2, .hosts = nodes == 2 ? "ab" : NULL,
