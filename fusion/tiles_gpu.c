@@ -8,14 +8,24 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static void free_memory(sw_gpu_client *client)
+static void disown(sw_gpu_tiles *tiles, int shares)
 {
-    sw_gpu_tiles *tiles = (sw_gpu_tiles *)client;
+    if (atomic_fetch_sub(&tiles->owners, shares) == shares)
+        free(tiles);
+}
 
+static void free_memory(sw_gpu_tiles *tiles)
+{
     if (tiles->handle)
         sw_cu.MemFree((uintptr_t)tiles->handle);
     tiles->handle = NULL;
     tiles->layout.counters = NULL;
+}
+
+static void close_client(sw_gpu_client *client)
+{
+    free_memory((sw_gpu_tiles *)client);
+    disown((sw_gpu_tiles *)client, 1);
 }
 
 /* A stream of its own, since the legacy one would wait for the program's kernels. */
@@ -41,7 +51,8 @@ static sw_status make_memory(sw_tiles *tiles, sw_gpu *gpu)
 
     if (!made)
         return sw_fail_memory("tiles");
-    made->client.close = free_memory;
+    made->client.close = close_client;
+    atomic_init(&made->owners, 2);
     sw_gpu_add_client(gpu, &made->client);
     sw_status status =
         SW_CU(MemAlloc, &memory, sizeof made->layout + 2 * tiles->count * sizeof(uint64_t));
@@ -65,17 +76,20 @@ sw_status sw_gpu_tiles_open(sw_tiles *tiles)
     return status;
 }
 
-/* Where the communicator has gone first, it has freed the memory. */
+/* A communicator that has ended closes its clients itself, but may still be waiting for kernels. */
 void sw_gpu_tiles_close(sw_tiles *tiles)
 {
     sw_gpu_hold hold;
 
-    if (tiles->gpu && !sw_comm_hold_gpu(sw_comm_of(tiles->fabric), "sw_tiles_destroy", &hold)) {
+    if (!tiles->gpu)
+        return;
+    bool held = !sw_comm_hold_gpu(sw_comm_of(tiles->fabric), "sw_tiles_destroy", &hold);
+    if (held) {
         sw_gpu_remove_client(hold.gpu, &tiles->gpu->client);
-        free_memory(&tiles->gpu->client);
+        free_memory(tiles->gpu);
         sw_comm_release_gpu(&hold);
     }
-    free(tiles->gpu);
+    disown(tiles->gpu, 1 + held);
 }
 
 static sw_status hold_tiles(const char *name, sw_tiles *tiles, sw_gpu_hold *hold)

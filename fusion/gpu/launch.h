@@ -14,6 +14,8 @@ typedef struct {
 
 struct sw_gpu_tiles {
     sw_gpu_client client; /* first, so that the hook's pointer is this one */
+    /* The sw_tiles and the communicator's GPU, which may end in either order and on any thread. */
+    atomic_int owners;
     sw_device_tiles layout;
     sw_device_tiles *handle; /* its copy in device memory */
 };

@@ -221,6 +221,25 @@ static void the_fused_call_takes_tiles(gpu_rank *self)
     close_bench(&b);
 }
 
+/* The second communicator's kernel keeps the first from being freed until it too is aborted. */
+static void tiles_may_go_before_an_abort_has_finished(gpu_rank *self)
+{
+    gpu_rank children[2] = { *self, *self };
+    sw_tiles *tiles[2];
+
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(sw_comm_split(self->comm, 0, 0, &children[i].comm, NULL));
+        tiles[i] = make_tiles(&children[i], 1);
+    }
+    CHECK_OK(sw_tiles_wait_on_stream(tiles[1], 0, self->stream));
+    for (int i = 0; i < 2; i++) {
+        CHECK_OK(sw_comm_abort(children[i].comm));
+        CHECK_OK(sw_tiles_destroy(tiles[i]));
+    }
+    gpu_sync(self);
+    CHECK_OK(sw_comm_error(self->comm));
+}
+
 static void tiles_of_the_wrong_kind_are_refused(gpu_rank *self)
 {
     bench b = open_bench(self, false);
@@ -302,6 +321,7 @@ int main(void)
     RUN_GPUS(the_fused_call_takes_tiles, .ranks = 2, .env = SMALL, .seeds = 2);
     RUN_GPUS(the_fused_call_takes_tiles, .ranks = 4, .env = SMALL, .hosts = "aabb");
     RUN_GPUS(the_fused_call_takes_tiles, .ranks = 8, .env = SMALL);
+    RUN_GPUS(tiles_may_go_before_an_abort_has_finished, .ranks = 1, .env = SMALL);
     RUN_GPUS(tiles_of_the_wrong_kind_are_refused, .ranks = 1, .env = SMALL);
     RUN_GPUS(an_unmarked_tile_is_named, .ranks = 2, .env = SMALL);
     RUN_GPUS(old_marks_are_named, .ranks = 2, .env = SMALL);
