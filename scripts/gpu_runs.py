@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -54,10 +54,28 @@ class Outcome:
     seconds: float = 0
 
 
+@contextlib.contextmanager
+def _interruptions_held() -> Iterator[list[int]]:
+    """Lists signals, and delivers them afterwards. An exception from one could otherwise come while
+    a process has started but is not yet known, and leave it running."""
+    held: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    for number in before:
+        signal.signal(number, lambda number, _: held.append(number))
+    try:
+        yield held
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
+
+
 def _execute(run: Run, limit_s: float) -> tuple[int | None, str]:
     """The exit status, or None at the limit, and the output. No process of the run is left."""
     # A pipe would keep us waiting for a process that is stuck in the driver.
-    with tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryFile() as log, _interruptions_held() as held:
         process = subprocess.Popen(
             run.command,
             env=os.environ | run.env,
@@ -66,15 +84,14 @@ def _execute(run: Run, limit_s: float) -> tuple[int | None, str]:
             stderr=log,
             start_new_session=True,
         )
-        try:
-            status = process.wait(limit_s)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+        status, end = None, time.monotonic() + limit_s
+        while status is None and not held and time.monotonic() < end:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(3)
+                status = process.wait(0.1)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(3)
         log.seek(0)
         return status, log.read().decode(errors="replace")
 
