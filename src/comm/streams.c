@@ -53,7 +53,7 @@ static bool waits_for_its_group(const sw_manner *manner)
     return manner->request && manner->flags & SW_CALL_GROUPED;
 }
 
-static sw_status start(sw_comm *comm, sw_request *request, const sw_manner *manner)
+static sw_status start(sw_comm *comm, sw_request *request, bool grouped, const sw_manner *manner)
 {
     request->comm = comm;
     request->stream = manner->stream;
@@ -61,7 +61,7 @@ static sw_status start(sw_comm *comm, sw_request *request, const sw_manner *mann
     request->in_background = request->stands_in = false;
     request->status = SW_OK;
     atomic_init(&request->done, false);
-    if (!waits_for_its_group(manner))
+    if (!grouped)
         return sw_streams_launch_group(comm, request);
 
     sw_status status = sw_comm_enter(comm);
@@ -101,6 +101,7 @@ static sw_status take_tiles(sw_comm *comm, sw_call *call, const sw_manner *manne
 sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *manner)
 {
     sw_request own, *request = &own;
+    bool grouped = waits_for_its_group(manner);
     sw_status status;
 
     /* A fused call has checked its own buffers. */
@@ -108,7 +109,7 @@ sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *ma
         return status;
     if (manner->flags & SW_CALL_CHECK_ONLY)
         return sw_comm_predict(comm, call, manner);
-    if (!waits_for_its_group(manner))
+    if (!grouped)
         own.call = *call;
     else if (!(request = sw_request_for(comm, call)))
         return sw_fail_memory("a request");
@@ -118,12 +119,13 @@ sw_status sw_streams_run(sw_comm *comm, const sw_call *call, const sw_manner *ma
         return status;
     }
     request->is_collective = request->call.on_stream = true;
-    return start(comm, request, manner);
+    return start(comm, request, grouped, manner);
 }
 
 sw_status sw_streams_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_manner *manner)
 {
     sw_request own, *request = &own;
+    bool grouped = waits_for_its_group(manner);
     sw_status status;
 
     if (transfer->peer == SW_ANY_SOURCE)
@@ -133,13 +135,13 @@ sw_status sw_streams_transfer(sw_comm *comm, const sw_transfer *transfer, const 
                                       transfer->buffer, transfer->size)) ||
         manner->flags & SW_CALL_CHECK_ONLY)
         return status;
-    if (waits_for_its_group(manner) && !(request = malloc(sizeof *request)))
+    if (grouped && !(request = malloc(sizeof *request)))
         return sw_fail_memory("a request");
     if (transfer->source)
         *transfer->source = transfer->peer;
     request->transfer = *transfer;
     request->is_collective = false;
-    return start(comm, request, manner);
+    return start(comm, request, grouped, manner);
 }
 
 /* A host call enters the journal when its turn comes. A stream call behind unfinished ones does not

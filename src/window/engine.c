@@ -52,7 +52,7 @@ typedef struct {
 
 static bool was_readable(const survey *last, const sw_site *site)
 {
-    for (int i = 0; site->first_watched >= 0 && i < site->fd_count; i++)
+    for (int i = 0; last->watched && site->first_watched >= 0 && i < site->fd_count; i++)
         if (last->watched[site->first_watched + i].revents)
             return true;
     return false;

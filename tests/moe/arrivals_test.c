@@ -130,6 +130,7 @@ enum { EXPERT_STARTED = 0 };
 
 static void *held_page;
 
+/* The fault comes from a plain load of a token, so the handler interrupts no lock. */
 static void hold_until_an_expert_starts(int signal_number)
 {
     (void)signal_number;
@@ -142,7 +143,7 @@ static void *await_first_expert(void *context)
     layer *l = context;
 
     CHECK_OK(sw_tiles_wait(l->tiles, 0));
-    CHECK(!memcmp(l->received, l->x, sizeof l->x));
+    CHECK(!memcmp((const char *)l->received, (const char *)l->x, sizeof l->x));
     job_post(EXPERT_STARTED);
     return NULL;
 }
@@ -166,7 +167,8 @@ static void an_expert_starts_before_the_last_token_is_sent(sw_comm *comm, int ra
         char *end = (char *)l->x + sizeof l->x;
 
         held_page = end - (uintptr_t)end % page_size - page_size;
-        signal(SIGSEGV, hold_until_an_expert_starts);
+        struct sigaction action = { .sa_handler = hold_until_an_expert_starts };
+        CHECK_EQ(sigaction(SIGSEGV, &action, NULL), 0);
         CHECK_EQ(mprotect(held_page, page_size, PROT_NONE), 0);
     }
     CHECK_OK(sw_moe_dispatch(l->route,

@@ -29,7 +29,7 @@ static void check_choice(sw_locality *locality, const char *down, bool named, co
 
     for (int i = 0; i < hardware.nic_count; i++)
         if (strcmp(hardware.nics[i].name, down) != 0)
-            snprintf(options[count++].name, sizeof options->name, "%s:1", hardware.nics[i].name);
+            snprintf(options[count++].name, sizeof options->name, "%.64s:1", hardware.nics[i].name);
     sw_choose_nics(locality, options, count, named);
     for (int i = 0; i < count; i++)
         if (options[i].chosen)
@@ -102,7 +102,7 @@ static void each_of_8_gpus_takes_four_of_32_nics(void)
     use_machine("8_gpus_32_nics");
     CHECK_EQ(hardware.nic_count, 32);
     for (int gpu = 0; gpu < 8; gpu++) {
-        char bus_id[16], nics[80];
+        char bus_id[32], nics[100];
         int first = 28 - 4 * gpu;
 
         sprintf(bus_id, "0000:%d7:00.0", gpu + 1);
