@@ -104,6 +104,33 @@ class Asynchronous(unittest.TestCase):
         self.assertIsNone(storage())
 
     @on_ranks(2)
+    def test_memory_outlives_a_tensor_that_is_given_other_data(self, rank: int, size: int) -> None:
+        source, output = values(rank, LARGE), torch.zeros(2 * LARGE)
+        storage = weakref.ref(source.untyped_storage())
+        if rank == 1:
+            meet()
+        work = dist.all_gather_into_tensor(output, source, async_op=True)
+        source.data = torch.empty(0)  # as a sharded model frees its parameters
+        gc.collect()
+        if rank == 0:
+            self.assertIsNotNone(storage())
+            meet()
+        work.wait()
+        same(output, torch.cat([values(0, LARGE), values(1, LARGE)]))
+
+    @on_ranks(2)
+    def test_a_callback_may_wait_for_later_work(self, rank: int, size: int) -> None:
+        if rank == 1:
+            meet()
+        first = dist.all_reduce(torch.ones(4), async_op=True)
+        second = dist.all_reduce(torch.full((4,), 3.0), async_op=True)
+        future, later = first.get_future(), second.get_future()
+        future = future.then(lambda _: second.wait() and later.value())
+        if rank == 0:
+            meet()
+        same(future.wait(), [torch.full((4,), 6.0)])
+
+    @on_ranks(2)
     def test_blocked_calls_release_the_gil(self, rank: int, size: int) -> None:
         for call in (dist.barrier, lambda: dist.barrier(async_op=True).wait()):
             if rank == 0:

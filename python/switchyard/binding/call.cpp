@@ -214,15 +214,18 @@ void Call::expect_pairs(at::TensorList outputs, at::TensorList inputs) const
                       " inputs, but ", outputs.size(), " outputs");
 }
 
-void *Call::keep(at::Tensor tensor)
+void *Call::keep(const at::Tensor &tensor)
 {
-    return work_->kept.emplace_back(std::move(tensor)).data_ptr();
+    work_->kept.push_back(tensor.storage());
+    return tensor.data_ptr();
 }
 
 const void *Call::read(const at::Tensor &tensor)
 {
-    return work_->kept.emplace_back(is_plain(tensor) ? tensor : plain_copy(tensor))
-        .const_data_ptr();
+    if (!is_plain(tensor))
+        return keep(plain_copy(tensor));
+    work_->kept.push_back(tensor.storage());
+    return tensor.const_data_ptr();
 }
 
 void *Call::write(const at::Tensor &tensor)
@@ -244,12 +247,13 @@ at::Tensor Call::pack(at::TensorList tensors) const
     return packed;
 }
 
-void *Call::unpack_later(at::Tensor packed, at::TensorList tensors)
+void *Call::unpack_later(const at::Tensor &packed, at::TensorList tensors)
 {
-    work_->kept.insert(work_->kept.end(), tensors.begin(), tensors.end());
+    for (auto &tensor : tensors)
+        work_->kept.push_back(tensor.storage());
     work_->finishing_steps.emplace_back(
         [packed, targets = tensors.vec()] { copy_packed(packed, targets, false); });
-    return keep(std::move(packed));
+    return keep(packed);
 }
 
 const void *Call::read_packed(at::TensorList tensors)

@@ -106,8 +106,8 @@ class Call
 
   private:
     sw_call_options next_options();
-    void *keep(at::Tensor tensor);
-    void *unpack_later(at::Tensor packed, at::TensorList tensors);
+    void *keep(const at::Tensor &tensor);
+    void *unpack_later(const at::Tensor &packed, at::TensorList tensors);
     at::Tensor pack(at::TensorList tensors) const;
 
     Backend &backend_;

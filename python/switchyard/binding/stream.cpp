@@ -81,9 +81,9 @@ void StreamWork::seal()
 
     // The caching allocator must not hand these out again before our stream is past the work.
     if (stream_ != current_stream(stream_.device()))
-        for (auto &tensor : kept)
-            if (tensor.device() == stream_.device())
-                device.recordDataPtrOnStream(tensor.storage().data_ptr(), stream_);
+        for (auto &storage : kept)
+            if (storage.device() == stream_.device())
+                device.recordDataPtrOnStream(storage.data_ptr(), stream_);
     c10::StreamGuard guard(stream_);
     take_finishing_steps();
     kept.clear();

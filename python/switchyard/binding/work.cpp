@@ -74,7 +74,7 @@ void HostWork::complete(Future &future)
 void HostWork::end(sw_status status, std::unique_lock<std::timed_mutex> &driving)
 {
     std::exception_ptr error;
-    Tensors released = std::move(kept); // freeing one may take the GIL, so not under the lock
+    auto released = std::move(kept); // freeing one may take the GIL, so not under the lock
 
     try {
         if (status)

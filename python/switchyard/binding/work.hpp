@@ -23,7 +23,8 @@ class Work : public c10d::Work
 
     const char *const name;
     std::vector<sw_request *> requests;
-    Tensors kept, outputs;
+    std::vector<c10::Storage> kept; // not tensors, which may be given other data meanwhile
+    Tensors outputs;
     std::vector<std::function<void()>> finishing_steps; // such as copies out of packed buffers
 
   protected:
