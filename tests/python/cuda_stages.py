@@ -15,6 +15,7 @@ from pathlib import Path
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 import cuda_checks
+import fusion_checks
 import moe_checks
 import switchyard
 import torch
@@ -117,7 +118,7 @@ def main() -> int:
     checks: tuple[Check, ...] = cuda_checks.ON_ANY_BACKEND
     if backend == "switchyard":
         compiler.binding()
-        checks = (*cuda_checks.ON_OURS, *moe_checks.ON_A_GPU)
+        checks = (*cuda_checks.ON_OURS, *moe_checks.ON_A_GPU, *fusion_checks.ON_A_GPU)
     # With one GPU, two ranks share it.
     size = max(2, min(torch.cuda.device_count() // 2 * 2, 8))
     passed = [run_stage(check, backend, size) for check in (*checks, graphs, training, meshes)]

@@ -7,27 +7,8 @@ import switchyard
 import torch
 import torch.distributed as dist
 from forked import on_ranks, same, strided
+from fusion_checks import EPS, TOLERANCES, close, inputs, reference
 from switchyard import fusion, vllm_adapter
-
-EPS = 1e-5
-TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2**-7, torch.float16: 2**-10}
-
-
-def inputs(size: int, shape: tuple[int, ...], dtype: torch.dtype) -> list[torch.Tensor]:
-    """Every rank's x, the residual and the weight, in eighths, so that r is exact."""
-    generator = torch.Generator().manual_seed(1)
-    shapes = [shape] * (size + 1) + [shape[-1:]]
-    return [(torch.randint(-16, 17, each, generator=generator) / 8).to(dtype) for each in shapes]
-
-
-def reference(terms: list[torch.Tensor], weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    r = torch.stack(terms).double().sum(0)
-    return r / (r.square().mean(-1, keepdim=True) + EPS).sqrt() * weight.double(), r
-
-
-def close(actual: torch.Tensor, expected: torch.Tensor) -> None:
-    tolerance = TOLERANCES[actual.dtype]
-    torch.testing.assert_close(actual.double(), expected.double(), rtol=tolerance, atol=tolerance)
 
 
 class Fusion(unittest.TestCase):

@@ -1,41 +1,16 @@
 """The backend's CUDA tensors on the simulated driver. PyTorch's own CUDA code does not run here."""
 
-import contextlib
-import os
 import unittest
-from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import cuda_checks
+import fusion_checks
 import torch
 import torch.distributed as dist
 from forked import new_store, on_ranks, same
-from switchyard import compiler, memory
+from simulated_gpu import load, main, start
 
-DRIVER = Path(os.environ["TEST_BUILD_DIR"]) / "tests" / "gpusim" / "libcuda.so.1"
-SOURCE = Path(__file__).absolute().with_name("simulated_cuda.cpp")
-
-
-def setUpModule() -> None:
-    if torch.version.cuda:
-        raise unittest.SkipTest("only a CPU build of PyTorch leaves room for the simulated device")
-    flags = (f"-isystem{os.environ['TEST_CUDA_INCLUDE']}", str(DRIVER))
-    torch.ops.load_library(compiler.compiled("simulated_cuda", [SOURCE], flags))
-
-
-def start(rank: int) -> torch.device:
-    ops = torch.ops.simulated_cuda
-    ops.start(rank)
-    mock.patch.multiple(
-        torch.cuda,
-        _lazy_init=lambda: None,
-        get_device_capability=lambda _: (9, 0),
-        device=lambda _: contextlib.nullcontext(),
-        current_stream=lambda *_: SimpleNamespace(cuda_stream=ops.stream(), synchronize=int),
-    ).start()
-    mock.patch.object(memory, "wrap", lambda address, size, *_: ops.adopt(address, size)).start()
-    return torch.device("cuda", rank)
+setUpModule = load
 
 
 class Streams(unittest.TestCase):
@@ -48,6 +23,12 @@ class Streams(unittest.TestCase):
     @on_ranks(2, backend="gloo")
     def test_a_window_through_another_backend(self, rank: int, size: int) -> None:
         cuda_checks.windows(rank, size, start(rank))
+
+    @on_ranks(1, 3)
+    def test_the_fused_call(self, rank: int, size: int) -> None:
+        device = start(rank)
+        for check in fusion_checks.ON_A_GPU:
+            check(rank, size, device)
 
     @on_ranks(2)
     def test_a_mismatch_reaches_the_next_wait(self, rank: int, size: int) -> None:
@@ -82,11 +63,6 @@ class Streams(unittest.TestCase):
         if rank != 1:
             dist.group.WORLD._get_backend(device).shrink([1]).allreduce([tensor]).wait()
             same(tensor.cpu(), torch.tensor([101.0]))
-
-
-def main() -> None:
-    outcome = unittest.main(exit=False).result
-    raise SystemExit(1 if not outcome.wasSuccessful() else 77 if outcome.skipped else 0)
 
 
 if __name__ == "__main__":
