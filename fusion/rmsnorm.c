@@ -27,6 +27,7 @@ typedef struct {
     sw_matrix out;  /* the caller's, or else the workspace */
     sw_matrix sent; /* where what travels is kept */
     bool sends_r;
+    bool streams_r, streams_out; /* whether they may go past the cache, in a large call */
 } fused;
 
 /* The part of an extent that lies in one row. */
@@ -84,35 +85,55 @@ static void deliver(const fused *f, uint64_t row)
                         (sw_extent){ row * f->norm.row_size, f->norm.row_size });
 }
 
-/* Both passes over a row. */
-static void normalize(const fused *f, uint64_t row, sw_row_sum sum)
+/* In place, what is overwritten has just been read, and is in the cache anyway. */
+static void choose_streams(fused *f)
+{
+    const sw_norm *norm = &f->norm;
+    const char *r = norm->residual_out.data;
+
+    f->streams_r = r && r != norm->residual.data && r != norm->x.data;
+    f->streams_out = f->out.data != norm->x.data && !norm->fp8.data && !f->setting.arrivals;
+}
+
+/* Both passes over a row. If r is streamed, the second reads its echo, or else `first`, which must
+ * then be r already. */
+static void normalize(const fused *f, uint64_t row, sw_row_sum sum, char *echo_of_out, bool stream)
 {
     const sw_norm *norm = &f->norm;
     float squares = f->kernels->add(&sum);
-    sw_row_scaling scaling = { sum.r ? sum.r : sum.first,
+    const char *r = sum.stream ? sum.echo : sum.r;
+    sw_row_scaling scaling = { r ? r : sum.first,
                                norm->weight,
                                row_of(f->out, row),
                                sum.size,
                                sw_norm_factor(squares, (uint32_t)norm->hidden, norm->eps),
-                               norm->bias };
+                               norm->bias,
+                               echo_of_out,
+                               stream && f->streams_out && sum.r != row_of(f->out, row) };
 
     f->kernels->scale(&scaling);
     deliver(f, row);
 }
 
-static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second)
+static void finish(sw_epilogue *epilogue, const sw_epilogue_step *step)
 {
     const fused *f = (fused *)epilogue;
     const sw_norm *norm = &f->norm;
 
-    for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p)) {
+    for (piece p = first_piece(f, step->extent); p.size; p = next_piece(f, p)) {
         char *kept = piece_of(norm->residual_out, norm->first_kept, p);
-        sw_row_sum sum = { first + p.done, second ? second + p.done : NULL,
+        char *echo = step->echo ? step->echo + p.done : NULL;
+        bool stream = step->stream && echo && f->streams_r && !f->base.needs_closing;
+        sw_row_sum sum = { step->first + p.done,
+                           step->second ? step->second + p.done : NULL,
                            piece_of(norm->residual, norm->first_kept, p),
-                           kept ? kept : piece_of(f->out, 0, p), p.size };
+                           kept ? kept : piece_of(f->out, 0, p),
+                           p.size,
+                           f->sends_r || stream ? echo : NULL,
+                           stream };
 
         if (!f->base.needs_closing) {
-            normalize(f, p.row, sum);
+            normalize(f, p.row, sum, f->sends_r ? NULL : echo, step->stream);
             continue;
         }
         f->kernels->add(&sum);
@@ -121,18 +142,24 @@ static void finish(sw_epilogue *epilogue, sw_extent extent, const char *first, c
     }
 }
 
-static void receive(sw_epilogue *epilogue, sw_extent extent, const char *data)
+static void receive(sw_epilogue *epilogue, const sw_epilogue_step *step)
 {
     const fused *f = (fused *)epilogue;
+    bool streams_copy = step->stream && !f->sends_r && f->streams_out;
 
-    for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p)) {
+    for (piece p = first_piece(f, step->extent); p.size; p = next_piece(f, p)) {
+        const char *from = step->first + p.done;
         char *to = piece_of(f->sent, 0, p);
 
         if (f->sends_r && !f->base.needs_closing) {
-            normalize(f, p.row, (sw_row_sum){ data + p.done, .r = to, .size = p.size });
+            /* This rank has not read these rows of the residual, so they are cold even in place. */
+            bool stream = step->stream && f->sent.data != f->norm.x.data;
+
+            normalize(f, p.row, (sw_row_sum){ from, .r = to, .size = p.size, .stream = stream },
+                      NULL, step->stream);
             continue;
         }
-        f->setting.copy.cached(to, data + p.done, p.size);
+        (streams_copy ? f->setting.copy.streamed : f->setting.copy.cached)(to, from, p.size);
         if (!f->sends_r)
             deliver(f, p.row);
     }
@@ -144,7 +171,7 @@ static void close_rows(sw_epilogue *epilogue, sw_extent extent)
     uint64_t row_size = f->norm.row_size, end = (extent.offset + extent.size) / row_size;
 
     for (uint64_t row = extent.offset / row_size; row < end; row++)
-        normalize(f, row, (sw_row_sum){ row_of(f->sent, row), .size = row_size });
+        normalize(f, row, (sw_row_sum){ row_of(f->sent, row), .size = row_size }, NULL, false);
 }
 
 static const char *find(sw_epilogue *epilogue, sw_buffer buffer, sw_extent extent, char *room,
@@ -196,6 +223,7 @@ static sw_status start(sw_epilogue *epilogue, const sw_epilogue_setting *setting
     f->out = norm->out.data ? norm->out
                             : (sw_matrix){ setting->workspace->data, one_row ? 0 : norm->row_size };
     f->sent = keeps_r ? norm->residual_out : f->out;
+    choose_streams(f);
     *partials = own_partials ? setting->workspace->data : f->out.data;
     return status;
 }
@@ -245,10 +273,12 @@ sw_status sw_rmsnorm_on_stream(const sw_rmsnorm_args *args, void *stream)
 }
 
 static sw_simd best_simd;
+static uint64_t streamed_size;
 
-static void find_best_simd(void)
+static void ask_the_cpu(void)
 {
     best_simd = sw_simd_best();
+    streamed_size = sw_streamed_size();
 }
 
 sw_status sw_rmsnorm(const sw_rmsnorm_args *args)
@@ -262,18 +292,24 @@ sw_status sw_rmsnorm(const sw_rmsnorm_args *args)
     if (status || !norm->tokens ||
         (!norm->out.data && (status = reserve(&workspace, norm->row_size))))
         return status;
-    pthread_once(&once, find_best_simd);
+    pthread_once(&once, ask_the_cpu);
     f.kernels = sw_row_kernels_of(best_simd, norm->type);
     f.setting.arrivals = NULL;
     f.out = norm->out.data ? norm->out : (sw_matrix){ workspace.data };
+    choose_streams(&f);
+    bool stream = f.streams_r && norm->tokens * norm->row_size >= streamed_size;
 
     sw_fp_mode mode = sw_fp_enter();
     for (uint64_t row = 0; row < norm->tokens; row++) {
-        sw_row_sum sum = { row_of(norm->x, row), NULL, row_of(norm->residual, row),
+        sw_row_sum sum = { row_of(norm->x, row),
+                           NULL,
+                           row_of(norm->residual, row),
                            row_of(norm->residual_out.data ? norm->residual_out : f.out, row),
-                           norm->row_size };
+                           norm->row_size,
+                           stream ? row_of(f.out, row) : NULL,
+                           stream };
 
-        normalize(&f, row, sum);
+        normalize(&f, row, sum, NULL, false);
     }
     sw_fp_leave(mode);
     free(workspace.data);

@@ -31,16 +31,26 @@ INLINE wide load_step(sw_type type, const char *in)
     return type == SW_F16 ? load_f16(in) : widen_bf16(load(in));
 }
 
-INLINE void store_step(sw_type type, char *out, wide w)
+INLINE void store_as(char *out, vector v, bool stream)
+{
+    stream ? store_streamed_in_pieces(out, v) : store(out, v);
+}
+
+INLINE void store_step(sw_type type, char *out, wide w, bool stream)
 {
     if (type == SW_F32) {
-        store(out, (vector)w.a);
-        store(out + VECTOR_SIZE, (vector)w.b);
-    } else if (type == SW_F16) {
+        store_as(out, (vector)w.a, stream);
+        store_as(out + VECTOR_SIZE, (vector)w.b, stream);
+    } else if (type == SW_F16 && !stream) {
         store_f16(out, w);
     } else {
-        store(out, narrow_bf16(w));
+        store_as(out, narrow(type, w), stream);
     }
+}
+
+INLINE bool can_stream(const char *out)
+{
+    return (uintptr_t)out % 16 == 0;
 }
 
 static const char *pad(padded *room, const char *in, size_t at, size_t size)
@@ -71,11 +81,15 @@ INLINE wide add_step(sw_type type, sw_row_sum row, size_t at)
     if (row.residual)
         sum = plus(sum, load_step(type, row.residual + at));
     if (type == SW_F32) {
-        store_step(type, row.r + at, sum);
+        store_step(type, row.r + at, sum, row.stream);
+        if (row.echo)
+            store_step(type, row.echo + at, sum, false);
         return sum;
     }
     vector rounded = row.second || row.residual ? narrow(type, sum) : load(row.first + at);
-    store(row.r + at, rounded);
+    store_as(row.r + at, rounded, row.stream);
+    if (row.echo)
+        store(row.echo + at, rounded);
     return widen(type, rounded);
 }
 
@@ -124,8 +138,7 @@ static void settle_row(sw_type type, char *r, size_t size)
 
 /* These loops have too many instructions for many loads to be in flight, and the CPU's prefetcher
  * stops at each page. Asking ahead saved a fifth of a large call on Zen 5, and also covers the
- * start of the next row. Fetching the next chunk, or storing past the cache, added nothing to that.
- */
+ * start of the next row. */
 INLINE void fetch_ahead(sw_type type, const char *row, size_t at)
 {
     enum { DISTANCE = 2048 };
@@ -145,7 +158,7 @@ INLINE void add_steps(sw_type type, sw_row_sum row, wide *columns)
         fetch_ahead(type, row.first, at);
         fetch_ahead(type, row.second, at);
         fetch_ahead(type, row.residual, at);
-        fetch_ahead(type, row.r, at);
+        fetch_ahead(type, row.stream ? NULL : row.r, at);
         add_squares(columns, step, add_step(type, row, at));
     }
 }
@@ -158,12 +171,17 @@ INLINE float add_row(sw_type type, sw_row_sum row)
 #pragma GCC unroll 32
     for (int i = 0; i < COLUMN_STEPS; i++)
         columns[i] = (wide){ 0 };
+    row.stream &= can_stream(row.r);
     /* The usual cases get loops with nothing to decide. */
-    if (row.r && row.second && row.residual)
+    sw_row_sum plain = { row.first, row.second, row.residual, row.r, row.size };
+    bool is_plain = row.r && !row.echo && !row.stream;
+    if (row.r && row.second && row.residual && row.echo && !row.stream)
         add_steps(type, row, columns);
-    else if (row.r && !row.second && row.residual)
+    else if (is_plain && row.second && row.residual)
+        add_steps(type, plain, columns);
+    else if (is_plain && !row.second && row.residual)
         add_steps(type, (sw_row_sum){ row.first, NULL, row.residual, row.r, row.size }, columns);
-    else if (row.r && !row.second)
+    else if (is_plain && !row.second)
         add_steps(type, (sw_row_sum){ row.first, NULL, NULL, row.r, row.size }, columns);
     else
         add_steps(type, row, columns);
@@ -177,36 +195,53 @@ INLINE float add_row(sw_type type, sw_row_sum row)
         if (row.r)
             memcpy(row.r + at, rest.r, row.size - at);
     }
+    if (row.stream)
+        fence_streamed();
     float sum = fold(type, columns);
-    if (UNLIKELY(sum != sum) && row.r)
+    if (UNLIKELY(sum != sum) && row.r) {
         settle_row(type, row.r, row.size);
+        at = 0;
+    }
+    if (row.echo && at < row.size)
+        memcpy(row.echo + at, row.r + at, row.size - at);
     return sum;
 }
 
-INLINE void scale_step(sw_type type, char *out, const char *in, const char *weights, float factor,
-                       float bias)
+INLINE void scale_step(sw_type type, sw_row_scaling row, size_t at)
 {
-    wide r = load_step(type, in), weight = load_step(type, weights);
-    wide scaled = { sw_norm_scaled(r.a, factor, weight.a, bias),
-                    sw_norm_scaled(r.b, factor, weight.b, bias) };
+    wide r = load_step(type, row.r + at), weight = load_step(type, row.weight + at);
+    wide scaled = settle_nans(type, (wide){ sw_norm_scaled(r.a, row.factor, weight.a, row.bias),
+                                            sw_norm_scaled(r.b, row.factor, weight.b, row.bias) });
 
-    store_step(type, out, settle_nans(type, scaled));
+    store_step(type, row.out + at, scaled, row.stream);
+    if (row.echo)
+        store_step(type, row.echo + at, scaled, false);
 }
 
 INLINE void scale_row(sw_type type, sw_row_scaling row)
 {
     size_t at = 0;
 
+    if (row.stream && can_stream(row.out)) {
+        for (; at + step_size(type) <= row.size; at += step_size(type))
+            scale_step(type, row, at);
+        fence_streamed();
+    }
+    row.stream = false;
     for (; at + step_size(type) <= row.size; at += step_size(type)) {
         fetch_ahead(type, row.out, at);
-        scale_step(type, row.out + at, row.r + at, row.weight + at, row.factor, row.bias);
+        scale_step(type, row, at);
     }
     if (at < row.size) {
         padded rooms[2];
+        sw_row_scaling rest = { pad(&rooms[0], row.r, at, row.size),
+                                pad(&rooms[1], row.weight, at, row.size), rooms[0].bytes,
+                                .factor = row.factor, .bias = row.bias };
 
-        scale_step(type, rooms[0].bytes, pad(&rooms[0], row.r, at, row.size),
-                   pad(&rooms[1], row.weight, at, row.size), row.factor, row.bias);
-        memcpy(row.out + at, rooms[0].bytes, row.size - at);
+        scale_step(type, rest, 0);
+        memcpy(row.out + at, rest.out, row.size - at);
+        if (row.echo)
+            memcpy(row.echo + at, rest.out, row.size - at);
     }
 }
 

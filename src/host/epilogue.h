@@ -23,6 +23,15 @@ typedef struct {
     sw_tiles *arrivals; /* to be told of finished rows, or NULL */
 } sw_epilogue_setting;
 
+/* A step that the epilogue takes over. */
+typedef struct {
+    sw_extent extent;
+    const char *first, *second; /* the latter may be NULL */
+    /* NULL, or where `finish` also puts what is to be sent on. It may be `first` or `second`. */
+    char *echo;
+    bool stream; /* the results are too large to cache, and no step will read these */
+} sw_epilogue_step;
+
 typedef struct {
     /* Set *partials to packed room for the whole message, if the plan has partial sums. */
     sw_status (*start)(sw_epilogue *epilogue, const sw_epilogue_setting *setting, char **partials);
@@ -30,10 +39,10 @@ typedef struct {
      * copied to `room` for that. Clears *stays if it may change before the call ends. */
     const char *(*find)(sw_epilogue *epilogue, sw_buffer buffer, sw_extent extent, char *room,
                         bool *stays);
-    /* Finish the sum of `first` and `second`, which may be NULL. */
-    void (*finish)(sw_epilogue *epilogue, sw_extent extent, const char *first, const char *second);
-    /* Take in what another rank's `finish` made. */
-    void (*receive)(sw_epilogue *epilogue, sw_extent extent, const char *data);
+    /* Finish the sum of `first` and `second`. */
+    void (*finish)(sw_epilogue *epilogue, const sw_epilogue_step *step);
+    /* Take in `first`, which another rank's `finish` made. */
+    void (*receive)(sw_epilogue *epilogue, const sw_epilogue_step *step);
     /* No step will touch this extent again, nor any before it in its row. */
     void (*close)(sw_epilogue *epilogue, sw_extent extent);
 } sw_epilogue_ops;

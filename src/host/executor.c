@@ -204,8 +204,30 @@ static void charge_sources(const sw_executor *executor, const sw_step *step, uin
                 ticks;
 }
 
+/* The sources that the result is to replace, a bit for each and at most `most`. Storing to a line
+ * that has just been loaded costs next to nothing, and saves the put its copy. */
+static uint8_t claim_answers(sw_executor *executor, const sw_step *step, int most)
+{
+    const sw_slice *slices = executor->schedule.plan->sources + step->first_source;
+    uint8_t echoes = 0;
+
+    for (int i = 0; i < step->source_count && __builtin_popcount(echoes) < most; i++)
+        if (slices[i].buffer == SW_SLOT &&
+            sw_channel_answer(sw_executor_channel(executor, slices[i].block, slices[i].span)))
+            echoes |= (uint8_t)(1u << i);
+    return echoes;
+}
+
+/* No put reads a result that is in every peer's slot already. */
+static bool is_unread(const sw_executor *executor, const sw_step *step, uint8_t echoes)
+{
+    return step->flags & SW_STEP_UNREAD ||
+           (step->flags & SW_STEP_FINAL && echoes &&
+            __builtin_popcount(echoes) == executor->schedule.plan->size - 1);
+}
+
 static inline void reduce(sw_executor *executor, const sw_step *step, char *out, uint64_t size,
-                          bool stream)
+                          bool stream, uint8_t echoes)
 {
     const sw_call *call = executor->call;
     sw_reduction reduction = { out,
@@ -213,11 +235,21 @@ static inline void reduce(sw_executor *executor, const sw_step *step, char *out,
                                step->source_count,
                                count_of(call, size),
                                step->flags & SW_STEP_COMPLETE ? executor->divisor : 0,
-                               stream };
+                               stream,
+                               echoes };
     sw_fp_mode mode = sw_fp_enter();
 
     executor->kernels[call->type][call->op](&reduction);
     sw_fp_leave(mode);
+}
+
+static __attribute__((noinline)) void reduce_and_answer(sw_executor *executor, const sw_step *step,
+                                                        char *out, uint64_t size)
+{
+    uint8_t echoes = claim_answers(executor, step, step->source_count);
+
+    reduce(executor, step, out, size, executor->streams && is_unread(executor, step, echoes),
+           echoes);
 }
 
 /* A copy that converts is a reduction of one source. */
@@ -260,22 +292,27 @@ static __attribute__((noinline)) void run_epilogue(sw_executor *executor, const 
                                                    sw_extent extent)
 {
     sw_epilogue *epilogue = executor->epilogue;
-    const char *first = executor->sources[0], *second = NULL;
+    uint8_t echoes = step->flags & SW_STEP_ANSWERS ? claim_answers(executor, step, 1) : 0;
+    sw_epilogue_step work = {
+        extent,
+        executor->sources[0],
+        .echo = echoes ? (char *)executor->sources[__builtin_ctz(echoes)] : NULL,
+        .stream = executor->call->output_size >= executor->streamed_output_size &&
+                  is_unread(executor, step, echoes),
+    };
 
     if (step->flags & SW_STEP_MIXED) {
         reduce_mixed(executor, step, executor->summed, extent.size);
-        first = executor->summed;
+        work.first = executor->summed;
     } else if (step->source_count > 2) {
-        reduce(executor, step, executor->summed, extent.size, false);
-        first = executor->summed;
+        reduce(executor, step, executor->summed, extent.size, false, 0);
+        work.first = executor->summed;
     } else if (step->source_count == 2) {
-        second = executor->sources[1];
+        work.second = executor->sources[1];
     }
     sw_fp_mode mode = sw_fp_enter();
-    if (step->kind == SW_STEP_REDUCE)
-        epilogue->ops->finish(epilogue, extent, first, second);
-    else
-        epilogue->ops->receive(epilogue, extent, first);
+    (step->kind == SW_STEP_REDUCE ? epilogue->ops->finish : epilogue->ops->receive)(epilogue,
+                                                                                    &work);
     sw_fp_leave(mode);
 }
 
@@ -293,8 +330,11 @@ static inline sw_status compute(const place *at, const sw_step *step, sw_extent 
         run_epilogue(executor, step, extent);
     else if (SW_UNLIKELY(step->flags & SW_STEP_MIXED))
         reduce_mixed(executor, step, out, extent.size);
+    else if (step->flags & SW_STEP_ANSWERS &&
+             sw_reduce_echoes(executor->call->type, executor->call->op))
+        reduce_and_answer(executor, step, out, extent.size);
     else if (step->kind == SW_STEP_REDUCE)
-        reduce(executor, step, out, extent.size, stream);
+        reduce(executor, step, out, extent.size, stream, 0);
     else
         status = copy(executor, step, out, extent.size, stream);
     if (sampled)

@@ -7,13 +7,10 @@
 #include "plan/chunks.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_topology *topology,
                            const sw_settings *settings)
 {
-    long cache_size = sysconf(_SC_LEVEL3_CACHE_SIZE);
-
     executor->staging = staging;
     executor->topology = topology;
     executor->simd = settings->simd;
@@ -21,10 +18,7 @@ sw_status sw_executor_init(sw_executor *executor, sw_staging *staging, const sw_
     executor->journal = sw_journal_of(staging->fabric->beacon);
     executor->journal->origin = executor->journal->started = executor->journal->finished =
         sw_counter_origin;
-    /* Inputs and the other ranks' buffers need the cache too. Some machines report the sum of
-     * several caches, of which a core can use one. */
-    executor->streamed_output_size =
-        cache_size > 0 ? sw_min((uint64_t)cache_size, 32 << 20) / 4 : 8 << 20;
+    executor->streamed_output_size = sw_streamed_size();
     for (int type = 0; type < SW_NUM_TYPES; type++)
         for (int op = 0; op < SW_NUM_OPS; op++) {
             executor->kernels[type][op] =

@@ -34,6 +34,7 @@
 enum {
     SW_PLAN_CHANNELS = 2,
     SW_PLAN_MAX_LANES = 8,
+    SW_PLAN_MOST_ANSWERING = 8, /* sources of a step with SW_STEP_ANSWERS */
     SW_PLAN_DEPTH = 2, /* slots that a plan may count on in a channel; executors have more */
 };
 
@@ -90,6 +91,9 @@ enum {
     /* From sealing: the slice is a result in the output, not a partial sum. A COPY or REDUCE writes
      * it for the last time, and a PUT passes it on. An epilogue takes over these steps. */
     SW_STEP_FINAL = 16,
+    /* REDUCE, from sealing: each of its slots is then released, and the next message to that peer
+     * on that channel is the result. An executor may write that answer over the slot as it sums. */
+    SW_STEP_ANSWERS = 32,
 };
 
 typedef struct {

@@ -210,6 +210,43 @@ static void mark_unread(const sealer *s)
     }
 }
 
+/* Only releases and puts may come between the reduction and its answer. */
+static bool is_answered(const sw_step *reduction, const sw_step *lane_end, sw_slice slot)
+{
+    bool released = false;
+
+    for (const sw_step *step = reduction + 1; step < lane_end; step++) {
+        if (step->kind != SW_STEP_RELEASE && step->kind != SW_STEP_PUT)
+            break;
+        if (step->peer != slot.block || step->channel != slot.span)
+            continue;
+        if (step->kind == SW_STEP_PUT)
+            return released && sw_slice_equal(step->slice, reduction->slice);
+        released = true;
+    }
+    return false;
+}
+
+static void mark_answers(sw_plan *plan, sw_lane lane)
+{
+    sw_step *end = plan->steps + lane.first_step + lane.step_count;
+
+    for (sw_step *step = plan->steps + lane.first_step; step < end; step++) {
+        const sw_slice *sources = plan->sources + step->first_source;
+        int slots = 0, answered = 0;
+
+        if (step->kind != SW_STEP_REDUCE || step->flags & SW_STEP_MIXED ||
+            step->source_count > SW_PLAN_MOST_ANSWERING)
+            continue;
+        for (int i = 0; i < step->source_count; i++) {
+            slots += sources[i].buffer == SW_SLOT;
+            answered += sources[i].buffer == SW_SLOT && is_answered(step, end, sources[i]);
+        }
+        if (slots && answered == slots)
+            step->flags |= SW_STEP_ANSWERS;
+    }
+}
+
 /* Builders write the step that makes a slice before those that send it, in whichever lane. */
 static sw_status mark_final(sw_plan *plan)
 {
@@ -247,6 +284,8 @@ sw_status sw_plan_seal(sw_plan *plan)
     sw_status status = s.ends && s.output_read ? SW_OK : sw_fail_memory("a plan");
     for (int lane = 0; status == SW_OK && lane < plan->lane_count; lane++)
         status = check_lane(&s, lane);
+    for (int lane = 0; status == SW_OK && lane < plan->lane_count; lane++)
+        mark_answers(plan, plan->lanes[lane]);
     if (status == SW_OK)
         mark_unread(&s);
     if (status == SW_OK)

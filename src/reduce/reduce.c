@@ -2,6 +2,7 @@
 #include "reduce/level.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #if defined(__x86_64__)
 
@@ -44,6 +45,16 @@ sw_simd sw_simd_best(void)
 }
 
 #endif
+
+/* Inputs and the other ranks' buffers need the cache too. Some machines report the sum of several
+ * caches, of which a core can use one. */
+uint64_t sw_streamed_size(void)
+{
+    enum { LARGEST_CACHE = 32 << 20 };
+    long size = sysconf(_SC_LEVEL3_CACHE_SIZE);
+
+    return (uint64_t)(size > 0 && size < LARGEST_CACHE ? size : LARGEST_CACHE) / 4;
+}
 
 static sw_op combining_op(sw_op op)
 {

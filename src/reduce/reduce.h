@@ -11,6 +11,9 @@
  * CPU takes microseconds. */
 sw_simd sw_simd_best(void);
 
+/* The size from which an output is better written past the cache. Likewise, call it once. */
+uint64_t sw_streamed_size(void);
+
 /* out[i] = the sources' elements combined pairwise in order (0+1, 2+3, ..., then those results
  * likewise; an odd one out moves up unchanged), divided by `divisor`, and rounded once. Floating
  * types narrower than fp32 are combined in fp32. Every NaN result has one bit pattern for each
@@ -24,7 +27,16 @@ typedef struct {
      * wrapped sum is divided toward zero. */
     float divisor;
     bool stream; /* a hint that `out` is too large to cache; the kernel fences its own stores */
+    /* With bit i, the result also replaces source i. Only where sw_reduce_echoes says so. */
+    uint8_t echoes;
 } sw_reduction;
+
+/* Whether the kernel takes `echoes`, given at most eight sources. */
+static inline bool sw_reduce_echoes(sw_type type, sw_op op)
+{
+    return (type == SW_F32 || type == SW_F16 || type == SW_BF16) &&
+           (op == SW_SUM || op == SW_AVG || op == SW_PREMUL_SUM);
+}
 
 typedef void (*sw_reduce_fn)(const sw_reduction *reduction);
 

@@ -29,9 +29,8 @@ INLINE wide load_step(sw_type type, const void *source, size_t at, size_t part)
     return part ? (wide){ (vf32)load_part(in, part) } : load_two(in);
 }
 
-INLINE void store_step(sw_type type, char *out, wide w, size_t part, bool stream)
+INLINE void store_settled(sw_type type, char *out, wide w, size_t part, bool stream)
 {
-    w = settle_nans(type, w);
     vector first = type == SW_F32 ? (vector)w.a : narrow(type, w);
 
     if (part) {
@@ -47,6 +46,22 @@ INLINE void store_step(sw_type type, char *out, wide w, size_t part, bool stream
     } else {
         store(out, first);
     }
+}
+
+/* Where a sum goes. */
+typedef struct {
+    char *out;
+    bool stream;
+    int echo_count;
+    char *const *echoes;
+} targets;
+
+INLINE void store_step(sw_type type, targets to, size_t at, wide w, size_t part)
+{
+    w = settle_nans(type, w);
+    store_settled(type, to.out + at, w, part, to.stream);
+    for (int i = 0; i < to.echo_count; i++)
+        store_settled(type, to.echoes[i] + at, w, part, false);
 }
 
 INLINE wide add(wide x, wide y)
@@ -86,8 +101,8 @@ INLINE void prefetch_start(const void *const *pair, span s)
     }
 }
 
-INLINE void sum_span(sw_type type, char *out, const void *const *sources, int n, float divisor,
-                     span s, bool stream)
+INLINE void sum_span(sw_type type, targets to, const void *const *sources, int n, float divisor,
+                     span s)
 {
     size_t at = s.begin;
 
@@ -99,17 +114,33 @@ INLINE void sum_span(sw_type type, char *out, const void *const *sources, int n,
             __builtin_prefetch((const char *)sources[1] + at + PREFETCH_DISTANCE);
         }
         wide sum = divide(sum_8(type, sources, n, at, WHOLE_STEP), divisor);
-        store_step(type, out + at, sum, WHOLE_STEP, stream);
+        store_step(type, to, at, sum, WHOLE_STEP);
     }
     for (; at < s.end; at += VECTOR_SIZE) {
         size_t part = smaller(s.end - at, VECTOR_SIZE);
-        store_step(type, out + at, divide(sum_8(type, sources, n, at, part), divisor), part, false);
+        store_step(type, to, at, divide(sum_8(type, sources, n, at, part), divisor), part);
     }
+}
+
+/* Two ranks that answer each other get a loop with its pointers in registers. */
+INLINE void sum_few(sw_type type, const sw_reduction *r, span s, bool stream)
+{
+    char *echoes[FEW_SOURCES];
+    int count = 0;
+
+    for (unsigned bits = r->echoes; bits; bits &= bits - 1)
+        echoes[count++] = (char *)r->sources[__builtin_ctz(bits)];
+    if (r->source_count == 2 && count == 1)
+        sum_span(type, (targets){ r->out, stream, 1, (char *[]){ echoes[0] } },
+                 (const void *[]){ r->sources[0], r->sources[1] }, 2, r->divisor, s);
+    else
+        sum_span(type, (targets){ r->out, stream, count, echoes }, r->sources, r->source_count,
+                 r->divisor, s);
 }
 
 typedef void sum_span_fn(const sw_reduction *r, span s, bool stream);
 
-OUTLINE void sum_any(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
+OUTLINE void sum_any(const sw_reduction *r, sw_type type, sum_span_fn *sum_part)
 {
     size_t size = r->count * element_size(type);
     span lines = streamed_span(r, size, element_size(type));
@@ -118,19 +149,19 @@ OUTLINE void sum_any(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
         reduce_tiled(r, type, SW_SUM);
         return;
     }
-    sum_few(r, (span){ 0, lines.begin }, false);
+    sum_part(r, (span){ 0, lines.begin }, false);
     if (lines.begin < size) {
-        sum_few(r, lines, true);
-        sum_few(r, (span){ lines.end, size }, false);
+        sum_part(r, lines, true);
+        sum_part(r, (span){ lines.end, size }, false);
         fence_streamed();
     }
 }
 
 /* A plain sum of two sources is the hottest call of all, and gets a loop with nothing to decide. */
-INLINE void sum_entry(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
+INLINE void sum_entry(const sw_reduction *r, sw_type type, sum_span_fn *sum_part)
 {
-    if (UNLIKELY(r->source_count != 2 || r->divisor != 0 || r->stream)) {
-        sum_any(r, type, sum_few);
+    if (UNLIKELY(r->source_count != 2 || r->divisor != 0 || r->stream || r->echoes)) {
+        sum_any(r, type, sum_part);
         return;
     }
     const void *pair[2] = { r->sources[0], r->sources[1] };
@@ -138,19 +169,19 @@ INLINE void sum_entry(const sw_reduction *r, sw_type type, sum_span_fn *sum_few)
 
     /* The smallest calls run straight through. */
     if (LIKELY(size >= 4 && size <= 16))
-        store_step(type, r->out, sum_2(type, pair, 2, 0, size), size, false);
+        store_step(type, (targets){ r->out }, 0, sum_2(type, pair, 2, 0, size), size);
     else
-        sum_span(type, r->out, pair, 2, 0, (span){ 0, size }, false);
+        sum_span(type, (targets){ r->out }, pair, 2, 0, (span){ 0, size });
 }
 
-#define FAST_SUM(type)                                                              \
-    static void sum_few_##type(const sw_reduction *r, span s, bool stream)          \
-    {                                                                               \
-        sum_span(type, r->out, r->sources, r->source_count, r->divisor, s, stream); \
-    }                                                                               \
-    static void fast_sum_##type(const sw_reduction *r)                              \
-    {                                                                               \
-        sum_entry(r, type, sum_few_##type);                                         \
+#define FAST_SUM(type)                                                     \
+    static void sum_few_##type(const sw_reduction *r, span s, bool stream) \
+    {                                                                      \
+        sum_few(type, r, s, stream);                                       \
+    }                                                                      \
+    static void fast_sum_##type(const sw_reduction *r)                     \
+    {                                                                      \
+        sum_entry(r, type, sum_few_##type);                                \
     }
 
 FAST_SUM(SW_F32)

@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 /* For functions whose constant arguments select their code. */
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE static __attribute__((noinline))
@@ -83,6 +87,23 @@ INLINE void store(char *out, vector v)
 }
 
 /* Orders streamed stores before later ones, such as the release store of a signal. */
+/* As store_streamed, where `out` is aligned only as by malloc. The CPU joins the pieces. */
+INLINE void store_streamed_in_pieces(char *out, vector v)
+{
+#if defined(__x86_64__)
+    union {
+        vector whole;
+        __m128i pieces[VECTOR_SIZE / 16];
+    } parts = { v };
+
+#pragma GCC unroll 4
+    for (int i = 0; i < VECTOR_SIZE / 16; i++)
+        _mm_stream_si128((__m128i *)out + i, parts.pieces[i]);
+#else
+    store(out, v);
+#endif
+}
+
 INLINE void fence_streamed(void)
 {
 #if defined(__x86_64__)

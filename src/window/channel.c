@@ -198,24 +198,53 @@ static sw_status lend(sw_channel *channel, const sw_message *message, descriptio
     return sw_channel_publish(channel, fill_cell(channel, message, how));
 }
 
-static sw_copy_method choose_method(sw_channel *channel, uint64_t size, sw_use use, bool *sampled)
+/* Any advice, however old, is correct to follow. */
+static unsigned advice_for(const sw_channel *channel, uint64_t size, sw_use use)
+{
+    return atomic_load_explicit(&channel->in->advice[use][size_class(size)], memory_order_relaxed);
+}
+
+static bool is_tuned(const sw_channel *channel, uint64_t size)
+{
+    return channel->staging->method >= SW_COPY_READ && size >= 1 << SMALLEST_TUNED_LOG2;
+}
+
+static sw_copy_method choose_method(const sw_channel *channel, uint64_t size, sw_use use)
 {
     sw_copy_method forced = channel->staging->method;
 
-    *sampled = false;
-    if (forced < SW_COPY_READ)
-        return forced;
-    if (size < 1 << SMALLEST_TUNED_LOG2)
-        return SW_COPY_CACHED;
-    /* Any advice, however old, is correct to follow. */
-    unsigned advice =
-        atomic_load_explicit(&channel->in->advice[use][size_class(size)], memory_order_relaxed);
-    /* An odd period visits every step of a plan that sends an even number of messages. */
-    *sampled = size >= ALWAYS_SAMPLED_SIZE || advice & SW_ADVICE_TRIAL ||
-               ++channel->unsampled % (SAMPLE_EVERY + 1) == 0;
-    advice %= SW_ADVICE_TRIAL;
+    if (!is_tuned(channel, size))
+        return forced < SW_COPY_READ ? forced : SW_COPY_CACHED;
+    unsigned advice = advice_for(channel, size, use) % SW_ADVICE_TRIAL;
     return advice == SW_COPY_READ && use == SW_USE_IN_PLACE ? SW_COPY_CACHED
                                                             : (sw_copy_method)advice;
+}
+
+/* An odd period visits every step of a plan that sends an even number of messages. */
+static bool is_sampled(sw_channel *channel, uint64_t size, sw_use use)
+{
+    return is_tuned(channel, size) &&
+           (size >= ALWAYS_SAMPLED_SIZE || advice_for(channel, size, use) & SW_ADVICE_TRIAL ||
+            ++channel->unsampled % (SAMPLE_EVERY + 1) == 0);
+}
+
+bool sw_channel_answer(sw_channel *channel)
+{
+    if (!channel->peer_signals || channel->held.carrier >= SW_CARRY_READ)
+        return false;
+    channel->answering = true;
+    channel->answer_in_slot =
+        sw_slots_keeps_next(&channel->slots) &&
+        choose_method(channel, channel->held.size, SW_USE_IN_PLACE) != SW_COPY_STREAMED;
+    return channel->answer_in_slot;
+}
+
+static sw_status publish_slot(sw_channel *channel, const sw_message *message, description how,
+                              const char *address)
+{
+    channel->recent_slots[0] = channel->recent_slots[1];
+    channel->recent_slots[1] = address;
+    return sw_channel_publish(channel, fill_cell(channel, message, how));
 }
 
 static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
@@ -223,9 +252,17 @@ static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
     const sw_copiers *copy = &channel->staging->copy;
     uintptr_t address = (uintptr_t)message->data;
     sw_segment home;
-    bool sampled;
+    bool answers = channel->answering;
     char *copied;
 
+    channel->answering = false;
+    if (answers && channel->answer_in_slot) {
+        unsigned slot = sw_slots_take(&channel->slots);
+
+        channel->staging->staged_bytes += message->size;
+        return publish_slot(channel, message, (description){ SW_CARRY_CACHED, .slot = slot },
+                            channel->held.data);
+    }
     /* If there is no descriptor to spare for sharing, staging still works. */
     if (message->lend && message->size >= SMALLEST_LOAN &&
         sw_memory_find(message->data, message->size, &home) && !sw_link_share(channel->link, &home))
@@ -234,7 +271,9 @@ static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
                                    .offset = address - (uintptr_t)home.base });
 
     sw_use use = message->lend && message->size >= SMALLEST_READ ? message->use : SW_USE_IN_PLACE;
-    sw_copy_method method = choose_method(channel, message->size, use, &sampled);
+    sw_copy_method method = choose_method(channel, message->size, use);
+    /* Only some methods copy an answer, so timing them would favour those. */
+    bool sampled = !answers && is_sampled(channel, message->size, use);
     if (method == SW_COPY_READ)
         return lend(channel, message, (description){ SW_CARRY_READ, use, sampled, 0, address });
 
@@ -246,15 +285,12 @@ static sw_status send_by_memory(sw_channel *channel, const sw_message *message)
     sw_status status = copy_to_slot(channel, message, kernel, slot, &copied);
     if (status)
         return status;
-    channel->recent_slots[0] = channel->recent_slots[1];
-    channel->recent_slots[1] = copied;
     if (sampled) {
         sw_drain_stores();
         ticks = sw_max(1, sw_ticks() - ticks);
     }
-    return sw_channel_publish(
-        channel,
-        fill_cell(channel, message, (description){ (sw_carrier)method, use, ticks, .slot = slot }));
+    return publish_slot(channel, message,
+                        (description){ (sw_carrier)method, use, ticks, .slot = slot }, copied);
 }
 
 sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message)

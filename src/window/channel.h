@@ -129,6 +129,7 @@ struct sw_channel {
     uint64_t slots_sent, slots_received, slot_credits; /* on a network, where they form a ring */
     /* The slots of our last two messages. In an exchange the peer answers in the earlier. */
     const char *recent_slots[2];
+    bool answering, answer_in_slot; /* of the next message; see sw_channel_answer */
     uint64_t loans, returns;
     /* Slots 0 to 7 lie in the first area, and 8 to 15 in the second. */
     sw_area *homes[2];
@@ -275,6 +276,10 @@ static inline sw_status sw_channel_hold(sw_channel *channel, const sw_cell *cell
     channel->held.sender_ticks = 0;
     return SW_OK;
 }
+
+/* Say that the held message will be released, and the next one sent will be an answer of its size.
+ * If this returns true, the caller writes that answer over the held one, and it is not copied. */
+bool sw_channel_answer(sw_channel *channel);
 
 /* Copy the held message to `out`. */
 sw_status sw_channel_copy_out(sw_channel *channel, void *out, sw_copy_fn copy);

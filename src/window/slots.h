@@ -42,10 +42,16 @@ static inline unsigned sw_slots_take(sw_slots *slots)
     return slot;
 }
 
+/* Whether the slot that is released next will also be the next that is taken. */
+static inline bool sw_slots_keeps_next(const sw_slots *slots)
+{
+    return slots->wants_warm && slots->free_count;
+}
+
 /* This end has finished reading `slot`. Afterwards `credits` has one more for the peer. */
 static inline void sw_slots_release(sw_slots *slots, unsigned slot)
 {
-    if (slots->wants_warm && slots->free_count) {
+    if (sw_slots_keeps_next(slots)) {
         unsigned shift = 4 * (slots->free_count - 1), coldest = (unsigned)(slots->free >> shift);
 
         slots->free = (slots->free ^ (uint64_t)coldest << shift) << 4 | slot;

@@ -1,5 +1,6 @@
 /* The fused call gives the reference's bits with every algorithm, and sends no more than an
- * all-reduce. With the argument "long" it runs ten times as many random calls. */
+ * all-reduce. With the argument "long" it runs ten times as many random calls. With "streamed", and
+ * small_cache.c, it runs what a large call does differently. */
 #include "api/layouts.h"
 #include "norm_trial.h"
 
@@ -51,6 +52,25 @@ static void large_calls_match_the_reference(sw_comm *comm, int rank)
         run(comm, layer);
         norm_choose(&wide, rank);
         run(comm, wide);
+    }
+}
+
+/* Rows of whole steps and a remainder, which are aligned well enough to be written past the cache.
+ */
+static void aligned_calls_match_the_reference(sw_comm *comm, int rank)
+{
+    static const sw_type types[] = { SW_F32, SW_BF16, SW_F16 };
+
+    for (uint64_t i = 0; i < 36; i++) {
+        norm_spec spec = { 10, 520, types[i % 3], i / 3 % 2, i, 1e-6f, .odd_rows = true };
+
+        spec.r = (residual_place[]){ R_APART, R_OVER_RESIDUAL, R_DROPPED }[(i / 6 + rank) % 3];
+        spec.out = i < 18 ? OUT_APART : OUT_OVER_X;
+        run(comm, spec);
+        spec.flags = 0;
+        norm_trial *t = norm_prepare(spec, 0, 1);
+        CHECK_OK(sw_rmsnorm(&t->args));
+        norm_check(t);
     }
 }
 
@@ -267,8 +287,26 @@ static void run_every_algorithm(void)
               .env = "SW_REPRODUCIBLE=1 SW_ALGO=hierarchical");
 }
 
+static void streamed(sw_comm *comm, int rank)
+{
+    CASE(aligned_calls_match_the_reference);
+    CASE(random_calls_match_the_reference);
+}
+
+static int run_streamed(void)
+{
+    RUN_RANKS(streamed, .ranks = 2, .env = "SW_ALGO=twoshot");
+    RUN_RANKS(streamed, .ranks = 2, .env = "SW_ALGO=twoshot SW_SIMD=avx2");
+    RUN_RANKS(streamed, .ranks = 2, .env = "SW_ALGO=ring SW_SIMD=portable");
+    RUN_RANKS(streamed, .ranks = 2, .env = "SW_ALGO=twoshot SW_SHM_COPY=streamed");
+    RUN_RANKS(streamed, .ranks = 3);
+    return job_result();
+}
+
 int main(int argc, char **argv)
 {
+    if (argc > 1 && !strcmp(argv[1], "streamed"))
+        return run_streamed();
     if (argc > 1 && !strcmp(argv[1], "long"))
         rounds *= 10;
     else

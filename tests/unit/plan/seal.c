@@ -126,6 +126,44 @@ static void sealing_describes_the_plan(void)
     sw_plan_free(&draft);
 }
 
+static int answers_in_draft(void)
+{
+    int count = 0;
+
+    for (int i = 0; i < draft.step_count; i++)
+        count += !!(draft.steps[i].flags & SW_STEP_ANSWERS);
+    sw_plan_free(&draft);
+    return count;
+}
+
+static void a_sum_answers_only_if_it_is_the_next_message_to_each_source(void)
+{
+    for (int n = 2; n <= 9; n++) {
+        build_alone(find_form(SW_ALL_REDUCE, SW_ALGO_TWOSHOT), 1, n, &draft);
+        CHECK_EQ(answers_in_draft(), n <= 8);
+        build_alone(find_form(SW_ALL_REDUCE, SW_ALGO_ONESHOT), 1, n, &draft);
+        CHECK_EQ(answers_in_draft(), 0);
+    }
+    enum { ANSWER, OTHER_PEER, OTHER_SLICE_FIRST, OVERWRITTEN, UNRELEASED, CASES };
+    for (int how = 0; how < CASES; how++) {
+        sw_plan_wait(start(SW_ALL_REDUCE), 0, sw_input(0));
+        sw_plan_reduce(&draft, sw_output(0), true);
+        sw_plan_operand(&draft, sw_input(0));
+        sw_plan_operand(&draft, sw_slot(&draft, 0));
+        if (how != UNRELEASED)
+            sw_plan_release(&draft, 0, sw_input(0));
+        if (how == OTHER_SLICE_FIRST)
+            sw_plan_put(&draft, 0, sw_input(0));
+        if (how == OVERWRITTEN)
+            sw_plan_copy(&draft, sw_output(0), sw_input(0));
+        sw_plan_put(&draft, how == OTHER_PEER ? 2 : 0, sw_output(0));
+        if (how == UNRELEASED)
+            sw_plan_release(&draft, 0, sw_input(0));
+        CHECK_OK(sw_plan_seal(&draft));
+        CHECK_EQ(answers_in_draft(), how == ANSWER);
+    }
+}
+
 static void expect_text(sw_collective collective, sw_algo algo, int size, const char *part)
 {
     char text[4096] = "";
@@ -210,6 +248,7 @@ int main(void)
     RUN(no_cut_splits_a_granule);
     RUN(lanes_keep_to_their_limits);
     RUN(sealing_describes_the_plan);
+    RUN(a_sum_answers_only_if_it_is_the_next_message_to_each_source);
     RUN(the_printer_shows_every_step);
     return 0;
 }

@@ -34,8 +34,16 @@ static void check_random(sw_type type, sw_op op, int n, size_t count, bool strea
     }
     for (int k = distinct; k < n; k++)
         sources[k] = sources[random_below(&seed, distinct)];
-    check_kernel(type, op, (sw_reduction){ out, sources, n, count, .stream = stream });
+    bool echoing = n <= 8 && sw_reduce_echoes(type, op) && random_below(&seed, 2);
+    uint8_t echoes = echoing ? (uint8_t)random_below(&seed, 1u << n) : 0;
+
+    check_kernel(type, op, (sw_reduction){ out, sources, n, count, .stream = stream, echoes });
     check_margins(out_region, out, size);
+    for (int k = 0; echoes >> k; k++)
+        if (echoes >> k & 1) {
+            check_same("echo", type, sources[k], out, count);
+            check_margins(k, sources[k], size);
+        }
 }
 
 static void for_each_kernel(void (*check)(sw_type, sw_op))
