@@ -93,10 +93,8 @@ INLINE wide add_step(sw_type type, sw_row_sum row, size_t at)
     return widen(type, rounded);
 }
 
-INLINE void add_squares(wide *columns, size_t step, wide r)
+INLINE void add_squares(wide *sums, wide r)
 {
-    wide *sums = &columns[step % COLUMN_STEPS];
-
     *sums = plus(*sums, (wide){ r.a * r.a, r.b * r.b });
 }
 
@@ -150,48 +148,62 @@ INLINE void fetch_ahead(sw_type type, const char *row, size_t at)
         __builtin_prefetch(row + at + DISTANCE + CACHE_LINE);
 }
 
-INLINE void add_steps(sw_type type, sw_row_sum row, wide *columns)
+INLINE void add_step_to(sw_type type, sw_row_sum row, size_t step, wide *sums)
 {
-    for (size_t step = 0; step < row.size / step_size(type); step++) {
-        size_t at = step * step_size(type);
+    size_t at = step * step_size(type);
 
-        fetch_ahead(type, row.first, at);
-        fetch_ahead(type, row.second, at);
-        fetch_ahead(type, row.residual, at);
-        fetch_ahead(type, row.stream ? NULL : row.r, at);
-        add_squares(columns, step, add_step(type, row, at));
-    }
+    fetch_ahead(type, row.first, at);
+    fetch_ahead(type, row.second, at);
+    fetch_ahead(type, row.residual, at);
+    fetch_ahead(type, row.stream ? NULL : row.r, at);
+    add_squares(sums, add_step(type, row, at));
+}
+
+/* Whole turns of the columns, unrolled so that the sums stay in registers where there are enough.
+ */
+INLINE void add_turns(sw_type type, sw_row_sum row, size_t steps, wide *columns)
+{
+    wide sums[COLUMN_STEPS] = { 0 };
+
+    for (size_t step = 0; step < steps; step += COLUMN_STEPS)
+#pragma GCC unroll 8
+        for (int i = 0; i < COLUMN_STEPS; i++)
+            add_step_to(type, row, step + i, &sums[i]);
+#pragma GCC unroll 8
+    for (int i = 0; i < COLUMN_STEPS; i++)
+        columns[i] = sums[i];
 }
 
 INLINE float add_row(sw_type type, sw_row_sum row)
 {
     size_t steps = row.size / step_size(type), at = steps * step_size(type);
+    size_t step = steps - steps % COLUMN_STEPS;
     wide columns[COLUMN_STEPS];
 
-#pragma GCC unroll 32
-    for (int i = 0; i < COLUMN_STEPS; i++)
-        columns[i] = (wide){ 0 };
     row.stream &= can_stream(row.r);
     /* The usual cases get loops with nothing to decide. */
     sw_row_sum plain = { row.first, row.second, row.residual, row.r, row.size };
     bool is_plain = row.r && !row.echo && !row.stream;
     if (row.r && row.second && row.residual && row.echo && !row.stream)
-        add_steps(type, row, columns);
+        add_turns(type, row, step, columns);
     else if (is_plain && row.second && row.residual)
-        add_steps(type, plain, columns);
+        add_turns(type, plain, step, columns);
     else if (is_plain && !row.second && row.residual)
-        add_steps(type, (sw_row_sum){ row.first, NULL, row.residual, row.r, row.size }, columns);
+        add_turns(type, (sw_row_sum){ row.first, NULL, row.residual, row.r, row.size }, step,
+                  columns);
     else if (is_plain && !row.second)
-        add_steps(type, (sw_row_sum){ row.first, NULL, NULL, row.r, row.size }, columns);
+        add_turns(type, (sw_row_sum){ row.first, NULL, NULL, row.r, row.size }, step, columns);
     else
-        add_steps(type, row, columns);
+        add_turns(type, row, step, columns);
+    for (; step < steps; step++)
+        add_step_to(type, row, step, &columns[step % COLUMN_STEPS]);
     if (at < row.size) {
         padded rooms[4];
         sw_row_sum rest = { pad(&rooms[0], row.first, at, row.size),
                             pad(&rooms[1], row.second, at, row.size),
                             pad(&rooms[2], row.residual, at, row.size), rooms[3].bytes };
 
-        add_squares(columns, steps, add_step(type, rest, 0));
+        add_squares(&columns[steps % COLUMN_STEPS], add_step(type, rest, 0));
         if (row.r)
             memcpy(row.r + at, rest.r, row.size - at);
     }
@@ -228,6 +240,7 @@ INLINE void scale_row(sw_type type, sw_row_scaling row)
         fence_streamed();
     }
     row.stream = false;
+#pragma GCC unroll 4
     for (; at + step_size(type) <= row.size; at += step_size(type)) {
         fetch_ahead(type, row.out, at);
         scale_step(type, row, at);

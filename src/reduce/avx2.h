@@ -41,9 +41,14 @@ INLINE vu16 subtract_saturating(vu16 a, vu16 b)
     return (vu16)_mm256_subs_epu16((__m256i)a, (__m256i)b);
 }
 
-INLINE vector join_halves(vector low, vector high)
+INLINE vector high_halves(vector a, vector b)
 {
-    return (vector)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+    return (vector)_mm256_blend_epi16((__m256i)(a >> 16), (__m256i)b, 0xaa);
+}
+
+INLINE vector low_halves(vector a, vector b)
+{
+    return (vector)_mm256_blend_epi16((__m256i)a, (__m256i)(b << 16), 0xaa);
 }
 
 INLINE __m128i pack_halves(vector v)

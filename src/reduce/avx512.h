@@ -48,9 +48,22 @@ INLINE vu16 subtract_saturating(vu16 a, vu16 b)
     return (vu16)_mm512_subs_epu16((__m512i)a, (__m512i)b);
 }
 
-INLINE vector join_halves(vector low, vector high)
+/* The bytes that `mask` names come from the other half of `moved`'s lane, in one instruction. */
+INLINE vector with_halves_of(vector v, __mmask64 mask, vector moved)
 {
-    return (vector)_mm512_mask_blend_epi16(0xaaaaaaaau, (__m512i)low, (__m512i)high);
+    const __m512i swap = _mm512_set4_epi32(0x0d0c0f0e, 0x09080b0a, 0x05040706, 0x01000302);
+
+    return (vector)_mm512_mask_shuffle_epi8((__m512i)v, mask, (__m512i)moved, swap);
+}
+
+INLINE vector high_halves(vector a, vector b)
+{
+    return with_halves_of(b, 0x3333333333333333u, a);
+}
+
+INLINE vector low_halves(vector a, vector b)
+{
+    return with_halves_of(a, 0xccccccccccccccccu, b);
 }
 
 INLINE vector load_bytes(const char *in)

@@ -88,8 +88,8 @@ INLINE wide widen_bf16(vector v)
  * odd kept half, and from 0x8001 under an even one. vcvtne2ps2bf16 would flush subnormals. */
 INLINE vector narrow_bf16(wide w)
 {
-    vu16 kept = (vu16)join_halves((vector)w.a >> 16, (vector)w.b);
-    vu16 dropped = (vu16)join_halves((vector)w.a, (vector)w.b << 16);
+    vu16 kept = (vu16)high_halves((vector)w.a, (vector)w.b);
+    vu16 dropped = (vu16)low_halves((vector)w.a, (vector)w.b);
 
     return (vector)(kept + (subtract_saturating(dropped, ~kept & 1) >> 15));
 }

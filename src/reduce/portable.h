@@ -18,9 +18,14 @@ INLINE void store_part(char *out, vector v, size_t size)
     store_ends(out, (two_words)v, size);
 }
 
-INLINE vector join_halves(vector low, vector high)
+INLINE vector high_halves(vector a, vector b)
 {
-    return (low & 0xffffu) | (high & 0xffff0000u);
+    return a >> 16 | (b & 0xffff0000u);
+}
+
+INLINE vector low_halves(vector a, vector b)
+{
+    return (a & 0xffffu) | b << 16;
 }
 
 typedef uint8_t four_bytes __attribute__((vector_size(4), aligned(1), may_alias));

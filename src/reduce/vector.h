@@ -54,8 +54,9 @@ INLINE bool any_nan(wide w);
 /* a - b, or 0 where b is the larger. */
 INLINE vu16 subtract_saturating(vu16 a, vu16 b);
 
-/* The low 16 bits of each lane of `low`, under the high 16 bits of `high`. */
-INLINE vector join_halves(vector low, vector high);
+/* In each lane, the high or the low 16 bits of `a` under those of `b`. */
+INLINE vector high_halves(vector a, vector b);
+INLINE vector low_halves(vector a, vector b);
 
 /* Narrowing rounds to nearest even, and takes no NaN but the canonical one. With F16_IN_HALVES, `a`
  * has the first half of the elements; otherwise, as for bf16, the even ones. */
