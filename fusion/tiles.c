@@ -133,12 +133,25 @@ uint64_t *sw_tiles_counters(sw_tiles *tiles)
 {
     if (is_on_gpu(tiles))
         return tiles->gpu->layout.counters;
-    return tiles ? (uint64_t *)tiles->counters : NULL;
+    if (!tiles)
+        return NULL;
+    atomic_store_explicit(&tiles->fabric->site.polled, true, memory_order_relaxed);
+    return (uint64_t *)tiles->counters;
 }
 
 static sw_status no_such_tile(const char *name, size_t tile, uint64_t count)
 {
     return sw_fail(SW_ERR_ARGUMENT, "%s: there is no tile %zu among %" PRIu64, name, tile, count);
+}
+
+/* The marking thread sends its tile itself, while it is in its cache. If that leaves nothing to do,
+ * the progress thread, which the call's start set watching, need not be woken. */
+static bool send_ready_tiles(sw_site *site)
+{
+    sw_comm_drive(site, SW_PACE_THOROUGH);
+    return !sw_comm_drive(site, SW_PACE_LAST) &&
+           !atomic_load_explicit(&site->unsure, memory_order_relaxed) &&
+           !atomic_load_explicit(&site->polled, memory_order_relaxed);
 }
 
 sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile)
@@ -162,14 +175,14 @@ sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile)
         return unlock(tiles, SW_OK);
     if (tiles->role == SW_TILES_FREE)
         sw_tiles_announce(tiles, tile);
-    /* This thread sends the tile itself, while it is in its cache. */
-    if (tiles->in_use)
-        sw_comm_drive(&tiles->fabric->site, SW_PACE_THOROUGH);
+    bool is_settled = tiles->in_use && send_ready_tiles(&tiles->fabric->site);
     sw_engine_notify();
     /* Whoever waits for this tile may free the tiles as soon as the lock is free. */
     sw_comm *comm = sw_comm_of(tiles->fabric);
     sw_comm_retain(comm);
-    status = hand_over(&comm->fabric.site, unlock(tiles, sw_fabric_error(tiles->fabric)));
+    status = unlock(tiles, sw_fabric_error(tiles->fabric));
+    if (!is_settled)
+        hand_over(&comm->fabric.site, status);
     sw_comm_release(comm);
     return status;
 }

@@ -16,6 +16,9 @@ enum {
     /* While callers are active at a site, its traffic would wake this thread for every message.
      * It then looks only this often. */
     TICK_MS = 2,
+    /* The first nap where a descriptor will tell of all work, so that naps serve only deadlines.
+     * Each needless wake takes some tens of microseconds from the program's compute. */
+    CALM_NAP_MS = 8,
     LONGEST_NAP_MS = 50,
     FOREVER = -1,
 };
@@ -46,7 +49,7 @@ static atomic_bool exiting;
 typedef struct {
     struct pollfd *watched;
     size_t count, capacity;
-    bool moved, working, ticking;
+    bool moved, working, ticking, unsure, polled;
     uint64_t period_ns; /* the shortest of any site, or 0 */
 } survey;
 
@@ -97,6 +100,8 @@ static bool attend(survey *next, sw_site *site, bool readable, sw_pace pace)
     keep_period(next, site, driven);
     if (!wanted)
         return true;
+    next->unsure |= atomic_exchange_explicit(&site->unsure, false, memory_order_relaxed);
+    next->polled |= atomic_load_explicit(&site->polled, memory_order_relaxed);
     next->ticking |= active;
     next->moved |= moved && !active;
     next->working |= !active && atomic_load(&site->background);
@@ -169,6 +174,7 @@ static void *run(void *unused)
     uint64_t moved_ns = 0;
     unsigned naps = 0;  /* since a spin last caught something */
     bool idled = false; /* the last turn was one of a spin, and found nothing */
+    bool rung = false;
     int nap_ms = 1;
 
     sw_thread_ask_short_slices();
@@ -186,9 +192,10 @@ static void *run(void *unused)
             break;
         if (next->moved) {
             moved_ns = sw_now_ns();
-            nap_ms = 1;
             naps = idled ? 0 : naps;
         }
+        if (next->moved || rung || next->unsure)
+            nap_ms = next->unsure || next->polled ? 1 : (int)sw_min((uint64_t)nap_ms, CALM_NAP_MS);
         idled = next->working && spinning && !next->moved;
         if (next->working && (next->moved || spinning)) {
             timeout_ms = 0;
@@ -199,10 +206,9 @@ static void *run(void *unused)
         } else if (next->ticking) {
             timeout_ms = TICK_MS;
         }
-        if (is_rung(next, timeout_ms)) {
+        rung = is_rung(next, timeout_ms);
+        if (rung)
             eventfd_read(wake_fd, &wakes);
-            nap_ms = 1;
-        }
     }
     free(surveys[0].watched);
     free(surveys[1].watched);

@@ -29,6 +29,9 @@ struct sw_site {
     atomic_int background; /* requests that no caller has promised to drive */
     /* Unless 0, drive it this often, for work of which no descriptor tells. A hint. */
     _Atomic uint64_t period_ns;
+    /* Reasons to keep the progress thread's naps short. Both are hints, since naps end anyway. */
+    atomic_bool unsure; /* a peer may have missed the latest request to ring */
+    atomic_bool polled; /* not all of its work makes a descriptor readable */
     atomic_bool handed; /* callers have left the site to the progress thread */
 
     /* Called with the lock held. Returns whether anything moved. */

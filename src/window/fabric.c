@@ -117,9 +117,13 @@ sw_status sw_fabric_open_port(sw_fabric *fabric, sw_transport_id id, const sw_se
                               .locality = fabric->locality };
     sw_status status = sw_transports[id]->open(&config, &fabric->ports[id], card);
 
-    if (!status)
-        fabric->site.fds[fabric->site.fd_count++] = fabric->ports[id]->fd;
-    return status;
+    if (status)
+        return status;
+    fabric->site.fds[fabric->site.fd_count++] = fabric->ports[id]->fd;
+    /* Another library's queues may need a look that it does not ask for. */
+    if (sw_transports[id] != &sw_shm_transport && sw_transports[id] != &sw_tcp_transport)
+        atomic_store_explicit(&fabric->site.polled, true, memory_order_relaxed);
+    return SW_OK;
 }
 
 void sw_fabric_close_port(sw_fabric *fabric, sw_transport_id id)
@@ -177,8 +181,8 @@ sw_status sw_fabric_poll(sw_fabric *fabric, sw_pace pace, bool *moved)
         atomic_store_explicit(&fabric->site.neglected, false, memory_order_relaxed);
         everywhere = true;
     }
-    if (pace == SW_PACE_LAST && fabric->beacon)
-        atomic_store(&fabric->beacon->wants_ring, 1);
+    if (pace == SW_PACE_LAST && fabric->beacon && !atomic_exchange(&fabric->beacon->wants_ring, 1))
+        atomic_store_explicit(&fabric->site.unsure, true, memory_order_relaxed);
     for (int id = 0; id < SW_NUM_TRANSPORTS && !status; id++) {
         sw_port *port = fabric->ports[id];
 
