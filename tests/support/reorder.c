@@ -22,7 +22,7 @@ typedef struct {
     uint64_t random, due_ns;
     held_write *held;
     size_t count, capacity;
-    size_t *count_by_peer;
+    size_t *count_by_peer; /* of those with data */
 } reorder_port;
 
 static const sw_transport reorder_transport, *const tcp = &sw_tcp_transport;
@@ -87,7 +87,7 @@ static sw_status reorder_write(sw_port *port, int peer, const sw_write *write)
         self->held = grown;
     }
     self->held[self->count++] = (held_write){ peer, *write };
-    self->count_by_peer[peer]++;
+    self->count_by_peer[peer] += write->size != 0;
     if (self->count == 1)
         set_timer(self);
     return SW_OK;
@@ -102,7 +102,7 @@ static sw_status release_some(reorder_port *self)
         held_write *place = &self->held[random_below(&self->random, self->count)], chosen = *place;
 
         *place = self->held[--self->count];
-        self->count_by_peer[chosen.peer]--;
+        self->count_by_peer[chosen.peer] -= chosen.write.size != 0;
         if (!(status = tcp->write(self->tcp, chosen.peer, &chosen.write)))
             status = tcp->push(self->tcp, chosen.peer);
     }

@@ -1,6 +1,7 @@
 /* A transport over any RDMA library: queues of writes, bounce buffers, rails and progress. */
 #include "transports/rdma/port.h"
 
+#include "base/clock.h"
 #include "base/numbers.h"
 #include "bootstrap/descriptor.h"
 #include "bootstrap/secret.h"
@@ -25,6 +26,8 @@ enum {
     POLLS_PER_SURVEY = 16,
     /* Some libraries move unfinished writes only when polled, and raise no event for them. */
     TICK_NS = 200 * 1000,
+    /* Some never finish a write to a peer that has gone. */
+    LONGEST_DRAIN_NS = 1000 * 1000 * 1000,
 };
 
 typedef struct {
@@ -63,6 +66,15 @@ static void note_finished(void *context, void *cookie)
     ((sw_rdma_port *)context)->moved = true;
 }
 
+static void list_ending(sw_rdma_port *self, int peer)
+{
+    int *entry = sw_queue_push(&self->endings, sizeof *entry);
+
+    if (entry)
+        *entry = peer;
+    self->short_of_memory |= !entry;
+}
+
 void sw_rdma_note_ending(void *context, int peer, const char *why)
 {
     sw_rdma_port *self = context;
@@ -70,10 +82,7 @@ void sw_rdma_note_ending(void *context, int peer, const char *why)
 
     if (!state || state->closed)
         return;
-    int *entry = sw_queue_push(&self->endings, sizeof *entry);
-    if (entry)
-        *entry = peer;
-    self->short_of_memory |= !entry;
+    list_ending(self, peer);
     state->closed = true;
     state->why = why ? strdup(why) : NULL;
 }
@@ -243,6 +252,22 @@ static sw_status deliver_arrivals(sw_rdma_port *self, bool *any)
     return status;
 }
 
+/* A peer may have taken all that it needs and left before our NIC says that those writes are done.
+ * Until it does, they would look like data that can never be sent. */
+static bool drain(sw_rdma_port *self, int peer)
+{
+    sw_rdma_peer *state = self->peers[peer];
+
+    if (!state->left_ns) {
+        for (; state->waiting.count; sw_queue_pop(&state->waiting))
+            state->lost |=
+                ((sw_write *)sw_queue_at(&state->waiting, 0, sizeof(sw_write)))->size != 0;
+        self->ops->leave(self->nic, peer);
+        state->left_ns = sw_now_ns();
+    }
+    return !state->posted_data || state->lost || sw_now_ns() - state->left_ns >= LONGEST_DRAIN_NS;
+}
+
 /* What a peer wrote before it left is delivered before its leaving is. */
 static sw_status deliver_endings(sw_rdma_port *self)
 {
@@ -251,16 +276,16 @@ static sw_status deliver_endings(sw_rdma_port *self)
 
     for (int i = 0; i < SW_NIC_WRITES && any && !status; i++)
         status = deliver_arrivals(self, &any);
-    for (; self->endings.count; sw_queue_pop(&self->endings)) {
+    for (size_t count = self->endings.count; count--;) {
         int peer = *(int *)sw_queue_at(&self->endings, 0, sizeof peer);
-        sw_rdma_peer *state = self->peers[peer];
 
-        for (; state->waiting.count; sw_queue_pop(&state->waiting))
-            state->lost |=
-                ((sw_write *)sw_queue_at(&state->waiting, 0, sizeof(sw_write)))->size != 0;
-        self->ops->leave(self->nic, peer);
-        self->sink.closed(self->sink.context, peer, state->why);
-        self->moved = true;
+        sw_queue_pop(&self->endings);
+        if (drain(self, peer)) {
+            self->sink.closed(self->sink.context, peer, self->peers[peer]->why);
+            self->moved = true;
+        } else {
+            list_ending(self, peer);
+        }
     }
     return status;
 }
@@ -294,7 +319,7 @@ static sw_status survey(sw_rdma_port *self)
     }
     if (status || !stirred || (status = self->ops->arm(self->nic, &idle)))
         return status;
-    set_timer(self, !idle || self->posted || self->blocked.count);
+    set_timer(self, !idle || self->posted || self->blocked.count || self->endings.count);
     return SW_OK;
 }
 

@@ -46,6 +46,7 @@ typedef struct {
     int posted, posted_data; /* unfinished writes, and those of them with bytes */
     int bounces;             /* the large ones that those hold */
     char *why;               /* the NIC has failed it, which is yet to be passed on */
+    uint64_t left_ns;        /* when the NIC was told that it has gone, or 0 */
 } sw_rdma_peer;
 
 typedef struct sw_posting sw_posting;

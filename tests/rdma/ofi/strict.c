@@ -57,6 +57,7 @@ typedef struct {
     request held[QUEUE];
     sw_queue receives, failed; /* of request */
     sw_queue ready, unmatched; /* of event: in the CQ, and waiting for a receive */
+    sw_queue withheld;         /* of event */
     char inboxes[INBOXES][32];
 } device;
 
@@ -285,6 +286,9 @@ static void sort_completion(device *self, const struct fi_cq_data_entry *entry)
     } else if (needs_receive) {
         memcpy(e.message, entry->op_context, entry->len);
         post_inbox(self, entry->op_context);
+    } else if (entry->flags & FI_WRITE && strict_counts.withholding) {
+        append(&self->withheld, &e, sizeof e);
+        return;
     }
     append(needs_receive ? &self->unmatched : &self->ready, &e, sizeof e);
 }
@@ -319,6 +323,10 @@ static ssize_t read_from(struct fid_cq *cq, void *entries, size_t most, fi_addr_
     while ((result = self->real_cq.readfrom(cq, &entry, 1, NULL)) == 1)
         sort_completion(self, &entry);
     match_receives(self);
+    for (event e; self->withheld.count && !strict_counts.withholding;) {
+        take_first(&self->withheld, &e, sizeof e);
+        append(&self->ready, &e, sizeof e);
+    }
     RULE(self->ready.count <= self->cq_size);
     if (is("slow") && now_ms() - self->last_arrival_ms < 50)
         most = 0;
@@ -355,7 +363,7 @@ static int try_wait(struct fid_fabric *fabric, struct fid **fids, int count)
     const device *self = DEVICE_OF(((struct fid_cq *)*fids)->ops, cq_ops);
 
     RULE(count == 1 && !is("emulated"));
-    if (self->held_count || self->ready.count || self->failed.count ||
+    if (self->held_count || self->ready.count || self->failed.count || self->withheld.count ||
         (self->unmatched.count && self->receives.count))
         return -FI_EAGAIN;
     return real_fabric.trywait(fabric, fids, count);
@@ -448,6 +456,7 @@ static int close_domain(struct fid *fid)
     sw_queue_free(&self->failed);
     sw_queue_free(&self->ready);
     sw_queue_free(&self->unmatched);
+    sw_queue_free(&self->withheld);
     free(self);
     return 0;
 }

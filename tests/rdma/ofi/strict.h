@@ -16,12 +16,14 @@
 #ifndef SW_TESTS_RDMA_OFI_STRICT_H
 #define SW_TESTS_RDMA_OFI_STRICT_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The library exports one, as strict_counts. */
 typedef struct {
     _Atomic uint64_t bytes[2]; /* written through each device */
     _Atomic uint64_t overtakings;
+    _Atomic bool withholding; /* while a test sets it, writes land but do not complete */
 } strict_tally;
 
 #endif

@@ -85,6 +85,33 @@ static void a_program_may_exit_without_destroy(sw_comm *comm, int rank)
     job_barrier();
 }
 
+/* Rank 1 has all that it needs and leaves, before rank 0's NIC says that the writes are done. */
+static void a_peer_may_leave_before_our_writes_complete(sw_comm *comm, int rank)
+{
+    enum { LENGTH = 1000, POLLS = 500, LEFT = 0 };
+    strict_tally *counts = dlsym(libfabric(), "strict_counts");
+    unsigned char *data = memory_new(LENGTH, false, rank);
+    sw_request *request = NULL;
+
+    check_usable(comm);
+    job_barrier();
+    counts->withholding = rank == 0;
+    CHECK_OK(sw_broadcast(comm, data, data, LENGTH, SW_U8, 0, REQUEST(&request, 0)));
+    if (rank == 0) {
+        job_await(LEFT);
+        for (int i = 0, done; i < POLLS; i++) {
+            CHECK_OK(sw_test(&request, &done));
+            CHECK(!done);
+        }
+        counts->withholding = false;
+    }
+    CHECK_OK(sw_wait(&request));
+    CHECK(bytes_match(data, LENGTH, 0));
+    CHECK_OK(sw_comm_destroy(comm));
+    job_post(LEFT);
+    free(data);
+}
+
 /* Start a job and use it, until that fails. */
 static void check_job_fails(int rank, const char *cause, const char *more)
 {
@@ -221,6 +248,7 @@ int main(void)
               .env = OFI "STRICT_OFI=slow SW_IB_HCA=efa0");
     RUN_PAIR(a_program_may_exit_without_destroy, .owns_comm = true,
              .env = OFI "STRICT_OFI=emulated");
+    RUN_PAIR(a_peer_may_leave_before_our_writes_complete, .owns_comm = true, .env = OFI);
     RUN_PAIR(an_error_completion_names_the_link, .no_comm = true, .env = OFI "STRICT_OFI=cut");
     RUN_PAIR(a_provider_that_never_connects_names_the_link, .no_comm = true,
              .env = OFI "STRICT_OFI=refusing SW_TIMEOUT=20s");
