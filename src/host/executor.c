@@ -269,16 +269,26 @@ static __attribute__((noinline)) void reduce_mixed(sw_executor *executor, const 
                                           step->flags & SW_STEP_COMPLETE ? executor->divisor : 0 });
 }
 
+/* An all-reduce in place replaces lines that a peer has only just read. Where cores share no cache,
+ * taking those back is four times as slow as writing past the cache. */
+static bool streams_over_loans(const sw_executor *executor, const sw_step *step)
+{
+    const sw_call *call = executor->call;
+
+    return step->flags & SW_STEP_UNREAD && call->collective == SW_ALL_REDUCE && call->in_place;
+}
+
 static inline sw_status copy(sw_executor *executor, const sw_step *step, char *out, uint64_t size,
                              bool stream)
 {
     sw_slice source = executor->schedule.plan->sources[step->first_source];
     sw_copy_fn kernel = stream ? executor->staging->copy.streamed : executor->staging->copy.cached;
 
-    /* Peers may hold these lines from a loan of ours, and a string copy need not fetch them. */
+    /* Peers may hold these lines from a loan of ours, and these copies need not fetch them. */
     if (!stream && source.buffer == SW_SLOT &&
         sw_executor_channel(executor, source.block, source.span)->held.carrier == SW_CARRY_LOAN)
-        kernel = executor->staging->copy.string;
+        kernel = streams_over_loans(executor, step) ? executor->staging->copy.streamed
+                                                    : executor->staging->copy.string;
     if (!executor->sources[0])
         return sw_channel_copy_out(sw_executor_channel(executor, source.block, source.span), out,
                                    kernel);

@@ -45,6 +45,8 @@ api_test(huge LABELS slow)
 api_test(init THREADS)
 api_test(leaving)
 api_test(memory)
+sw_test(api_memory_streamed SOURCES $<TARGET_OBJECTS:api_memory> ../support/small_cache.c
+        LINK sw_test_trials switchyard ${CMAKE_DL_LIBS})
 api_test(messages REORDER THREADS)
 api_test(mismatch)
 api_test(numerics REORDER)

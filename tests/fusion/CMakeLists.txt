@@ -9,7 +9,8 @@ foreach(name rmsnorm tiles)
 endforeach()
 sw_test(fusion_rmsnorm_reorder SOURCES rmsnorm_test.c LINK sw_test_norm sw_test_reorder ARGS reorder
         ENV REORDER_SEED=1)
-sw_test(fusion_rmsnorm_streamed SOURCES rmsnorm_test.c small_cache.c LINK sw_test_norm switchyard
+sw_test(fusion_rmsnorm_streamed SOURCES rmsnorm_test.c ../support/small_cache.c
+        LINK sw_test_norm switchyard
         ARGS streamed)
 sw_test_run(fusion_rmsnorm_long test_fusion_rmsnorm ARGS long LABELS slow)
 sw_test(fusion_plans SOURCES plans_test.c LINK plan_fixture)
