@@ -94,8 +94,9 @@ struct sw_transport {
     /* Queue a write, after `connect`. It need not leave before `push`. */
     sw_status (*write)(sw_port *port, int peer, const sw_write *write);
     sw_status (*push)(sw_port *port, int peer);
-    /* Whether some write's data is still needed. Data that can never be sent counts. Once the sink
-     * has heard `closed`, nothing else may: a call that finds the port busy then fails. */
+    /* Whether some write's data is still needed. Data that never reached a socket or a NIC, and
+     * now cannot, counts. Once the sink has heard `closed`, a call that finds the port busy fails.
+     */
     bool (*busy)(const sw_port *port, int peer);
     /* Sets *moved if anything happened. */
     sw_status (*progress)(sw_port *port, bool *moved);

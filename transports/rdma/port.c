@@ -26,8 +26,8 @@ enum {
     POLLS_PER_SURVEY = 16,
     /* Some libraries move unfinished writes only when polled, and raise no event for them. */
     TICK_NS = 200 * 1000,
-    /* Some never finish a write to a peer that has gone. */
-    LONGEST_DRAIN_NS = 1000 * 1000 * 1000,
+    /* Some never finish a write to a peer that has gone, whose death must be known within 2 s. */
+    LONGEST_DRAIN_NS = 750 * 1000 * 1000,
 };
 
 typedef struct {
@@ -253,7 +253,8 @@ static sw_status deliver_arrivals(sw_rdma_port *self, bool *any)
 }
 
 /* A peer may have taken all that it needs and left before our NIC says that those writes are done.
- * Until it does, they would look like data that can never be sent. */
+ * Until it does, they would look like data that can never be sent. Those that it cancels may have
+ * landed too, so they count as sent, like bytes in a socket. */
 static bool drain(sw_rdma_port *self, int peer)
 {
     sw_rdma_peer *state = self->peers[peer];
@@ -265,7 +266,7 @@ static bool drain(sw_rdma_port *self, int peer)
         self->ops->leave(self->nic, peer);
         state->left_ns = sw_now_ns();
     }
-    return !state->posted_data || state->lost || sw_now_ns() - state->left_ns >= LONGEST_DRAIN_NS;
+    return !state->posted_data || state->lost || sw_now_ns() - state->left_ns >= self->drain_ns;
 }
 
 /* What a peer wrote before it left is delivered before its leaving is. */
@@ -470,6 +471,7 @@ sw_status sw_rdma_open(const char *name, const sw_nic_ops *ops, const sw_port_co
     self->sink = config->sink;
     self->rank = config->rank;
     self->size = config->size;
+    self->drain_ns = sw_min(LONGEST_DRAIN_NS, config->settings->timeout_ns / 2);
     for (int i = SW_NIC_WRITES; i--;) {
         self->postings[i].next_free = self->free_posting;
         self->free_posting = &self->postings[i];

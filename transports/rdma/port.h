@@ -67,6 +67,7 @@ typedef struct {
     sw_rdma_peer **peers; /* NULL until first used */
     sw_queue blocked;     /* of the ranks for which writes are waiting */
     sw_queue arrivals, endings;
+    uint64_t drain_ns; /* the longest that an ending waits for unfinished writes */
     bool short_of_memory, moved;
     sw_region *regions, *gpu_regions;
 
