@@ -181,7 +181,8 @@ sw_status sw_tiles_mark(sw_tiles *tiles, size_t tile)
     sw_comm *comm = sw_comm_of(tiles->fabric);
     sw_comm_retain(comm);
     status = unlock(tiles, sw_fabric_error(tiles->fabric));
-    if (!is_settled)
+    /* An exchange, so that it is ordered after the unlocking. */
+    if (atomic_exchange(&comm->fabric.site.unwatched, false) || !is_settled)
         hand_over(&comm->fabric.site, status);
     sw_comm_release(comm);
     return status;

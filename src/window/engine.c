@@ -140,8 +140,11 @@ static bool take_survey(const survey *last, survey *next, sw_pace pace)
         bool readable = was_readable(last, site) || needed > next->capacity;
 
         site->first_watched = -1;
-        if (attend(next, site, readable, pace))
+        atomic_store(&site->unwatched, true);
+        if (attend(next, site, readable, pace)) {
             watch(next, site);
+            atomic_store(&site->unwatched, false);
+        }
     }
     bool any = sites != NULL;
     pthread_mutex_unlock(&list_lock);

@@ -33,6 +33,9 @@ struct sw_site {
     atomic_bool unsure; /* a peer may have missed the latest request to ring */
     atomic_bool polled; /* not all of its work makes a descriptor readable */
     atomic_bool handed; /* callers have left the site to the progress thread */
+    /* The progress thread may be asleep without this site's descriptors. It is set before that
+     * thread tries the lock, so whoever held the lock then sees it. */
+    atomic_bool unwatched;
 
     /* Called with the lock held. Returns whether anything moved. */
     bool (*drive)(sw_site *site, sw_pace pace);

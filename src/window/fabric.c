@@ -129,6 +129,7 @@ sw_status sw_fabric_open_port(sw_fabric *fabric, sw_transport_id id, const sw_se
 void sw_fabric_close_port(sw_fabric *fabric, sw_transport_id id)
 {
     fabric->site.fd_count--;
+    atomic_store_explicit(&fabric->site.polled, false, memory_order_relaxed);
     fabric->ports[id]->transport->close(fabric->ports[id]);
     fabric->ports[id] = NULL;
 }
