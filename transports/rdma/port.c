@@ -320,7 +320,7 @@ static sw_status survey(sw_rdma_port *self)
     }
     if (status || !stirred || (status = self->ops->arm(self->nic, &idle)))
         return status;
-    set_timer(self, !idle || self->posted || self->blocked.count || self->endings.count);
+    set_timer(self, !idle || self->posted || self->blocked.count);
     return SW_OK;
 }
 
