@@ -100,5 +100,29 @@ def windows(rank: int, size: int, device: torch.device) -> None:
         same(window.tensor[1].cpu(), values(before, 500, torch.int32))
 
 
+def direct_operators(rank: int, size: int, device: torch.device) -> None:
+    ops, name = torch.ops.switchyard, dist.group.WORLD.group_name
+    inputs = [values(other, (2 * size, 500)) for other in range(size)]
+    expected, x = torch.stack(inputs).sum(0), inputs[rank].to(device)
+    earlier = x.clone()
+    work = dist.all_reduce(earlier, async_op=True)
+    same(ops.all_reduce(x, name).cpu(), expected)
+    same(ops.all_gather(x, name).cpu(), torch.cat(inputs))
+    same(ops.reduce_scatter(x, name).cpu(), expected.chunk(size)[rank])
+    work.wait()
+    same(earlier.cpu(), expected)
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        ops.all_reduce_(x, name)
+    for replays in range(2):
+        graph.replay()
+        same(x.cpu(), expected * size**replays)
+    x, residual, weight = (t.to(device) for t in (inputs[rank], expected, torch.ones(500)))
+    ops.all_reduce_rmsnorm_(x, residual, weight, 1e-5, name, 0)
+    same(residual.cpu(), 2 * expected)
+    torch.testing.assert_close(x.cpu(), torch.rms_norm(2 * expected, (500,), eps=1e-5))
+
+
 ON_ANY_BACKEND = (reductions, operators, lists, futures, messages)
-ON_OURS = (*ON_ANY_BACKEND, views, windows)
+ON_OURS = (*ON_ANY_BACKEND, views, windows, direct_operators)

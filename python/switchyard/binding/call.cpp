@@ -11,26 +11,6 @@ std::optional<sw_type> type_of(at::ScalarType dtype)
     return types[size_t(c10::toRealValueType(dtype))];
 }
 
-bool is_plain(const at::Tensor &tensor)
-{
-    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
-           !tensor._is_zerotensor();
-}
-
-// Wrapper subclasses have none, and a sharded model frees that of its parameters.
-bool has_memory(const at::Tensor &tensor)
-{
-    if (!tensor.numel() || tensor._is_zerotensor())
-        return tensor.has_storage();
-    if (!tensor.has_storage() ||
-        !tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks())
-        return false;
-    int64_t last = tensor.storage_offset();
-    for (int64_t dim = 0; dim < tensor.dim(); dim++)
-        last += (tensor.size(dim) - 1) * tensor.stride(dim);
-    return (last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
-}
-
 at::Tensor empty_row(int64_t count, const at::Tensor &like)
 {
     return at::empty({ count }, like.options());
@@ -90,6 +70,25 @@ void copy_packed(const at::Tensor &packed, at::TensorList tensors, bool into_pac
 }
 
 } // namespace
+
+bool is_plain(const at::Tensor &tensor)
+{
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() &&
+           !tensor._is_zerotensor();
+}
+
+bool has_memory(const at::Tensor &tensor)
+{
+    if (!tensor.numel() || tensor._is_zerotensor())
+        return tensor.has_storage();
+    if (!tensor.has_storage() ||
+        !tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks())
+        return false;
+    int64_t last = tensor.storage_offset();
+    for (int64_t dim = 0; dim < tensor.dim(); dim++)
+        last += (tensor.size(dim) - 1) * tensor.stride(dim);
+    return (last + 1) * tensor.itemsize() <= tensor.storage().nbytes();
+}
 
 bool prefers_rooted_calls(at::TensorList blocks)
 {
@@ -328,13 +327,7 @@ WorkPtr Call::finish(at::TensorList outputs)
         host_->wait(kNoTimeout);
     else if (stream_ && !backend_.is_coalescing())
         StreamWork::launch(stream_);
-    // After a blocking collective, the results of earlier ones must be in place too, though
-    // another thread may still be unpacking them.
-    for (auto &earlier : earlier_) {
-        earlier->block();
-        raise_interruption();
-    }
-    comm_->reap();
+    comm_->finish(earlier_);
     backend_.add_to_bundle(work);
     return options_.async ? work : nullptr;
 }

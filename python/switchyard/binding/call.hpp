@@ -11,6 +11,11 @@ namespace switchyard
 // By dtype, from tensors.TYPES.
 inline std::optional<sw_type> types[size_t(at::ScalarType::NumOptions)];
 
+// Whether its memory holds its values, contiguous.
+bool is_plain(const at::Tensor &tensor);
+// Wrapper subclasses have none, and a sharded model frees that of its parameters.
+bool has_memory(const at::Tensor &tensor);
+
 struct Elements {
     sw_type type;
     size_t per_value; // so many of the library's elements make one of the tensor's

@@ -112,6 +112,15 @@ void Communicator::reap()
     }
 }
 
+void Communicator::finish(const Works &earlier)
+{
+    for (auto &work : earlier) {
+        work->block();
+        raise_interruption();
+    }
+    reap();
+}
+
 void Communicator::finish_sending()
 {
     for (auto &work : listed(false))

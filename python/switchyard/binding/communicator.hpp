@@ -52,6 +52,9 @@ class Communicator : public std::enable_shared_from_this<Communicator>
     Works listed(bool messages);
     // End the listed work that has finished. It never blocks, and leaves listening receives alone.
     void reap();
+    // After a blocking collective, the results of `earlier` ones must be in place too, though
+    // another thread may still be unpacking them. This waits for them, and then reaps.
+    void finish(const Works &earlier);
     // End the listed collectives and sends.
     void finish_sending();
     // End all listed work. Receives that have no message by then are cancelled.

@@ -53,6 +53,11 @@ c10::Stream current_stream(c10::Device device)
     return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
 }
 
+void *native_stream(const c10::Stream &stream)
+{
+    return native_handle(stream);
+}
+
 StreamWork::StreamWork(const std::shared_ptr<Communicator> &comm, c10d::OpType type,
                        const char *title, at::TensorList inputs, c10::Stream stream)
     : Work(comm, type, title, inputs), stream_(stream), done_(stream.device_type())

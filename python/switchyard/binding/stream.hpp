@@ -11,6 +11,8 @@ namespace switchyard
 {
 
 c10::Stream current_stream(c10::Device device);
+// Its CUstream.
+void *native_stream(const c10::Stream &stream);
 
 class StreamWork : public Work
 {
