@@ -1,4 +1,5 @@
 /* Dispatches and combines as kernels on a stream. */
+#include "gpu/driver/module.h"
 #include "moe/gpu/state.h"
 #include "moe/signature.h"
 
@@ -19,11 +20,12 @@ static void add(launch_list *list, sw_moe_kernel kernel)
         (sw_launch){ gpu->kernels[kernel], gpu->blocks, gpu->threads, 0, list->params };
 }
 
-static sw_status launch(const char *name, const sw_moe_call *call, const launch_list *list)
+static sw_status launch(const char *name, const sw_moe_call *call, const launch_list *list,
+                        bool *captured)
 {
     const sw_moe *moe = call->moe;
     sw_unordered_call described = { name, sw_moe_call_signature(call),
-                                    .begins = !call->now.announced };
+                                    .begins = !call->now.announced, .captured = captured };
 
     return sw_streams_launch(moe->group, &described, moe->stream, list->launches, list->count);
 }
@@ -32,20 +34,6 @@ static sw_status launch(const char *name, const sw_moe_call *call, const launch_
 static uint64_t call_word(const sw_moe_header *header)
 {
     return (uint64_t)header->kind << 56 | (uint64_t)header->flags << 32 | header->width;
-}
-
-static sw_status note_capture(const char *name, sw_moe_route *route)
-{
-    sw_gpu_hold hold;
-    uint64_t capture;
-    sw_status status = sw_hold_gpu(route->moe->group, name, &hold);
-
-    if (status)
-        return status;
-    status = sw_launch_capture_of(route->moe->stream, &capture);
-    route->gpu->captured = capture;
-    sw_release_gpu(&hold);
-    return status;
 }
 
 /* What the host knows of a new route without asking the GPU. Too many tokens fail in the kernel. */
@@ -61,7 +49,6 @@ static sw_status dispatch(const char *name, sw_moe_call *call, bool sends, bool 
     const sw_moe_dispatching *d = &call->now.dispatch;
     sw_moe_route *route = call->route;
     const sw_moe *moe = call->moe;
-    sw_status status = receives ? SW_OK : note_capture(name, route);
 
     if (sends && !(d->tokens.flags & SW_MOE_SAME_ROUTE))
         begin_route(route, &d->tokens);
@@ -77,9 +64,11 @@ static sw_status dispatch(const char *name, sw_moe_call *call, bool sends, bool 
         add(&list, SW_MOE_SEND_TOKENS);
     if (receives)
         add(&list, SW_MOE_RECEIVE_TOKENS);
-    if (receives && d->rows.ready)
+    if (receives && d->rows.ready) {
+        sw_cuda_use_default_domain();
         add(&list, SW_MOE_RECEIVE_BY_EXPERT);
-    return status ? status : launch(name, call, &list);
+    }
+    return launch(name, call, &list, receives ? NULL : &route->gpu->captured);
 }
 
 static sw_status combine(const char *name, const sw_moe_call *call, bool sends, bool receives)
@@ -103,7 +92,7 @@ static sw_status combine(const char *name, const sw_moe_call *call, bool sends, 
         add(&list, SW_MOE_RELAY_SUMS);
     if (receives)
         add(&list, SW_MOE_RECEIVE_SUMS);
-    return launch(name, call, &list);
+    return launch(name, call, &list, NULL);
 }
 
 sw_status sw_moe_gpu_run(const char *name, sw_moe_call *call, sw_moe_goal goal)

@@ -25,6 +25,10 @@ extern const fact our_facts[];
     TYPE(CUmemAllocationProp) FIELD(CUmemAllocationProp, type) \
     FIELD(CUmemAllocationProp, requestedHandleTypes) FIELD(CUmemAllocationProp, location) \
     FIELD(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable) \
+    TYPE(CUlaunchAttribute) FIELD(CUlaunchAttribute, id) \
+    FIELD(CUlaunchAttribute, value.memSyncDomain) \
+    TYPE(CUlaunchConfig) FIELD(CUlaunchConfig, blockDimX) FIELD(CUlaunchConfig, sharedMemBytes) \
+    FIELD(CUlaunchConfig, hStream) FIELD(CUlaunchConfig, attrs) FIELD(CUlaunchConfig, numAttrs) \
     TYPE(CUmemAccessDesc) FIELD(CUmemAccessDesc, location) FIELD(CUmemAccessDesc, flags) \
     TYPE(CUmulticastObjectProp) FIELD(CUmulticastObjectProp, numDevices) \
     FIELD(CUmulticastObjectProp, size) FIELD(CUmulticastObjectProp, handleTypes) \

@@ -431,6 +431,39 @@ static void run_streams(int rank, const void *context)
     check_outcome(orders[test->order].races ? "nor stream or event order" : NULL);
 }
 
+/* Message passing between two kernels of one GPU. */
+typedef struct {
+    CUlaunchMemSyncDomain domains[2];
+    uint8_t scope;
+    const char *report;
+} domain_case;
+
+static const domain_case domain_cases[] = {
+    { { CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE, CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE }, GPU, NULL },
+    { { CU_LAUNCH_MEM_SYNC_DOMAIN_DEFAULT, CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE }, GPU, TOO_NARROW },
+    { { CU_LAUNCH_MEM_SYNC_DOMAIN_DEFAULT, CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE }, SYS, NULL },
+};
+
+static void run_domains(int rank, const void *context)
+{
+    const domain_case *test = context;
+    const litmus_actor actors[] = { FIRST(SEND(test->scope)), FIRST(RECEIVE(test->scope)) };
+
+    prepare(false);
+    CU(cuCtxSetCurrent(contexts[0]));
+    streams[1] = new_stream();
+    program.device = 0;
+    for (int i = 0; i < 2; i++) {
+        CUlaunchAttribute domain = { .id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                                     .value.memSyncDomain = test->domains[i] };
+        CUlaunchConfig shape = { 1, 1, 1, LITMUS_THREADS, 1, 1, 0, streams[i], &domain, 1 };
+
+        program.actors[0] = actors[i];
+        CU(cuLaunchKernelEx(&shape, kernels[0], (void *[]){ &program }, NULL));
+    }
+    check_outcome(test->report);
+}
+
 static void write_on_host(void *unused)
 {
     run_on_host(&(litmus_step){ WRITE });
@@ -586,6 +619,8 @@ int main(void)
         run(orders[i / 2].name, run_streams, &(stream_case){ i / 2, i % 2 }, NULL);
     for (size_t i = 0; i < sizeof nic_cases / sizeof *nic_cases; i++)
         run(nic_cases[i].name, run_nic, &nic_cases[i], NULL);
+    for (size_t i = 0; i < sizeof domain_cases / sizeof *domain_cases; i++)
+        run("memory sync domains", run_domains, &domain_cases[i], NULL);
     run("a_host_function_is_in_stream_order", a_host_function_is_in_stream_order, NULL, NULL);
     run("a_flag_may_be_used_again", a_flag_may_be_used_again, NULL, NULL);
     run("a_nic_reads_only_what_is_released", a_nic_reads_only_what_is_released, NULL, NULL);

@@ -140,6 +140,7 @@
     X(OccupancyMaxActiveBlocksPerMultiprocessor, 6050, int *, CUfunction, int, size_t)             \
     X(LaunchKernel, 4000, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,  \
       unsigned, CUstream, void **, void **)                                                        \
+    X(LaunchKernelEx, 11060, const CUlaunchConfig *, CUfunction, void **, void **)                 \
     X(LaunchHostFunc, 10000, CUstream, CUhostFn, void *)
 
 #define SW_CUDA_CONSTANTS(X)                                                 \
@@ -231,6 +232,8 @@
     X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                               \
     X(CU_STREAM_ADD_CAPTURE_DEPENDENCIES, 0)                                 \
     X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                                 \
+    X(CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, 10)                               \
+    X(CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE, 1)                                   \
     X(CU_MODULE_LAZY_LOADING, 2)                                             \
     X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                                  \
     X(CU_GRAPH_USER_OBJECT_MOVE, 1)                                          \
@@ -298,6 +301,21 @@ typedef struct {
     size_t size;
     unsigned long long handleTypes, flags;
 } CUmulticastObjectProp;
+
+typedef struct {
+    unsigned id;
+    union {
+        uint64_t pad[8];
+        unsigned memSyncDomain;
+    } value;
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    CUstream hStream;
+    CUlaunchAttribute *attrs;
+    unsigned numAttrs;
+} CUlaunchConfig;
 
 #endif
 #endif

@@ -122,13 +122,37 @@ int sw_cuda_attribute(CUdevice device, CUdevice_attribute attribute)
     return sw_cu.DeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS ? value : 0;
 }
 
+sw_status sw_cuda_enter_to_launch(CUcontext context, sw_cuda_scope *scope)
+{
+    CUcontext current;
+    sw_status status = SW_CU(CtxGetCurrent, &current);
+
+    *scope = (sw_cuda_scope){ .pushed = !status && current != context };
+    return scope->pushed ? SW_CU(CtxPushCurrent, context) : status;
+}
+
+static void relax(sw_cuda_scope *scope)
+{
+    scope->mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    scope->relaxed = !sw_cu.ThreadExchangeStreamCaptureMode(&scope->mode);
+}
+
+sw_cuda_scope sw_cuda_relax_capture(void)
+{
+    sw_cuda_scope scope = { 0 };
+
+    relax(&scope);
+    return scope;
+}
+
+/* It always pushes, since that is what refuses a context that has been destroyed. */
 sw_status sw_cuda_enter(CUcontext context, sw_cuda_scope *scope)
 {
     sw_status status = SW_CU(CtxPushCurrent, context);
 
-    scope->mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    *scope = (sw_cuda_scope){ .pushed = true };
     if (status == SW_OK)
-        sw_cu.ThreadExchangeStreamCaptureMode(&scope->mode);
+        relax(scope);
     return status;
 }
 
@@ -136,6 +160,8 @@ void sw_cuda_leave(sw_cuda_scope *scope)
 {
     CUcontext popped;
 
-    sw_cu.ThreadExchangeStreamCaptureMode(&scope->mode);
-    sw_cu.CtxPopCurrent(&popped);
+    if (scope->relaxed)
+        sw_cu.ThreadExchangeStreamCaptureMode(&scope->mode);
+    if (scope->pushed)
+        sw_cu.CtxPopCurrent(&popped);
 }

@@ -37,9 +37,16 @@ int sw_cuda_attribute(CUdevice device, CUdevice_attribute attribute);
  * not forbid it to allocate or synchronise. They nest. Leave only what was entered. */
 typedef struct {
     CUstreamCaptureMode mode;
+    bool pushed, relaxed;
 } sw_cuda_scope;
 
 sw_status sw_cuda_enter(CUcontext context, sw_cuda_scope *scope);
 void sw_cuda_leave(sw_cuda_scope *scope);
+
+/* The two halves of sw_cuda_enter; leave after either. The first only makes the context current,
+ * which is enough to put work on streams, and takes one driver call if it already is. Code under it
+ * that allocates, frees, queries or synchronises does so under the second. */
+sw_status sw_cuda_enter_to_launch(CUcontext context, sw_cuda_scope *scope);
+sw_cuda_scope sw_cuda_relax_capture(void);
 
 #endif

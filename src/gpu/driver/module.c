@@ -2,6 +2,7 @@
 #include "gpu/driver/module.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,7 @@ typedef struct loaded {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static loaded *modules;
+static atomic_bool in_default_domain; /* relaxed: the program orders its own calls */
 
 static sw_status load(const unsigned char *image, CUmodule *module)
 {
@@ -77,11 +79,25 @@ sw_status sw_cuda_kernel(const unsigned char *image, const char *name, CUfunctio
     return status == SW_OK ? SW_OK : sw_fail(status, "kernel %s: %s", name, sw_last_error());
 }
 
+void sw_cuda_use_default_domain(void)
+{
+    atomic_store_explicit(&in_default_domain, true, memory_order_relaxed);
+}
+
+/* A GPU before sm_90 has one domain, to which the driver maps both. */
 sw_status sw_cuda_launch(CUfunction kernel, unsigned blocks, unsigned threads, unsigned shared_size,
                          CUstream stream, const void *parameter)
 {
     void *parameters[] = { (void *)parameter };
+    CUlaunchAttribute remote = { .id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                                 .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE };
+    CUlaunchConfig config = {
+        blocks,      1,
+        1,           threads,
+        1,           1,
+        shared_size, stream,
+        &remote,     !atomic_load_explicit(&in_default_domain, memory_order_relaxed)
+    };
 
-    return SW_CU(LaunchKernel, kernel, blocks, 1, 1, threads, 1, 1, shared_size, stream, parameters,
-                 NULL);
+    return SW_CU(LaunchKernelEx, &config, kernel, parameters, NULL);
 }

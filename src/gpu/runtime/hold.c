@@ -32,14 +32,25 @@ sw_status sw_pin_gpu(sw_rank_group *group, const char *name, sw_gpu **gpu)
     return status;
 }
 
-sw_status sw_hold_gpu(sw_rank_group *group, const char *name, sw_gpu_hold *hold)
+static sw_status hold_by(sw_status (*enter)(CUcontext context, sw_cuda_scope *scope),
+                         sw_rank_group *group, const char *name, sw_gpu_hold *hold)
 {
     sw_status status = sw_pin_gpu(group, name, &hold->gpu);
 
     hold->group = group;
-    if (!status && (status = sw_cuda_enter(hold->gpu->context, &hold->scope)))
+    if (!status && (status = enter(hold->gpu->context, &hold->scope)))
         sw_unpin_gpu(group);
     return status;
+}
+
+sw_status sw_hold_gpu(sw_rank_group *group, const char *name, sw_gpu_hold *hold)
+{
+    return hold_by(sw_cuda_enter, group, name, hold);
+}
+
+sw_status sw_hold_gpu_to_launch(sw_rank_group *group, const char *name, sw_gpu_hold *hold)
+{
+    return hold_by(sw_cuda_enter_to_launch, group, name, hold);
 }
 
 void sw_release_gpu(sw_gpu_hold *hold)

@@ -19,6 +19,9 @@ typedef struct {
 sw_status sw_hold_gpu(sw_rank_group *group, const char *name, sw_gpu_hold *hold);
 void sw_release_gpu(sw_gpu_hold *hold);
 
+/* The same with sw_cuda_enter_to_launch. */
+sw_status sw_hold_gpu_to_launch(sw_rank_group *group, const char *name, sw_gpu_hold *hold);
+
 /* Keep whatever GPU the group has or gets, or fail if it has ended. Unpin it whatever the result.
  */
 sw_status sw_gpu_count_holder(sw_rank_group *group);

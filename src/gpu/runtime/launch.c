@@ -104,13 +104,8 @@ static capture *find_capture(sw_launcher *launcher, uint64_t id)
 }
 
 /* A stream's handle may be reused while its work still runs, so even the same one has to wait. */
-sw_status sw_launch_begin(sw_launcher *launcher, void *stream)
+sw_status sw_launch_begin(sw_launcher *launcher, void *stream, uint64_t id)
 {
-    uint64_t id;
-    sw_status status = sw_launch_capture_of(stream, &id);
-
-    if (status)
-        return status;
     if (!id)
         return SW_CU(StreamWaitEvent, stream, launcher->last, 0);
     const capture *known = find_capture(launcher, id);
@@ -174,13 +169,8 @@ static sw_status record_in_graph(sw_launcher *launcher, capture *in, void *strea
     return status;
 }
 
-sw_status sw_launch_end(sw_launcher *launcher, void *stream)
+sw_status sw_launch_end(sw_launcher *launcher, void *stream, uint64_t id)
 {
-    uint64_t id;
-    sw_status status = sw_launch_capture_of(stream, &id);
-
-    if (status)
-        return status;
     if (!id)
         return SW_CU(EventRecord, launcher->last, stream);
     launcher->has_captured = true;
@@ -190,8 +180,7 @@ sw_status sw_launch_end(sw_launcher *launcher, void *stream)
         free(in->tips);
         *in = (capture){ id, in->last };
     }
-    if (launcher->mixing)
-        status = record_in_graph(launcher, in, stream);
+    sw_status status = launcher->mixing ? record_in_graph(launcher, in, stream) : SW_OK;
     return status ? status : SW_CU(EventRecord, in->last, stream);
 }
 

@@ -4,7 +4,7 @@
  * So a kernel may keep its sequence numbers in device memory and reuse its staging. Nothing here
  * waits for the GPU, and all of it may be called during a capture. The GPU's context is current,
  * and the caller holds the communicator's stream lock but not the progress lock. sw_streams_launch
- * in gpu/streams/streams.h sees to all that.
+ * in gpu/streams/streams.h sees to all that, with sw_cuda_enter_to_launch.
  */
 #ifndef SW_GPU_RUNTIME_LAUNCH_H
 #define SW_GPU_RUNTIME_LAUNCH_H
@@ -40,13 +40,14 @@ unsigned sw_launcher_max_blocks(const sw_launcher *launcher);
 CUresult sw_launcher_query(const sw_launcher *launcher);
 bool sw_launcher_sees_all(const sw_launcher *launcher);
 
-/* Have `stream` wait for the communicator's previous call. */
-sw_status sw_launch_begin(sw_launcher *launcher, void *stream);
+/* Have `stream` wait for the communicator's previous call. Here and at the end, `capture` is what
+ * sw_launch_capture_of gives for it, or for a stream that it follows. */
+sw_status sw_launch_begin(sw_launcher *launcher, void *stream, uint64_t capture);
 
 sw_status sw_launch_kernel(void *stream, const sw_launch *launch);
 
 /* Make all that is on `stream` the previous call. */
-sw_status sw_launch_end(sw_launcher *launcher, void *stream);
+sw_status sw_launch_end(sw_launcher *launcher, void *stream, uint64_t capture);
 
 /* Have `stream` wait for all that is on `other`. */
 sw_status sw_launch_follow(sw_launcher *launcher, void *stream, void *other);

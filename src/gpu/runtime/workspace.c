@@ -14,8 +14,10 @@ sw_status sw_gpu_workspace_find(sw_gpu_workspace *workspace, uint64_t size, char
         found++;
     if (found == SW_WORKSPACE_SIZES) {
         CUdeviceptr memory = 0;
+        sw_cuda_scope scope = sw_cuda_relax_capture();
 
         status = SW_CU(MemAlloc, &memory, UINT64_C(1) << least);
+        sw_cuda_leave(&scope);
         workspace->blocks[found = least] = memory;
     }
     *data = sw_gpu_pointer(workspace->blocks[found]);

@@ -2,29 +2,63 @@
  * collectives. */
 #include "gpu/streams/streams.h"
 
+#include "base/numbers.h"
 #include "core/tiles.h"
 
 #include <stdlib.h>
 
 typedef enum { PAGEABLE, SHARED_WITH_GPU, GPU_ONLY } memory_kind;
 
-/* By its last byte, since with offsets the first may lie anywhere. */
-static memory_kind kind_of(const void *buffer, uint64_t size)
+/* The driver maps device memory in pages of this size. */
+enum { PAGE_SHIFT = 21, KNOWN_PAGES = 4096 };
+
+/* For pages that have been found to be device memory, by a hash of their number: the last address
+ * of that memory. An entry outlasts its allocation, so it only spares a check for a mistake, and
+ * never decides what a call does. Accesses are relaxed, since each entry stands alone. */
+static _Atomic uintptr_t known_pages[KNOWN_PAGES];
+
+static _Atomic uintptr_t *entry_for(uintptr_t address)
+{
+    return &known_pages[(address >> PAGE_SHIFT) % KNOWN_PAGES];
+}
+
+static bool is_known_device_memory(uintptr_t address)
+{
+    uintptr_t last = atomic_load_explicit(entry_for(address), memory_order_relaxed);
+
+    return last && last >> PAGE_SHIFT == address >> PAGE_SHIFT && address <= last;
+}
+
+/* With offsets, a buffer's first byte may lie anywhere. */
+static uintptr_t last_byte(const void *buffer, uint64_t size)
+{
+    return (uintptr_t)buffer + size - 1;
+}
+
+static memory_kind kind_of(uintptr_t address)
 {
     CUpointer_attribute asked[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                    CU_POINTER_ATTRIBUTE_IS_MANAGED };
+                                    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                    CU_POINTER_ATTRIBUTE_RANGE_SIZE };
     unsigned type = 0, managed = 0;
+    CUdeviceptr base = 0;
+    size_t size = 0;
 
-    sw_cu.PointerGetAttributes(2, asked, (void *[]){ &type, &managed },
-                               (uintptr_t)buffer + size - 1);
+    sw_cu.PointerGetAttributes(4, asked, (void *[]){ &type, &managed, &base, &size }, address);
     if (!type)
         return PAGEABLE;
-    return type == CU_MEMORYTYPE_DEVICE && !managed ? GPU_ONLY : SHARED_WITH_GPU;
+    if (type != CU_MEMORYTYPE_DEVICE || managed)
+        return SHARED_WITH_GPU;
+    atomic_store_explicit(entry_for(address),
+                          sw_min(base + size - 1, address | ((1 << PAGE_SHIFT) - 1)),
+                          memory_order_relaxed);
+    return GPU_ONLY;
 }
 
 sw_status sw_check_host_memory(const char *role, const void *buffer, uint64_t size)
 {
-    if (!size || kind_of(buffer, size) != GPU_ONLY)
+    if (!size || kind_of(last_byte(buffer, size)) != GPU_ONLY)
         return SW_OK;
     return sw_fail(SW_ERR_ARGUMENT, "the %s (%p) is GPU memory, so the call needs SW_CALL_STREAM",
                    role, buffer);
@@ -33,7 +67,9 @@ sw_status sw_check_host_memory(const char *role, const void *buffer, uint64_t si
 /* A kernel that touched it would spoil CUDA for the whole process. */
 sw_status sw_check_gpu_memory(const char *role, const void *buffer, uint64_t size)
 {
-    if (!size || kind_of(buffer, size) != PAGEABLE)
+    uintptr_t last = last_byte(buffer, size);
+
+    if (!size || is_known_device_memory(last) || kind_of(last) != PAGEABLE)
         return SW_OK;
     return sw_fail(SW_ERR_ARGUMENT,
                    "the %s of a stream call (%zu bytes at %p) is not all device, managed or pinned "
@@ -175,6 +211,7 @@ static sw_status launch_in_turn(sw_streams *streams, const sw_unordered_call *ca
                                 const sw_launch *launches, int count)
 {
     sw_rank_group *group = streams->group;
+    uint64_t capture;
     sw_status status = sw_group_enter(group);
 
     if (status)
@@ -182,11 +219,14 @@ static sw_status launch_in_turn(sw_streams *streams, const sw_unordered_call *ca
     if (call && call->begins)
         sw_call_log_add_unordered(group->sequence.log, call->signature);
     sw_group_leave(group, SW_OK);
-    status = sw_launch_begin(streams->gpu->launcher, stream);
+    if (!(status = sw_launch_capture_of(stream, &capture)))
+        status = sw_launch_begin(streams->gpu->launcher, stream, capture);
+    if (call && call->captured)
+        *call->captured = capture != 0;
     for (int i = 0; i < count && !status; i++)
         status = sw_launch_kernel(stream, &launches[i]);
     if (!status)
-        status = sw_launch_end(streams->gpu->launcher, stream);
+        status = sw_launch_end(streams->gpu->launcher, stream, capture);
     return status ? sw_group_give_up(group, status) : SW_OK;
 }
 
@@ -206,7 +246,7 @@ sw_status sw_streams_launch(sw_rank_group *group, const sw_unordered_call *call,
                             const sw_launch *launches, int count)
 {
     sw_gpu_hold hold;
-    sw_status status = sw_hold_gpu(group, "a stream call", &hold);
+    sw_status status = sw_hold_gpu_to_launch(group, "a stream call", &hold);
 
     if (status)
         return status;

@@ -28,6 +28,7 @@ struct batch {
     bool forks;
     unsigned concurrent; /* kernels of the group that run side by side in its context */
     void *main, *side;   /* the streams of its collectives and its messages */
+    uint64_t capture;    /* that its streams are in, or 0 */
     sw_status status;
 };
 
@@ -185,17 +186,17 @@ static bool brings_a_stream(const batch *b, const sw_request *call)
     return call->stream != b->main && (!call->previous || call->previous->stream != call->stream);
 }
 
-static sw_status check_captures(const batch *b, uint64_t *capture)
+static sw_status find_capture(batch *b)
 {
     void *home = b->calls.first->stream;
-    sw_status status = sw_launch_capture_of(home, capture);
+    sw_status status = sw_launch_capture_of(home, &b->capture);
 
     for (const sw_request *call = b->calls.first; call != b->same_stream && !status;
          call = call->next) {
-        uint64_t other = *capture;
+        uint64_t other = b->capture;
 
         if (call->stream != home && !(status = sw_launch_capture_of(call->stream, &other)) &&
-            other != *capture)
+            other != b->capture)
             status = sw_fail(SW_ERR_USAGE, "the streams of a group must all be in one graph "
                                            "capture, or all in none");
     }
@@ -205,17 +206,14 @@ static sw_status check_captures(const batch *b, uint64_t *capture)
 static sw_status choose_streams(batch *b)
 {
     sw_launcher *launcher = b->gpu->launcher;
-    uint64_t capture;
+    sw_status status = find_capture(b);
 
-    b->main = b->side = b->calls.first->stream;
-    if (!b->forks && !b->calls.first->next)
-        return SW_OK;
-    sw_status status = check_captures(b, &capture);
+    b->main = b->calls.first->stream;
     if (!status && b->forks)
-        status = sw_launch_side_stream(launcher, capture != 0, 0, &b->main);
+        status = sw_launch_side_stream(launcher, b->capture != 0, 0, &b->main);
     b->side = b->main;
     if (!status && kernels_of(b) == 2)
-        status = sw_launch_side_stream(launcher, capture != 0, 1, &b->side);
+        status = sw_launch_side_stream(launcher, b->capture != 0, 1, &b->side);
     return status;
 }
 
@@ -232,7 +230,7 @@ static sw_status fork_streams(batch *b)
         if (brings_a_stream(b, call))
             status = sw_launch_follow(launcher, b->main, call->stream);
     if (!status)
-        status = sw_launch_begin(launcher, b->main);
+        status = sw_launch_begin(launcher, b->main, b->capture);
     return status || b->side == b->main ? status : sw_launch_follow(launcher, b->side, b->main);
 }
 
@@ -281,7 +279,7 @@ static sw_status join_streams(batch *b)
     sw_status status = b->side == b->main ? SW_OK : sw_launch_follow(launcher, b->main, b->side);
 
     if (!status)
-        status = sw_launch_end(launcher, b->main);
+        status = sw_launch_end(launcher, b->main, b->capture);
     for (const sw_request *call = b->calls.first; call != b->same_stream && !status;
          call = call->next)
         if (brings_a_stream(b, call))
@@ -301,7 +299,7 @@ static sw_status switch_to(current_context *current, CUcontext context)
         return SW_OK;
     if (current->context)
         sw_cuda_leave(&current->scope);
-    sw_status status = context ? sw_cuda_enter(context, &current->scope) : SW_OK;
+    sw_status status = context ? sw_cuda_enter_to_launch(context, &current->scope) : SW_OK;
     current->context = status ? NULL : context;
     return status;
 }

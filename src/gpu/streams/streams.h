@@ -38,7 +38,8 @@ sw_status sw_cpu_reducer_flush(sw_cpu_reducer *reducer, const char *name);
 typedef struct {
     const char *name; /* of the public function */
     sw_header signature;
-    bool begins; /* it is not the second half of a call that is in the log already */
+    bool begins;    /* it is not the second half of a call that is in the log already */
+    bool *captured; /* unless NULL, it is set to whether the kernels went into a graph */
 } sw_unordered_call;
 
 /* Put kernels that are not a collective's on `stream`, in turn with the communicator's stream

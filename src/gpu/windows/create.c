@@ -1,6 +1,7 @@
 /* Making and destroying GPU windows, which all ranks do together. */
 #include "gpu/windows/windows.h"
 
+#include "gpu/driver/module.h"
 #include "gpu/runtime/proxy.h"
 #include "gpu/runtime/window.h"
 
@@ -270,6 +271,7 @@ sw_status sw_window_device_handle_for(sw_window *window, int version, sw_device_
                        "serves version %d; compile it again",
                        version, SW_DEVICE_VERSION);
     window->gpu->state->handed_out = true;
+    sw_cuda_use_default_domain();
     *handle = window->gpu->handle;
     return SW_OK;
 }

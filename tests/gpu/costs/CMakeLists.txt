@@ -11,3 +11,5 @@ foreach(name all_reduce rmsnorm plans moe)
   sw_test(gpu_costs_${name} SOURCES ${name}_test.c LINK sw_test_budget switchyard LABELS gpu
           ENV ${SW_GPUSIM_ENV})
 endforeach()
+sw_test(gpu_costs_driver_calls SOURCES driver_calls_test.c LINK sw_test_budget switchyard nccl
+        LABELS gpu ENV ${SW_GPUSIM_ENV})

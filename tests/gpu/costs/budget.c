@@ -3,10 +3,9 @@
 
 #include "perf/gpusim_counts.h"
 
-/* Around its launches, a call pushes and pops the context, and swaps the capture mode twice. It
- * waits for the communicator's event and records it, and asks before each whether it is captured.
- */
-enum { CALLS_AROUND_LAUNCHES = 8 };
+/* Around its launches, a call asks for the current context and whether its stream is captured. It
+ * waits for the communicator's event, and records it. */
+enum { CALLS_AROUND_LAUNCHES = 4 };
 enum { PACKET = 32, STRIPE_COUNTS = 16 };
 
 void budget_begin(gpu_rank *self)
@@ -61,8 +60,8 @@ void budget_check(gpu_rank *self, const char *name, budget allowed)
         { "host bytes", bytes_in(&got, GPUSIM_HOST, 0, GPUSIM_WIDTHS), 0, allowed.host_protocol },
         { "trips", got.trips, allowed.trips },
         { "launches", got.launches, allowed.launches },
-        { "driver calls", got.driver_calls,
-          allowed.launches + allowed.queries + CALLS_AROUND_LAUNCHES },
+        { "driver calls", got.driver_calls, allowed.launches + CALLS_AROUND_LAUNCHES,
+          allowed.queries },
     };
 
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++) {

@@ -28,7 +28,7 @@ typedef struct {
      * bytes. Their number is the host compiler's, so this is a ceiling and not a formula. */
     uint64_t descriptors;
     uint64_t trips, launches;
-    uint64_t queries; /* to the driver, beyond those of every call: one for each buffer */
+    uint64_t queries; /* to the driver: at most one for each buffer, if it is new to the library */
 } budget;
 
 /* Collective. Count the calls between these two, which must not wait for the GPU. */

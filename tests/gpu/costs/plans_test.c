@@ -61,8 +61,7 @@ static void ring_all_gather(gpu_rank *self)
                    STRIPES * (n - 1)));
 }
 
-/* A channel's two slots are filled at once. Each later pair waits for the trip that frees them.
- * A group asks once more whether its stream is captured. */
+/* A channel's two slots are filled at once. Each later pair waits for the trip that frees them. */
 static void send_and_receive(gpu_rank *self)
 {
     uint64_t chunks = *(const uint64_t *)self->argument; /* of each stripe */
@@ -78,10 +77,10 @@ static void send_and_receive(gpu_rank *self)
     CHECK_OK(
         sw_recv(self->comm, out, B, (self->rank + self->size - 1) % self->size, 0, NULL, &options));
     CHECK_OK(sw_wait_all(requests, 2));
-    budget_check(self, "send and receive",
-                 with_slots((budget){ 2 * B, B, .peer_written = B,
-                                      .trips = (chunks + 1) / 2 * 2 - 1, .queries = 1 },
-                            STRIPES * chunks));
+    budget_check(
+        self, "send and receive",
+        with_slots((budget){ 2 * B, B, .peer_written = B, .trips = (chunks + 1) / 2 * 2 - 1 },
+                   STRIPES * chunks));
 }
 
 int main(void)

@@ -34,6 +34,7 @@ typedef struct {
         struct {
             CUfunction function;
             unsigned blocks, threads, shared_size;
+            unsigned domain; /* its memory sync domain, 0 or 1 */
         } kernel;
         struct {
             CUhostFn function;

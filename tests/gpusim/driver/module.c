@@ -192,13 +192,13 @@ static CUresult copy_parameters(work *launch, void **parameters)
 }
 
 static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction function, void **parameters,
-                              bool cooperative)
+                              bool cooperative, unsigned domain)
 {
     CUstream stream = shape->hStream;
     unsigned blocks = shape->gridDimX, threads = shape->blockDimX,
              shared_size = shape->sharedMemBytes;
     work launch = { run_grid, CU_GRAPH_NODE_TYPE_KERNEL,
-                    .kernel = { function, blocks, threads, shared_size } };
+                    .kernel = { function, blocks, threads, shared_size, domain } };
 
     ENTER_STREAM(stream);
     TRY(function_check(function));
@@ -220,13 +220,21 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *shape, CUfunction function, void
                           void **extra)
 {
     bool cooperative = false;
+    unsigned domain = CU_LAUNCH_MEM_SYNC_DOMAIN_DEFAULT;
 
     REQUIRE(shape, INVALID_VALUE);
     REQUIRE(!extra, NOT_SUPPORTED);
-    for (unsigned i = 0; i < shape->numAttrs; i++)
-        cooperative |= shape->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE &&
-                       shape->attrs[i].value.cooperative;
-    return launch_kernel(shape, function, parameters, cooperative);
+    for (unsigned i = 0; i < shape->numAttrs; i++) {
+        const CUlaunchAttribute *attribute = &shape->attrs[i];
+
+        cooperative |=
+            attribute->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE && attribute->value.cooperative;
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)
+            domain = attribute->value.memSyncDomain;
+    }
+    REQUIRE(domain <= CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE, INVALID_VALUE);
+    /* Earlier GPUs have one domain. */
+    return launch_kernel(shape, function, parameters, cooperative, machine.arch >= 90 ? domain : 0);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned block_x,
@@ -244,5 +252,5 @@ CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned x, unsigned y, 
 {
     CUlaunchConfig shape = { x, y, z, block_x, block_y, block_z, shared_size, stream };
 
-    return launch_kernel(&shape, function, parameters, true);
+    return launch_kernel(&shape, function, parameters, true, 0);
 }

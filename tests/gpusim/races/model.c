@@ -34,11 +34,14 @@ void agent_clear(agent *self)
     }
 }
 
+/* Kernels in different memory sync domains are as far apart as those of different GPUs. */
 int scope_between(thread_id a, int a_device, thread_id b, int b_device)
 {
-    return a >> BLOCK_SHIFT == b >> BLOCK_SHIFT ? SCOPE_BLOCK
-           : a_device == b_device               ? SCOPE_GPU
-                                                : SCOPE_SYSTEM;
+    bool same_domain = (a >> CHAIN_SHIFT) % SYNC_DOMAINS == (b >> CHAIN_SHIFT) % SYNC_DOMAINS;
+
+    return a >> BLOCK_SHIFT == b >> BLOCK_SHIFT  ? SCOPE_BLOCK
+           : a_device == b_device && same_domain ? SCOPE_GPU
+                                                 : SCOPE_SYSTEM;
 }
 
 static bool are_morally_strong(const record *a, const record *b)

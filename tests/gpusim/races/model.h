@@ -10,6 +10,9 @@
 
 enum { HOST_CHAIN = 1, NIC_CHAIN, FIRST_STREAM_CHAIN, NO_DEVICE = -1 };
 
+/* The streams' chains belong to the memory sync domains in turn. */
+enum { SYNC_DOMAINS = 2 };
+
 typedef struct {
     thread_id id;
     int device;

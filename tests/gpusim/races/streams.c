@@ -1,7 +1,7 @@
 /* The order that streams, events and the driver's waits give, and the accesses of copies. */
 #include "races.h"
 
-/* When each chain's latest operation ended. */
+/* When each chain's latest operation ended, or 0 if it has had none. */
 static uint64_t *chain_ends;
 static size_t chain_count;
 
@@ -32,20 +32,21 @@ static thread_id chain_id(size_t index)
 void races_begin(operation *op)
 {
     agent *self = &op->order;
-    size_t index = 0;
+    size_t index = op->work.type == CU_GRAPH_NODE_TYPE_KERNEL ? op->work.kernel.domain : 0;
 
     if (!machine.races || self->id)
         return;
-    while (index < chain_count &&
+    while (index < chain_count && chain_ends[index] &&
            !clock_covers(self->before, chain_id(index), chain_ends[index], false))
-        index++;
-    if (index == chain_count) {
-        uint64_t *more = allocate(++chain_count * sizeof *more);
+        index += SYNC_DOMAINS;
+    if (index >= chain_count) {
+        uint64_t *more = allocate((chain_count + SYNC_DOMAINS) * sizeof *more);
 
-        if (index)
-            memcpy(more, chain_ends, index * sizeof *more);
+        for (size_t i = 0; i < chain_count + SYNC_DOMAINS; i++)
+            more[i] = i < chain_count ? chain_ends[i] : 0;
         free(chain_ends);
         chain_ends = more;
+        chain_count += SYNC_DOMAINS;
     }
     chain_ends[index] = STILL_RUNNING;
     self->id = chain_id(index);
