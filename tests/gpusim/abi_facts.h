@@ -20,7 +20,7 @@ extern const fact our_facts[];
     SW_CUDA_CONSTANTS(FACT) FACT(CU_STREAM_LEGACY) FACT(CU_STREAM_PER_THREAD) \
     TYPE(CUresult) TYPE(CUdevice) TYPE(CUdeviceptr) TYPE(CUmemGenericAllocationHandle) \
     TYPE(CUuuid) TYPE(CUipcMemHandle) TYPE(CUstreamCaptureMode) TYPE(CUstreamCaptureStatus) \
-    TYPE(CUpointer_attribute) \
+    TYPE(CUpointer_attribute) TYPE(CUmemFabricHandle) \
     TYPE(CUmemLocation) FIELD(CUmemLocation, type) FIELD(CUmemLocation, id) \
     TYPE(CUmemAllocationProp) FIELD(CUmemAllocationProp, type) \
     FIELD(CUmemAllocationProp, requestedHandleTypes) FIELD(CUmemAllocationProp, location) \

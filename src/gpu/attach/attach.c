@@ -41,6 +41,7 @@ static sw_status join_peers(sw_gpu_hold *hold, sw_status status)
     sw_gpu *gpu = hold->gpu;
     sw_gpu_properties own = status ? (sw_gpu_properties){ 0 } : gpu->properties[group->fabric.rank];
 
+    own.node = group->topology.node[group->fabric.rank];
     status = sw_group_all_gather(group, status, &own, status ? NULL : gpu->properties, sizeof own);
     if (status || !gpu || (status = sw_gpu_find_paths(hold)))
         return status;

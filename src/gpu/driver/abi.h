@@ -178,6 +178,7 @@
     X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117)         \
     X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118)              \
     X(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 124)                            \
+    X(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, 128)                 \
     X(CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                          \
     X(CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED, 2)                           \
     X(CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, 3)                    \
@@ -204,6 +205,7 @@
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                        \
     X(CU_MEM_HANDLE_TYPE_NONE, 0)                                            \
     X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                           \
+    X(CU_MEM_HANDLE_TYPE_FABRIC, 8)                                          \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                 \
     X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)                                   \
     X(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, 1)                               \
@@ -273,6 +275,10 @@ typedef struct {
 typedef struct {
     char reserved[64];
 } CUipcMemHandle;
+
+typedef struct {
+    unsigned char data[64];
+} CUmemFabricHandle;
 
 typedef struct {
     unsigned type;

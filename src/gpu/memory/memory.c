@@ -1,16 +1,14 @@
-/* Allocating, exporting and mapping GPU memory. */
+/* Allocating and mapping GPU memory. */
 #include "gpu/memory/memory.h"
 
-#include "base/clock.h"
 #include "base/numbers.h"
+#include "gpu/memory/export.h"
 #include "gpu/memory/multicast.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 /* What legacy IPC shares is a block of this size, so a smaller allocation would give away others.
@@ -28,21 +26,6 @@ struct orphan {
 
 static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
 static orphan *orphans;
-static uint64_t token;
-
-static void choose_token(void)
-{
-    if (getrandom(&token, sizeof token, GRND_NONBLOCK) != sizeof token)
-        token = sw_now_ns() << 22;
-}
-
-uint64_t sw_process_token(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, choose_token);
-    return token ^ (uint64_t)getpid();
-}
 
 bool sw_gpu_has_vmm(CUdevice device)
 {
@@ -125,44 +108,15 @@ sw_status sw_vmm_map(sw_gpu_memory *memory, CUdevice device)
     return SW_CU(MemSetAccess, address, memory->size, &access, 1);
 }
 
-sw_status sw_vmm_export(CUmemGenericAllocationHandle handle, int *fd)
-{
-    sw_status status =
-        SW_CU(MemExportToShareableHandle, fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
-
-    if (status)
-        *fd = -1;
-    else
-        fcntl(*fd, F_SETFD, FD_CLOEXEC);
-    return status;
-}
-
-sw_status sw_vmm_import(sw_gpu_memory *memory, uint64_t size, int fd)
-{
-    sw_status status = SW_CU(MemImportFromShareableHandle, &memory->handle,
-                             sw_gpu_pointer((CUdeviceptr)fd), /* the driver takes it as a pointer */
-                             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-
-    if (!status)
-        *memory = (sw_gpu_memory){ SW_MEMORY_VMM, NULL, size, memory->handle };
-    return status;
-}
-
 static sw_status create_vmm(sw_gpu_memory *memory, CUdevice device, uint64_t size)
 {
-    CUmemAllocationProp wanted = { CU_MEM_ALLOCATION_TYPE_PINNED,
-                                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                                   { CU_MEM_LOCATION_TYPE_DEVICE, device } };
     size_t granule;
+    sw_status status = sw_vmm_granule(device, &granule);
 
-    wanted.allocFlags.gpuDirectRDMACapable =
-        sw_cuda_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0;
-    sw_status status =
-        SW_CU(MemGetAllocationGranularity, &granule, &wanted, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
     if (status)
         return status;
     memory->size = sw_round_up(size, sw_max(granule, sw_multicast_granule(device, 2)));
-    if ((status = SW_CU(MemCreate, &memory->handle, memory->size, &wanted, 0)))
+    if ((status = sw_vmm_create(&memory->handle, device, memory->size)))
         return status;
     memory->kind = SW_MEMORY_VMM;
     return sw_vmm_map(memory, device);
@@ -220,117 +174,6 @@ void sw_gpu_memory_destroy(sw_gpu_memory *memory)
         sw_cu.MemFree(sw_gpu_address(memory->base));
     *memory = (sw_gpu_memory){ 0 };
     free_released_orphans();
-}
-
-static sw_status export_vmm(CUmemGenericAllocationHandle handle, sw_gpu_memory_handle *exported,
-                            int *fd)
-{
-    CUmemAllocationProp made;
-
-    if (sw_cu.MemGetAllocationPropertiesFromHandle(&made, handle) ||
-        !(made.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR))
-        return SW_OK;
-    exported->kind = SW_MEMORY_VMM;
-    return sw_vmm_export(handle, fd);
-}
-
-static sw_status export_legacy(sw_gpu_memory *owner, sw_gpu_memory_handle *exported, int *fd)
-{
-    /* It fails for pools and managed memory. */
-    if (sw_cu.IpcGetMemHandle(&exported->ipc, sw_gpu_address(exported->base)))
-        return SW_OK;
-    exported->kind = SW_MEMORY_LEGACY;
-    identify(exported->base, &exported->context);
-    if (!owner)
-        return SW_OK;
-    owner->leased = owner->leased || !pipe2(owner->lease, O_CLOEXEC);
-    if (!owner->leased || (*fd = fcntl(owner->lease[1], F_DUPFD_CLOEXEC, 0)) < 0)
-        return sw_fail_errno(NULL, "cannot share GPU memory");
-    return SW_OK;
-}
-
-sw_status sw_gpu_memory_export(const void *start, uint64_t size, sw_gpu_memory *owner,
-                               sw_gpu_memory_handle *exported, int *fd)
-{
-    CUmemGenericAllocationHandle handle;
-    CUdeviceptr base;
-    size_t whole_size;
-    sw_status status;
-
-    *exported = (sw_gpu_memory_handle){ 0 };
-    *fd = -1;
-    /* A range that spans several VMM handles is not mapped. */
-    if (!size || sw_cu.MemGetAddressRange(&base, &whole_size, sw_gpu_address(start)) ||
-        !sw_fits(sw_gpu_address(start) - base, size, whole_size))
-        return SW_OK;
-    exported->offset = sw_gpu_address(start) - base;
-    exported->whole_size = whole_size;
-    exported->process = sw_process_token();
-    exported->base = sw_gpu_pointer(base);
-    if (sw_cu.MemRetainAllocationHandle(&handle, exported->base) == CUDA_SUCCESS) {
-        status = export_vmm(handle, exported, fd);
-        sw_cu.MemRelease(handle);
-    } else {
-        status = export_legacy(owner, exported, fd);
-    }
-    exported->has_descriptor = *fd >= 0;
-    return status;
-}
-
-/* A process cannot open its own IPC handles. */
-static sw_status map_in_process(sw_gpu_memory *mapping, const sw_gpu_memory_handle *exported)
-{
-    CUcontext own;
-    sw_status status = SW_CU(CtxGetCurrent, &own);
-
-    if (!status && own != exported->context) {
-        CUresult result = sw_cu.CtxEnablePeerAccess(exported->context, 0);
-
-        if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
-            status = sw_cuda_status(result, "CtxEnablePeerAccess");
-    }
-    if (!status)
-        *mapping = (sw_gpu_memory){ SW_MEMORY_SAME_PROCESS, exported->base, exported->whole_size };
-    return status;
-}
-
-static sw_status open_legacy(sw_gpu_memory *mapping, const sw_gpu_memory_handle *exported)
-{
-    CUdeviceptr address;
-    sw_status status =
-        SW_CU(IpcOpenMemHandle, &address, exported->ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-
-    if (!status)
-        *mapping =
-            (sw_gpu_memory){ SW_MEMORY_LEGACY, sw_gpu_pointer(address), exported->whole_size };
-    return status;
-}
-
-static sw_status hold_lease(sw_gpu_memory *mapping, int fd)
-{
-    mapping->lease[1] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    mapping->leased = mapping->lease[1] >= 0;
-    return mapping->leased ? SW_OK : sw_fail_errno(NULL, "cannot map a peer's GPU memory");
-}
-
-sw_status sw_gpu_memory_import(sw_gpu_memory *mapping, CUdevice device,
-                               const sw_gpu_memory_handle *exported, int fd)
-{
-    sw_status status;
-
-    *mapping = (sw_gpu_memory){ 0 };
-    if (exported->kind == SW_MEMORY_VMM) {
-        if (!(status = sw_vmm_import(mapping, exported->whole_size, fd)))
-            status = sw_vmm_map(mapping, device);
-    } else {
-        status = exported->process == sw_process_token() ? map_in_process(mapping, exported)
-                                                         : open_legacy(mapping, exported);
-        if (!status && exported->has_descriptor)
-            status = hold_lease(mapping, fd);
-    }
-    if (status)
-        sw_gpu_memory_unmap(mapping);
-    return status;
 }
 
 void sw_gpu_memory_unmap(sw_gpu_memory *mapping)

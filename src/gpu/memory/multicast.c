@@ -1,15 +1,10 @@
 /* Multicast objects. */
 #include "gpu/memory/multicast.h"
 
-static CUmulticastObjectProp properties(int members, uint64_t size)
-{
-    return (CUmulticastObjectProp){ (unsigned)members, size,
-                                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR };
-}
-
 uint64_t sw_multicast_granule(CUdevice device, int members)
 {
-    CUmulticastObjectProp asked = properties(members, 2 << 20);
+    CUmulticastObjectProp asked = { (unsigned)members, 2 << 20,
+                                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR };
     size_t granule;
 
     /* The recommended one can be hundreds of MiB, which every window would be rounded up to. */
@@ -21,22 +16,26 @@ uint64_t sw_multicast_granule(CUdevice device, int members)
 }
 
 sw_status sw_multicast_create(sw_multicast *multicast, CUdevice device, int members, uint64_t size,
-                              int *fd)
+                              bool spans_nodes, sw_gpu_memory_handle *exported, int *fd)
 {
-    CUmulticastObjectProp wanted = properties(members, size);
+    unsigned type =
+        spans_nodes ? CU_MEM_HANDLE_TYPE_FABRIC : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    CUmulticastObjectProp wanted = { (unsigned)members, size, type };
     CUmemGenericAllocationHandle handle;
     sw_status status = SW_CU(MulticastCreate, &handle, &wanted);
 
     if (status)
         return status;
     multicast->object = (sw_gpu_memory){ SW_MEMORY_VMM, NULL, size, handle };
-    status = sw_vmm_export(handle, fd);
+    exported->whole_size = size;
+    status = sw_vmm_export(handle, type, exported, fd);
     return status ? status : SW_CU(MulticastAddDevice, handle, device);
 }
 
-sw_status sw_multicast_import(sw_multicast *multicast, CUdevice device, uint64_t size, int fd)
+sw_status sw_multicast_import(sw_multicast *multicast, CUdevice device,
+                              const sw_gpu_memory_handle *exported, int fd)
 {
-    sw_status status = sw_vmm_import(&multicast->object, size, fd);
+    sw_status status = sw_vmm_import(&multicast->object, exported, fd);
 
     return status ? status : SW_CU(MulticastAddDevice, multicast->object.handle, device);
 }

@@ -11,7 +11,7 @@
 #define SW_GPU_RUNTIME_GPU_H
 
 #include "gpu/backend.h"
-#include "gpu/memory/memory.h"
+#include "gpu/memory/export.h"
 #include "gpu/runtime/launch.h"
 #include "gpu/runtime/pending.h"
 #include "window/window.h"
@@ -20,12 +20,16 @@
 
 typedef enum { SW_PATH_SELF, SW_PATH_NVLINK, SW_PATH_GPUDIRECT, SW_PATH_STAGED } sw_gpu_path;
 
+/* The most ranks in one domain: a GB200 NVL72 rack. */
+enum { SW_GPU_MAX_DOMAIN = 72 };
+
 /* What every rank knows of each rank's GPU. */
 typedef struct {
     char uuid[16], bus_id[16];
     uint64_t process;               /* equal for ranks in one process */
     int32_t sm_count, architecture; /* the latter is 90 for sm_90 */
     int32_t domain;                 /* the lowest rank of those that all map each other's memory */
+    int32_t node;                   /* as in sw_topology; a domain may span several */
     int32_t sharers;                /* ranks of the communicator on this GPU; at least 1 */
     bool vmm, multicast;            /* the latter holds for the whole domain or for none of it */
     bool gpudirect;
@@ -57,6 +61,7 @@ struct sw_gpu {
     sw_device_comm *handle;        /* in device memory: for sw_device_spin and sw_device_fail */
     sw_gpu_properties *properties; /* by rank */
     bool one_domain;               /* every rank maps every other's memory */
+    bool spans_nodes;              /* this rank's domain does */
 
     sw_launcher *launcher; /* NULL early in attaching */
 
@@ -94,6 +99,16 @@ typedef struct sw_gpu_window {
 
 /* For memory that the library allocates. */
 sw_gpu_path sw_gpu_path_to(const sw_gpu *gpu, int peer);
+
+static inline bool sw_gpu_same_node(const sw_gpu *gpu, int peer)
+{
+    return gpu->properties[peer].node == gpu->properties[gpu->fabric->rank].node;
+}
+
+/* Whether `mapper`, a rank of `owner`'s domain, can import what that has exported; and whether all
+ * of the domain can. Every rank gets the same answers. */
+bool sw_gpu_can_map(const sw_gpu *gpu, const sw_gpu_memory_handle *exported, int owner, int mapper);
+bool sw_gpu_domain_can_map(const sw_gpu *gpu, const sw_gpu_memory_handle *exported, int owner);
 
 /* It takes the progress lock. */
 void sw_gpu_add_client(sw_gpu *gpu, sw_gpu_client *client);

@@ -222,6 +222,21 @@ sw_gpu_path sw_gpu_path_to(const sw_gpu *gpu, int peer)
                                                                    : SW_PATH_STAGED;
 }
 
+bool sw_gpu_can_map(const sw_gpu *gpu, const sw_gpu_memory_handle *exported, int owner, int mapper)
+{
+    return exported->kind &&
+           (exported->has_fabric || gpu->properties[owner].node == gpu->properties[mapper].node);
+}
+
+bool sw_gpu_domain_can_map(const sw_gpu *gpu, const sw_gpu_memory_handle *exported, int owner)
+{
+    for (int rank = 0; rank < gpu->fabric->size && !exported->has_fabric; rank++)
+        if (gpu->properties[rank].domain == gpu->properties[owner].domain &&
+            !sw_gpu_can_map(gpu, exported, owner, rank))
+            return false;
+    return true;
+}
+
 void sw_gpu_add_client(sw_gpu *gpu, sw_gpu_client *client)
 {
     sw_progress_lock(&gpu->fabric->progress);

@@ -6,9 +6,10 @@
 #include "gpu/runtime/window.h"
 
 /* A part that is empty needs only its signals mapped. */
-static bool is_mappable(const sw_gpu_window *window, const sw_gpu_memory_handle *handles, int rank)
+static bool is_mappable(const sw_gpu *gpu, const sw_gpu_window *window,
+                        const sw_gpu_memory_handle *handles, int owner, int mapper)
 {
-    return handles[rank].kind || !window->parts[rank].size;
+    return !window->parts[owner].size || sw_gpu_can_map(gpu, &handles[owner], owner, mapper);
 }
 
 static void choose_paths(const sw_gpu *gpu, sw_gpu_window *window,
@@ -24,11 +25,12 @@ static void choose_paths(const sw_gpu *gpu, sw_gpu_window *window,
         if (path == SW_PATH_GPUDIRECT && !window->state->direct)
             path = SW_PATH_STAGED;
         peer->out = peer->in = path;
-        if (path == SW_PATH_NVLINK && !is_mappable(window, handles, rank))
+        if (path == SW_PATH_NVLINK && !is_mappable(gpu, window, handles, rank, own))
             peer->out = SW_PATH_STAGED;
-        if (path == SW_PATH_NVLINK && !is_mappable(window, handles, own))
+        if (path == SW_PATH_NVLINK && !is_mappable(gpu, window, handles, own, rank))
             peer->in = SW_PATH_STAGED;
-        window->all_mapped &= is_mappable(window, handles, rank) || gpu->fabric->size == 1;
+        window->all_mapped &= !window->parts[rank].size || gpu->fabric->size == 1 ||
+                              sw_gpu_domain_can_map(gpu, &handles[rank], rank);
     }
 }
 

@@ -11,6 +11,11 @@ typedef struct {
     sw_handle_exchange *exchange;
 } exchange_wait;
 
+static bool takes_descriptors(const sw_gpu *gpu, int peer)
+{
+    return sw_is_domain_peer(gpu, peer) && sw_gpu_same_node(gpu, peer);
+}
+
 static sw_status take_descriptors(sw_condition *condition)
 {
     const exchange_wait *wait = (exchange_wait *)condition;
@@ -20,7 +25,7 @@ static sw_status take_descriptors(sw_condition *condition)
         int peer = condition->peer;
         sw_port *port = fabric->links[peer].port;
 
-        if (!sw_is_domain_peer(wait->gpu, peer) || !wait->exchange->handles[peer].has_descriptor)
+        if (!takes_descriptors(wait->gpu, peer) || !wait->exchange->handles[peer].has_descriptor)
             continue;
         if (!port->transport->receive_fd(port, peer, &wait->exchange->fds[peer])) {
             atomic_store_explicit(&fabric->progress.neglected, true, memory_order_relaxed);
@@ -45,7 +50,7 @@ static sw_status pass_descriptors(const sw_gpu_hold *hold, int fd, sw_handle_exc
     if (status)
         return status;
     for (int peer = 0; peer < fabric->size && fd >= 0 && !status; peer++)
-        if (sw_is_domain_peer(hold->gpu, peer))
+        if (takes_descriptors(hold->gpu, peer))
             status =
                 fabric->links[peer].port->transport->send_fd(fabric->links[peer].port, peer, fd);
     return status ? sw_group_leave(hold->group, status)
@@ -80,7 +85,7 @@ sw_status sw_exchange_memory(const sw_gpu_hold *hold, sw_status status, const vo
     int fd = -1;
 
     if (!status)
-        status = sw_gpu_memory_export(start, size, owner, &exported, &fd);
+        status = sw_gpu_memory_export(start, size, owner, hold->gpu->spans_nodes, &exported, &fd);
     return sw_exchange_handles(hold, status, &exported, fd, exchange);
 }
 

@@ -27,7 +27,8 @@ static binding plan_binding(const sw_gpu *gpu, const sw_gpu_window *window,
     for (int rank = 0; rank < gpu->fabric->size; rank++) {
         if (gpu->properties[rank].domain != own->domain)
             continue;
-        if (handles[rank].kind != SW_MEMORY_VMM || handles[rank].offset % granule != lead)
+        if (handles[rank].kind != SW_MEMORY_VMM || handles[rank].offset % granule != lead ||
+            !sw_gpu_domain_can_map(gpu, &handles[rank], rank))
             return (binding){ 0 };
         smallest = sw_min(smallest, window->parts[rank].size);
         room = sw_min(room, handles[rank].whole_size - (handles[rank].offset - lead));
@@ -41,14 +42,16 @@ static sw_status add_devices(const sw_gpu_hold *hold, sw_multicast *multicast, b
     const sw_gpu *gpu = hold->gpu;
     int leader = gpu->properties[gpu->fabric->rank].domain, fd = -1;
     bool leads = plan.members && leader == gpu->fabric->rank;
-    sw_status status =
-        leads ? sw_multicast_create(multicast, gpu->device, plan.members, plan.size, &fd) : SW_OK;
+    sw_gpu_memory_handle exported = { 0 };
+    sw_status status = leads ? sw_multicast_create(multicast, gpu->device, plan.members, plan.size,
+                                                   gpu->spans_nodes, &exported, &fd)
+                             : SW_OK;
     sw_handle_exchange exchange;
 
-    status = sw_exchange_handles(hold, status, &(sw_gpu_memory_handle){ .has_descriptor = leads },
-                                 fd, &exchange);
+    status = sw_exchange_handles(hold, status, &exported, fd, &exchange);
     if (!status && plan.members && !leads)
-        status = sw_multicast_import(multicast, gpu->device, plan.size, exchange.fds[leader]);
+        status = sw_multicast_import(multicast, gpu->device, &exchange.handles[leader],
+                                     exchange.fds[leader]);
     sw_handle_exchange_free(&exchange);
     return sw_group_agree(hold->group, status);
 }

@@ -14,7 +14,7 @@ typedef struct {
 } sw_handle_exchange;
 
 /* Collective, as sw_group_all_gather. Give `fd`, which this closes, to the other ranks of this
- * rank's peer-access domain. Free the exchange whatever the result. */
+ * rank's domain that are on its node. Free the exchange whatever the result. */
 sw_status sw_exchange_handles(const sw_gpu_hold *hold, sw_status status,
                               const sw_gpu_memory_handle *exported, int fd,
                               sw_handle_exchange *exchange);
