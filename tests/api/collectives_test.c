@@ -80,7 +80,7 @@ static void calls_match_the_reference(sw_comm *comm, int rank)
 /* Rank 0 starts all its calls before any other rank starts one. */
 static void one_rank_may_be_far_ahead(sw_comm *comm, int rank)
 {
-    enum { CALLS = 120, AHEAD = JOB_MAX_RANKS };
+    enum { CALLS = 120, AHEAD = 32 };
     trial *trials[CALLS];
     uint64_t state = 3;
 

@@ -13,7 +13,7 @@ endif()
 
 set(sources allocate.c block.c capture.c context.c copy.c counts.c device.c engine.c event.c graph.c
     grid.c lockstep.c lookup.c memory.c mmu.c module.c multicast.c old_names.c pointer.c sim.c
-    stream.c strong.c switch.S vmm.c)
+    stream.c strong.c switch.S topology.c vmm.c)
 list(TRANSFORM sources PREPEND driver/)
 foreach(name clock host kernels model report shadow streams weaken)
   list(APPEND sources races/${name}.c)
@@ -30,6 +30,8 @@ target_compile_options(gpusim PRIVATE -O2 -g -fno-sanitize=all -fcf-protection=n
                        -Wno-unused-parameter)
 target_link_libraries(gpusim PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(gpusim PRIVATE LINKER:-z,nodelete,-z,now,-Bsymbolic)
+# It answers for NVML too.
+file(CREATE_LINK libcuda.so.1 ${SW_GPUSIM_FOLDER}/libnvidia-ml.so.1 SYMBOLIC)
 
 add_library(gpusim_hooks STATIC EXCLUDE_FROM_ALL races/hooks.c)
 target_compile_options(gpusim_hooks PRIVATE -Wno-unused-parameter)

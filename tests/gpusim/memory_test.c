@@ -190,6 +190,68 @@ static void multicast_sums_over_processes(int rank)
     REFUSED(cuCtxSynchronize(), ILLEGAL_ADDRESS);
 }
 
+static CUmemAllocationProp with_fabric(int device)
+{
+    return (CUmemAllocationProp){ CU_MEM_ALLOCATION_TYPE_PINNED,
+                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR |
+                                      CU_MEM_HANDLE_TYPE_FABRIC,
+                                  { CU_MEM_LOCATION_TYPE_DEVICE, device } };
+}
+
+static void fabric_handles_need_an_imex_channel(int rank)
+{
+    CUmemAllocationProp properties = with_fabric(0);
+    CUmemGenericAllocationHandle handle;
+    CUmemFabricHandle fabric = { 0 };
+
+    REFUSED(cuMemCreate(&handle, GRANULE, &properties, 0), NOT_PERMITTED);
+    REFUSED(cuMemImportFromShareableHandle(&handle, &fabric, CU_MEM_HANDLE_TYPE_FABRIC),
+            NOT_PERMITTED);
+    new_shareable(0, &handle);
+    REFUSED(cuMemExportToShareableHandle(&fabric, handle, CU_MEM_HANDLE_TYPE_FABRIC, 0),
+            INVALID_VALUE);
+}
+
+/* Each rank is a node. Rank 1 is in the clique of rank 0, and rank 2 is not. */
+static void only_fabric_handles_cross_nodes_and_only_in_a_clique(int rank)
+{
+    CUmemAllocationProp properties = with_fabric(rank);
+    CUmemGenericAllocationHandle own, theirs;
+    struct {
+        CUmemFabricHandle fabric;
+        CUipcMemHandle ipc;
+    } mine, all[3];
+    CUdeviceptr address;
+    int fd;
+
+    setenv("SW_HOST_ID", (char[]){ (char)('a' + rank), 0 }, 1);
+    CU(cuMemCreate(&own, GRANULE, &properties, 0));
+    CU(cuMemcpyHtoD(map_granule(rank, own), &(uint32_t){ 7 + (uint32_t)rank }, 4));
+    CU(cuMemExportToShareableHandle(&mine.fabric, own, CU_MEM_HANDLE_TYPE_FABRIC, 0));
+    CU(cuMemExportToShareableHandle(&fd, own, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    CU(cuIpcGetMemHandle(&mine.ipc, new_zeros(8)));
+    job_all_gather(&mine, all, sizeof mine);
+    if (rank) {
+        REFUSED(cuIpcOpenMemHandle(&address, all[0].ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
+                INVALID_HANDLE);
+        CU(cuMemImportFromShareableHandle(&theirs, &all[0].fabric, CU_MEM_HANDLE_TYPE_FABRIC));
+    }
+    if (rank == 1)
+        CHECK_EQ(count_wrong(map_granule(rank, theirs), 1, 7, 0), 0);
+    if (rank == 2) {
+        CUmemAccessDesc access = { properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+
+        CU(cuMemAddressReserve(&address, GRANULE, 0, 0, 0));
+        CU(cuMemMap(address, GRANULE, 0, theirs, 0));
+        REFUSED(cuMemSetAccess(address, GRANULE, &access, 1), INVALID_DEVICE);
+    }
+    setenv("SW_HOST_ID", "elsewhere", 1);
+    REFUSED(cuMemImportFromShareableHandle(&theirs, (void *)(intptr_t)fd,
+                                           CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+            INVALID_VALUE);
+    job_barrier();
+}
+
 static void features_can_be_turned_off(int rank)
 {
     int value;
@@ -214,6 +276,9 @@ int main(void)
     RUN_ON_DEVICES(legacy_ipc_joins_processes, .ranks = MAX_RANKS);
     RUN_ON_DEVICES(vmm_descriptors_join_processes, .ranks = 3);
     RUN_ON_DEVICES(multicast_sums_over_processes, .ranks = 4);
+    RUN_ON_SIMULATOR(fabric_handles_need_an_imex_channel, .ranks = 1);
+    RUN_ON_SIMULATOR(only_fabric_handles_cross_nodes_and_only_in_a_clique, .ranks = 3,
+                     .env = "GPUSIM_CLIQUES=aab");
     RUN_ON_SIMULATOR(features_can_be_turned_off,
                      .env = "GPUSIM_DEVICES=3 CUDA_VISIBLE_DEVICES=2,0,3,1 GPUSIM_PEER_ACCESS=0 "
                             "GPUSIM_VMM=0 GPUSIM_IPC=0");

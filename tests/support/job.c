@@ -167,7 +167,7 @@ static int worse(int a, int b)
 
 static int outcome_of(int rank, int status)
 {
-    bool doomed = job.killed >> rank & 1;
+    bool doomed = rank < 32 && job.killed >> rank & 1;
 
     if (WIFSIGNALED(status)) {
         if (doomed && WTERMSIG(status) == SIGKILL)

@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { JOB_MAX_RANKS = 32, JOB_GATHER_SIZE = 4096 };
+enum { JOB_MAX_RANKS = 72, JOB_GATHER_SIZE = 4096 };
 
 typedef struct {
     const char *name;

@@ -1,6 +1,6 @@
 /* Allocating, pinning and freeing memory, and sharing it by legacy IPC. */
-#include "memory.h"
 #include "stream.h"
+#include "topology.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -193,6 +193,7 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsi
     REQUIRE(machine.ipc, NOT_SUPPORTED);
     REQUIRE(address && flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, INVALID_VALUE);
     REQUIRE(name.maker != getpid(), INVALID_CONTEXT);
+    REQUIRE(name.node == this_node(), INVALID_HANDLE);
     REQUIRE(machine.peer_access || name.physical_device == machine.physical[context->device],
             PEER_ACCESS_UNSUPPORTED);
     region *place = region_opened(context, name.segment);

@@ -241,7 +241,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags)
     REQUIRE(flags == 0, INVALID_VALUE);
     REQUIRE(machine.peer_access && peer->device != context->device, PEER_ACCESS_UNSUPPORTED);
     REQUIRE(!(context->peers >> peer->device & 1), PEER_ACCESS_ALREADY_ENABLED);
-    context->peers |= 1u << peer->device;
+    context->peers |= (device_set)1 << peer->device;
     return CUDA_SUCCESS;
 }
 
@@ -250,7 +250,7 @@ CUresult cuCtxDisablePeerAccess(CUcontext peer)
     ENTER_CONTEXT(context);
     TRY(context_check(peer));
     REQUIRE(context->peers >> peer->device & 1, PEER_ACCESS_NOT_ENABLED);
-    context->peers &= ~(1u << peer->device);
+    context->peers &= ~((device_set)1 << peer->device);
     map_version++;
     return CUDA_SUCCESS;
 }

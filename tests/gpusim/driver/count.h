@@ -19,7 +19,7 @@ typedef struct {
     _Atomic uint64_t progress; /* rises while some rank's work gets further */
     atomic_bool abandoned;
     uint64_t unfinished_in, in_flight_in; /* the latest step, from 1, after which either was so */
-    _Atomic uint32_t devices;             /* that have a rank; these are physical, as below */
+    atomic_bool has_rank[GPUSIM_MAX_DEVICES]; /* by physical device, as below */
     atomic_bool shares_a_gpu;
     bool through_host, multicast;
     gpu_traffic traffic[GPUSIM_MAX_DEVICES];

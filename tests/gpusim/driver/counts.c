@@ -191,7 +191,7 @@ unsigned gpusim_count_begin(gpusim_count_id *id, unsigned rank, unsigned ranks)
     counter c = { segment, (count_board *)segment->bytes, rank, machine.physical[context->device],
                   .clock_ns = now_ns() };
 
-    if (atomic_fetch_or(&c.board->devices, 1u << c.device) >> c.device & 1)
+    if (atomic_exchange(&c.board->has_rank[c.device], true))
         c.board->shares_a_gpu = true;
     this_counter = duplicate(&c, sizeof c);
     change_counters(1);

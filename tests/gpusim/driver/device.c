@@ -1,9 +1,7 @@
 /* What the simulated devices say of themselves. */
-#include "memory.h"
+#include "topology.h"
 
 #include <stdio.h>
-
-enum { FIRST_BUS = 0xb0 };
 
 CUresult device_check(CUdevice device)
 {
@@ -106,6 +104,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         IS(CAN_USE_STREAM_WAIT_VALUE_NOR) = 1,
         IS(VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) = machine.vmm,
         IS(HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) = machine.vmm,
+        IS(HANDLE_TYPE_FABRIC_SUPPORTED) = machine.vmm && machine.arch >= 90,
         IS(MULTICAST_SUPPORTED) = machine.multicast,
     };
 
@@ -125,10 +124,11 @@ CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CU
     ENTER_DEVICE(from, value);
     TRY(device_check(to));
     REQUIRE(from != to, INVALID_DEVICE);
-    *value = attribute == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ? (int)machine.peer_access
-             : attribute == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED
-                 ? (int)machine.peer_atomics
-                 : 0;
+    *value =
+        attribute == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED ? (int)machine.peer_access
+        : attribute == CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED
+            ? machine.peer_atomics && nvlink_joins(machine.physical[from], machine.physical[to])
+            : 0;
     return CUDA_SUCCESS;
 }
 

@@ -2,8 +2,10 @@
 #include "memory.h"
 
 #include "gpusim/races/races.h"
+#include "topology.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <unistd.h>
@@ -35,7 +37,8 @@ CUresult backing_new(int device, size_t size, backing **made)
     char *bytes = map_anonymous(size, PROT_READ | PROT_WRITE);
     backing_name name = { .maker = getpid(),
                           .physical_device = device < 0 ? -1 : machine.physical[device],
-                          .size = size };
+                          .size = size,
+                          .node = this_node() };
 
     REQUIRE(bytes != MAP_FAILED, OUT_OF_MEMORY);
     memset(bytes, POISON, size < POISONED ? size : POISONED);
@@ -156,6 +159,46 @@ static size_t search(CUdeviceptr address)
     return low;
 }
 
+static struct file_place file_at(uint64_t address)
+{
+    FILE *maps = fopen("/proc/self/maps", "re");
+    struct file_place found = { 0 };
+    char *line = NULL;
+    size_t room = 0;
+
+    while (maps && getline(&line, &room, maps) > 0) {
+        char *at;
+        uint64_t start = strtoull(line, &at, 16), end = strtoull(at + 1, &at, 16);
+
+        if (address < start || address >= end || at[4] != 's')
+            continue;
+        found.offset = strtoull(at + 5, &at, 16) + (address - start);
+        found.device = strtoull(at, &at, 16) << 32;
+        found.device |= strtoull(at + 1, &at, 16);
+        found.inode = strtoull(at, NULL, 10);
+        break;
+    }
+    free(line);
+    if (maps)
+        fclose(maps);
+    return found;
+}
+
+/* Ranks that are threads may each map and pin the same part of a file, which is then one memory. */
+static shadow *shadow_of_registered(region *place)
+{
+    place->file = file_at(place->base);
+    for (size_t i = 0; i < regions.count && place->file.inode; i++) {
+        const region *other = regions.at[i];
+
+        if (other->size == place->size && !memcmp(&other->file, &place->file, sizeof place->file)) {
+            other->shadow->references++;
+            return other->shadow;
+        }
+    }
+    return shadow_new(place->size, true);
+}
+
 region *region_add(region shape)
 {
     region *place = duplicate(&shape, sizeof shape);
@@ -163,7 +206,7 @@ region *region_add(region shape)
 
     place->id = next_id();
     if (machine.races && !place->memory)
-        place->shadow = shadow_new(place->size, true);
+        place->shadow = shadow_of_registered(place);
     races_pin(place, 1);
     list_add(&regions, place);
     memmove(regions.at + at + 1, regions.at + at, (regions.count - 1 - at) * sizeof(void *));
@@ -196,6 +239,7 @@ void region_free(region *place)
         addresses_free(place->base, place->size);
     races_pin(place, -1);
     shadow_release(place->shadow);
+    free(place->lost);
     backing_release(place->memory);
     free(place);
     map_version++;

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t magic;
     int segment, maker, physical_device;
     uint64_t size;
+    uint32_t node; /* its maker's */
     bool multicast;
 } backing_name;
 
@@ -42,12 +43,16 @@ typedef struct {
     size_t size;
     char *bytes;
     region_kind kind;
-    backing *memory;  /* NULL if REGISTERED */
-    CUcontext owner;  /* NULL if MAPPED */
-    uint32_t allowed; /* if MAPPED: the devices that may use it */
-    unsigned opened;  /* if OPENED: how many times */
+    backing *memory;    /* NULL if REGISTERED */
+    CUcontext owner;    /* NULL if MAPPED */
+    device_set allowed; /* if MAPPED: the devices that may use it */
+    unsigned opened;    /* if OPENED: how many times */
     uint64_t id;
     bool sync_memops;
+    char *lost; /* where stores go that a mapping drops, or NULL */
+    struct file_place {
+        uint64_t device, inode, offset;
+    } file; /* if REGISTERED, for the race detector; zero unless it is a shared mapping */
     struct shadow *shadow; /* if REGISTERED */
 } region;
 
@@ -76,6 +81,9 @@ static inline bool region_is_multicast(const region *place)
 /* Addresses that nothing may touch. Returns 0 if there are none. */
 CUdeviceptr addresses_reserve(size_t size, size_t alignment);
 void addresses_free(CUdeviceptr base, size_t size);
+
+/* Whether memory or a multicast object can be made with these ways to share it. */
+CUresult check_handle_types(unsigned long long types);
 
 /* The multicast object's side of cuMemMap: wait until all devices have joined. */
 void multicast_wait(const backing *object);

@@ -1,5 +1,6 @@
 /* What a kernel's addresses lead to, and which of them it may not use. */
 #include "gpusim/races/races.h"
+#include "topology.h"
 
 _Static_assert(offsetof(block, accesses_left) == 96 && offsetof(block, coarse) == 112 &&
                    offsetof(block, fine) == 112 + TLB_SIZE * sizeof(translation),
@@ -80,6 +81,19 @@ static translation look_up_private(block *b, uint64_t address)
     return (translation){ 0 };
 }
 
+/* Its size is 0 unless the address is of a mapping that drops this GPU's stores. */
+static translation look_up_lost(const block *b, const access_info *a)
+{
+    region *place = machine.drop_stores ? region_at(a->address) : NULL;
+
+    if (!place || !place->memory || !region_allows(place, b->launch->context) ||
+        !drops_stores(machine.physical[b->launch->context->device], &place->memory->name))
+        return (translation){ 0 };
+    if (!place->lost)
+        place->lost = allocate(place->size);
+    return (translation){ place->base, place->size, (uintptr_t)place->lost - place->base };
+}
+
 static translation look_up(block *b, access_info *a)
 {
     const gpusim_module *module = module_of(b);
@@ -106,7 +120,8 @@ bool mmu_locate(access_info *a)
     translation *fine = &b->fine[a->address / PAGE % TLB_SIZE], found = *fine;
     bool observed = false;
 
-    if (!covers(found, a->address) && !(found = look_up_private(b, a->address)).size) {
+    if (!covers(found, a->address) && !(found = look_up_private(b, a->address)).size &&
+        !(found = look_up_lost(b, a)).size) {
         found = look_up(b, a);
         observed = machine.races || machine.counts;
     }

@@ -1,5 +1,5 @@
 /* Multicast objects. Each is a backing that holds a table of what every device has bound. */
-#include "memory.h"
+#include "topology.h"
 
 #include <stdatomic.h>
 
@@ -15,7 +15,8 @@ typedef struct {
 typedef struct {
     uint64_t size;
     unsigned devices;
-    _Atomic uint32_t joined; /* by physical device */
+    atomic_uint joined;
+    atomic_bool has_joined[GPUSIM_MAX_DEVICES]; /* by physical device */
     atomic_uint row_length[GPUSIM_MAX_DEVICES];
     binding rows[GPUSIM_MAX_DEVICES][MAX_BINDINGS];
 } team;
@@ -32,7 +33,7 @@ static team *team_of(const backing *object)
 
 static bool is_complete(const team *t)
 {
-    return (unsigned)__builtin_popcount(t->joined) == t->devices;
+    return t->joined == t->devices;
 }
 
 void multicast_wait(const backing *object)
@@ -66,7 +67,7 @@ CUresult cuMulticastCreate(CUmemGenericAllocationHandle *handle,
     REQUIRE(handle && properties && properties->size && properties->size % GRANULE == 0 &&
                 properties->numDevices >= 2 && properties->numDevices <= GPUSIM_MAX_DEVICES,
             INVALID_VALUE);
-    REQUIRE(properties->handleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
+    TRY(check_handle_types(properties->handleTypes));
     TRY(backing_new(-1, sizeof(team), &object));
     memset(object->bytes, 0, sizeof(team));
     team_of(object)->size = properties->size;
@@ -81,10 +82,10 @@ CUresult cuMulticastAddDevice(CUmemGenericAllocationHandle handle, CUdevice devi
 {
     ENTER_OBJECT(object, handle);
     TRY(device_check(device));
-    uint32_t bit = 1u << machine.physical[device];
-
     REQUIRE(!is_complete(team_of(object)), INVALID_VALUE);
-    REQUIRE(!(atomic_fetch_or(&team_of(object)->joined, bit) & bit), INVALID_VALUE);
+    REQUIRE(!atomic_exchange(&team_of(object)->has_joined[machine.physical[device]], true),
+            INVALID_VALUE);
+    team_of(object)->joined++;
     return CUDA_SUCCESS;
 }
 
@@ -122,8 +123,11 @@ static CUresult bind_memory(backing *object, size_t offset, backing *memory, siz
     REQUIRE(offset + size <= t->size && memory_offset + size <= memory->name.size, INVALID_VALUE);
     REQUIRE(!object->properties.requestedHandleTypes || memory->properties.requestedHandleTypes,
             INVALID_VALUE);
+    REQUIRE(!(object->properties.requestedHandleTypes & ~memory->properties.requestedHandleTypes &
+              CU_MEM_HANDLE_TYPE_FABRIC),
+            INVALID_VALUE);
     multicast_wait(object);
-    REQUIRE(t->joined >> device & 1 && !binding_over(t, device, offset, size), INVALID_VALUE);
+    REQUIRE(t->has_joined[device] && !binding_over(t, device, offset, size), INVALID_VALUE);
     while (slot < MAX_BINDINGS && t->rows[device][slot].valid)
         slot++;
     REQUIRE(slot < MAX_BINDINGS, OUT_OF_MEMORY);
@@ -174,8 +178,8 @@ unsigned multicast_members(const region *place, CUdeviceptr address,
     uint64_t offset = address - place->base;
     unsigned count = 0;
 
-    for (uint32_t left = t->joined; left; left &= left - 1) {
-        const binding *b = binding_over(t, __builtin_ctz(left), offset, 1);
+    for (int device = 0; device < GPUSIM_MAX_DEVICES && count < t->devices; device++) {
+        const binding *b = binding_over(t, device, offset, 1);
         backing *memory = b ? member(place->memory, &b->memory) : NULL;
 
         if (memory)

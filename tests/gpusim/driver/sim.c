@@ -3,6 +3,7 @@
 
 #include "count.h"
 #include "gpusim/races/races.h"
+#include "topology.h"
 
 #include <errno.h>
 #include <search.h>
@@ -87,6 +88,9 @@ static void start(void)
         !read_number("GPUSIM_STALL_MS", &machine.stall_ms, 20000, 1, UINT32_MAX) ||
         !read_number("GPUSIM_PEER_ACCESS", &machine.peer_access, 1, 0, 1) ||
         !read_number("GPUSIM_PEER_ATOMICS", &machine.peer_atomics, 1, 0, 1) ||
+        !read_number("GPUSIM_IMEX", &machine.imex, getenv("GPUSIM_CLIQUES") ? IMEX_WORKS : NO_IMEX,
+                     0, IMEX_WORKS) ||
+        !read_number("GPUSIM_DROP_STORES", &machine.drop_stores, 0, 0, 1) ||
         !read_number("GPUSIM_IPC", &machine.ipc, 1, 0, 1) ||
         !read_number("GPUSIM_RACES", &machine.races, 0, 0, 1) ||
         !read_number("GPUSIM_SITES", &machine.sites, 0, 0, 1) || !weaken_start() ||
@@ -96,7 +100,9 @@ static void start(void)
         return;
     }
     machine.peer_atomics &= machine.peer_access;
-    machine.multicast &= machine.peer_access && machine.vmm && machine.arch >= 90;
+    machine.multicast &=
+        machine.peer_access && machine.vmm && machine.arch >= 90 && !getenv("GPUSIM_NVLINK");
+    topology_start();
     choose_visible((int)present);
     random_state = machine.seed;
     pthread_atfork(NULL, NULL, forget_in_child);

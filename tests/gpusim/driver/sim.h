@@ -21,8 +21,11 @@ typedef struct {
     int devices, physical[GPUSIM_MAX_DEVICES]; /* those that CUDA_VISIBLE_DEVICES leaves */
     uint64_t seed, sms, arch, memory_mib, stall_ms;
     uint64_t peer_access, peer_atomics, ipc, vmm, multicast;
+    uint64_t imex, drop_stores;
     uint64_t races, sites, counts;
 } machine_shape;
+
+typedef unsigned __int128 device_set; /* a bit for each */
 
 extern machine_shape machine;
 
@@ -44,7 +47,7 @@ struct CUctx_st {
     int device;
     unsigned flags, retained;
     uint64_t id;
-    uint32_t peers;   /* devices whose memory it may use */
+    device_set peers; /* devices whose memory it may use */
     CUresult failure; /* a fault in a kernel spoils the context for good */
     unsigned unfinished, running_kernels;
     CUstream streams, legacy;

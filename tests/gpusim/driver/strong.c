@@ -1,5 +1,6 @@
 /* A kernel's strong operations: ordered loads and stores, atomics and fences. */
 #include "gpusim/races/races.h"
+#include "topology.h"
 
 /* What the operation leaves in a word that held `old`. */
 static uint64_t result_of(const gpusim_strong *op, uint64_t old)
@@ -47,10 +48,11 @@ static uint64_t perform(const gpusim_strong *op, const access_info *a, bool obse
 
 static void check_atomic(const access_info *a)
 {
-    const region *place = machine.peer_atomics ? NULL : region_at(a->address);
+    const region *place = region_at(a->address);
+    int own = machine.physical[this_block->launch->context->device];
+    int owner = place && region_is_on_device(place) ? place->memory->name.physical_device : -1;
 
-    if (place && region_is_on_device(place) &&
-        backing_device(place->memory) != this_block->launch->context->device)
+    if (owner >= 0 && owner != own && !(machine.peer_atomics && nvlink_joins(own, owner)))
         fiber_fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, a->code,
                     "an atomic on %#lx, of a peer that has no native atomics", a->address);
 }

@@ -1,5 +1,6 @@
-/* Virtual memory management: memory and addresses made apart, and shared by descriptor. */
-#include "memory.h"
+/* Virtual memory management: memory and addresses made apart, and shared by descriptor or fabric
+ * handle. */
+#include "topology.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -11,18 +12,29 @@ typedef struct {
 
 static list reservations;
 
+_Static_assert(sizeof(backing_name) <= sizeof(CUmemFabricHandle), "the handle holds the name");
+
 #define ENTER_HANDLE(memory, handle)       \
     ENTER();                               \
     backing *memory = (backing *)(handle); \
     REQUIRE(is_handle(memory, BACKING), INVALID_VALUE)
+
+CUresult check_handle_types(unsigned long long types)
+{
+    bool fabric = types & CU_MEM_HANDLE_TYPE_FABRIC;
+
+    REQUIRE(!(types & ~(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC)),
+            NOT_SUPPORTED);
+    REQUIRE(!fabric || machine.arch >= 90, NOT_SUPPORTED);
+    REQUIRE(!fabric || machine.imex != NO_IMEX, NOT_PERMITTED);
+    return CUDA_SUCCESS;
+}
 
 static CUresult check_properties(const CUmemAllocationProp *properties)
 {
     REQUIRE(machine.vmm, NOT_SUPPORTED);
     REQUIRE(properties && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
     REQUIRE(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, NOT_SUPPORTED);
-    REQUIRE(properties->requestedHandleTypes <= CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-            NOT_SUPPORTED);
     return device_check(properties->location.id);
 }
 
@@ -43,6 +55,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     backing *memory;
 
     TRY(check_properties(properties));
+    TRY(check_handle_types(properties->requestedHandleTypes));
     REQUIRE(handle && size && size % GRANULE == 0 && flags == 0, INVALID_VALUE);
     REQUIRE(!properties->allocFlags.gpuDirectRDMACapable, INVALID_DEVICE);
     TRY(backing_new(properties->location.id, size, &memory));
@@ -82,9 +95,15 @@ CUresult cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHa
                                       CUmemAllocationHandleType type, unsigned long long flags)
 {
     ENTER_HANDLE(memory, handle);
-    REQUIRE(descriptor && flags == 0 && type && type == memory->properties.requestedHandleTypes,
+    REQUIRE(descriptor && flags == 0 && !(type & (type - 1)) &&
+                type & memory->properties.requestedHandleTypes,
             INVALID_VALUE);
     TRY(backing_share(memory));
+    if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
+        memset(descriptor, 0, sizeof(CUmemFabricHandle));
+        memcpy(descriptor, &memory->name, sizeof memory->name);
+        return CUDA_SUCCESS;
+    }
     int fd = memfd_create("gpusim", MFD_CLOEXEC);
 
     REQUIRE(fd >= 0, OPERATING_SYSTEM);
@@ -96,6 +115,21 @@ CUresult cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHa
     return CUDA_SUCCESS;
 }
 
+/* A descriptor means nothing on another node, and a fabric handle gets there only through IMEX. */
+static CUresult read_name(backing_name *name, void *descriptor, CUmemAllocationHandleType type)
+{
+    if (type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) {
+        REQUIRE(pread((int)(intptr_t)descriptor, name, sizeof *name, 0) == sizeof *name &&
+                    name->node == this_node(),
+                INVALID_VALUE);
+        return CUDA_SUCCESS;
+    }
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_FABRIC && descriptor, INVALID_VALUE);
+    memcpy(name, descriptor, sizeof *name);
+    REQUIRE(machine.imex == IMEX_WORKS || name->node == this_node(), NOT_PERMITTED);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *descriptor,
                                         CUmemAllocationHandleType type)
 {
@@ -103,9 +137,10 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
     backing_name name;
     backing *memory;
 
-    REQUIRE(machine.vmm && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, NOT_SUPPORTED);
-    REQUIRE(handle && pread((int)(intptr_t)descriptor, &name, sizeof name, 0) == sizeof name,
-            INVALID_VALUE);
+    REQUIRE(machine.vmm, NOT_SUPPORTED);
+    REQUIRE(handle, INVALID_VALUE);
+    TRY(check_handle_types(type));
+    TRY(read_name(&name, descriptor, type));
     TRY(backing_attach(&name, &memory));
     memory->properties = (CUmemAllocationProp){
         CU_MEM_ALLOCATION_TYPE_PINNED, type, { CU_MEM_LOCATION_TYPE_DEVICE, backing_device(memory) }
@@ -200,8 +235,9 @@ static CUresult set_access(region *place, const CUmemAccessDesc *access)
 
     REQUIRE(access->location.type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
     TRY(device_check(device));
-    REQUIRE(machine.peer_access || device == backing_device(place->memory), INVALID_DEVICE);
-    place->allowed = (place->allowed & ~(1u << device)) | (uint32_t)(access->flags != 0) << device;
+    REQUIRE(can_reach(machine.physical[device], &place->memory->name), INVALID_DEVICE);
+    place->allowed =
+        (place->allowed & ~((device_set)1 << device)) | (device_set)(access->flags != 0) << device;
     map_version++;
     return CUDA_SUCCESS;
 }

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { GPUSIM_MAX_DEVICES = 32, GPUSIM_MAX_PARAMETERS = 16 };
+enum { GPUSIM_MAX_DEVICES = 72, GPUSIM_MAX_PARAMETERS = 16 };
 
 /* Where a kernel's source makes a call. */
 typedef struct {
