@@ -32,9 +32,12 @@ static sw_status read_shape(const sw_rank_group *group, size_t size,
         return sw_fail(SW_ERR_ARGUMENT, "sw_window_create: a leader is for GPU windows, and is one "
                                         "of the same communicator that has no leader itself");
     *shape =
-        (sw_window_shape){ size, ours.memory,
+        (sw_window_shape){ size,
+                           ours.memory,
                            ours.signal_count ? (uint32_t)ours.signal_count : DEFAULT_SIGNAL_COUNT,
-                           .flags = ours.flags, .leader = ours.leader };
+                           .flags = ours.flags,
+                           .leader = ours.leader,
+                           .for_program = true };
     return SW_OK;
 }
 

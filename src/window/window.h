@@ -51,6 +51,7 @@ typedef struct {
     bool on_gpu;
     uint64_t flags; /* this and `leader` are sw_window_options', for the layer above */
     sw_window *leader;
+    bool for_program; /* it may hold the buffers of calls */
 } sw_window_shape;
 
 /* Make this rank's part. Ranks open and close windows in one order, so they choose the same id. */

@@ -1,6 +1,7 @@
 /* Giving a communicator its GPU, and taking it away. */
 #include "gpu/attach/paths.h"
 #include "gpu/runtime/proxy.h"
+#include "gpu/runtime/views.h"
 #include "gpu/streams/streams.h"
 
 static void publish(sw_rank_group *group, sw_gpu *gpu)
@@ -43,7 +44,8 @@ static sw_status join_peers(sw_gpu_hold *hold, sw_status status)
 
     own.node = group->topology.node[group->fabric.rank];
     status = sw_group_all_gather(group, status, &own, status ? NULL : gpu->properties, sizeof own);
-    if (status || !gpu || (status = sw_gpu_find_paths(hold)))
+    if (status || !gpu || (status = sw_gpu_find_paths(hold)) ||
+        (status = sw_group_agree(group, sw_views_open(gpu))))
         return status;
     publish(group, gpu);
     /* No rank launches a kernel that waits while another, perhaps on its GPU, is setting up. */

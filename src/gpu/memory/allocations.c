@@ -3,6 +3,7 @@
 #include "gpu/memory/memory.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <switchyard/gpu.h>
 
@@ -15,6 +16,12 @@ struct allocation {
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static allocation *allocations;
+static _Atomic uint64_t free_count; /* relaxed: the program orders a free before a reuse */
+
+uint64_t sw_gpu_free_count(void)
+{
+    return atomic_load_explicit(&free_count, memory_order_relaxed);
+}
 
 static sw_status allocate(allocation *made, size_t size)
 {
@@ -81,6 +88,7 @@ sw_status sw_gpu_mem_free(void *pointer)
         sw_gpu_memory_destroy(&found->memory);
         sw_cuda_leave(&scope);
     }
+    atomic_fetch_add_explicit(&free_count, 1, memory_order_relaxed);
     free(found);
     return status;
 }

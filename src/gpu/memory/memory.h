@@ -44,6 +44,9 @@ bool sw_gpu_has_vmm(CUdevice device);
 sw_status sw_gpu_memory_create(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm);
 void sw_gpu_memory_destroy(sw_gpu_memory *memory);
 
+/* How often the process has called sw_gpu_mem_free. */
+uint64_t sw_gpu_free_count(void);
+
 /* Copy from the host, or zero for NULL, and wait for that but for no other stream. */
 sw_status sw_gpu_memory_fill(void *to, const void *from, uint64_t size);
 

@@ -53,6 +53,7 @@ struct sw_gpu_client {
 
 typedef struct sw_gpu_watch sw_gpu_watch;
 typedef struct sw_proxy sw_proxy;
+typedef struct sw_views sw_views;
 
 struct sw_gpu {
     sw_fabric *fabric;
@@ -78,6 +79,7 @@ struct sw_gpu {
     sw_pending pending; /* puts, signals and waits on streams */
     sw_gpu_client *clients;
     struct sw_gpu_window *windows;
+    sw_views *views; /* NULL early in attaching */
     sw_gpu_watch *watch;
     sw_proxy *proxy; /* NULL until some window needs it */
     struct sw_streams *streams;

@@ -5,6 +5,7 @@
 #include "gpu/driver/module.h"
 #include "gpu/memory/multicast.h"
 #include "gpu/runtime/proxy.h"
+#include "gpu/runtime/views.h"
 #include "gpu/runtime/watch.h"
 
 #include <stdlib.h>
@@ -89,7 +90,8 @@ static sw_status make_handle(sw_gpu *gpu)
     const sw_fabric *fabric = gpu->fabric;
     sw_status status = sw_pinned_create(&gpu->watch->status_block, sizeof(sw_device_status));
 
-    if (status || (status = sw_gpu_memory_create(&gpu->control, gpu->device, sizeof(sw_device_comm),
+    if (status || (status = sw_gpu_memory_create(&gpu->control, gpu->device,
+                                                 SW_VIEW_TABLE_AT + SW_VIEW_TABLE_SIZE,
                                                  gpu->properties[fabric->rank].vmm)))
         return status;
     gpu->handle = (void *)gpu->control.base;
@@ -204,6 +206,7 @@ void sw_gpu_free(sw_gpu *gpu)
 {
     if (gpu->retained)
         sw_cu.DevicePrimaryCtxRelease(gpu->device);
+    sw_views_free(gpu->views);
     free(gpu->watch);
     free(gpu->atomics);
     free(gpu->properties);

@@ -288,6 +288,8 @@ void sw_gpu_window_unmap(sw_gpu *gpu, sw_gpu_window *window)
 
 void sw_gpu_window_free(sw_gpu *gpu, sw_gpu_window *window)
 {
+    if (window->state->range)
+        sw_range_free(gpu, window->state->range);
     sw_gpu_memory_destroy(&window->state->data);
     sw_gpu_memory_destroy(&window->state->control);
     for (int peer = 0; peer < gpu->fabric->size; peer++)

@@ -6,7 +6,7 @@
 #include "base/queue.h"
 #include "gpu/memory/multicast.h"
 #include "gpu/memory/pinned.h"
-#include "gpu/runtime/gpu.h"
+#include "gpu/runtime/views.h"
 
 typedef struct {
     sw_gpu_path out, in; /* they differ where only one of the two parts can be mapped */
@@ -22,6 +22,7 @@ typedef struct sw_gpu_window_state {
     bool registered;
     atomic_bool handed_out; /* the program has its device handle */
     sw_multicast multicast;
+    sw_mapped_range *range; /* this rank's part, for calls on buffers in it; or NULL */
     /* Host windows. The first is the caller's handle, and is empty unless some peer's way in is
      * staged. The second is the GPU's memory as the NIC sees it, or NULL. */
     sw_window *host_staging, *direct;

@@ -1,6 +1,7 @@
 /* Making and destroying GPU windows, which all ranks do together. */
 #include "gpu/windows/windows.h"
 
+#include "base/numbers.h"
 #include "gpu/driver/module.h"
 #include "gpu/runtime/proxy.h"
 #include "gpu/runtime/window.h"
@@ -120,6 +121,53 @@ static sw_status exchange_sizes(const sw_gpu_hold *hold, sw_status status,
     return status;
 }
 
+/* A rank's place among those of its domain. */
+static size_t index_in_domain(const sw_gpu *gpu, int rank)
+{
+    size_t index = 0;
+
+    for (int other = gpu->properties[rank].domain; other < rank; other++)
+        index += gpu->properties[other].domain == gpu->properties[rank].domain;
+    return index;
+}
+
+/* `all` has, for each rank, a row of the addresses at which it has mapped its domain's parts. */
+static sw_status publish_part(sw_gpu *gpu, sw_gpu_window *window, char *const *all, size_t row)
+{
+    const sw_part *own = &window->parts[gpu->fabric->rank];
+    size_t column = index_in_domain(gpu, gpu->fabric->rank);
+    sw_mapped_range *range = window->state->range = sw_range_create(gpu, own->data, own->size);
+
+    if (!range)
+        return sw_fail_memory("a window");
+    range->place = ((uint64_t)window->state->host_staging->id + 1) << SW_VIEW_OFFSET_BITS;
+    range->multicast = window->multicast;
+    for (int rank = 0; rank < gpu->fabric->size; rank++)
+        if (sw_is_domain_peer(gpu, rank))
+            *sw_range_address(range, rank) = all[(size_t)rank * row + column];
+    return sw_range_publish(gpu, range);
+}
+
+/* Tell each owner where its part is mapped, so that its calls can use buffers in it. */
+static sw_status exchange_addresses(const sw_gpu_hold *hold, sw_gpu_window *window)
+{
+    sw_gpu *gpu = hold->gpu;
+    size_t n = (size_t)gpu->fabric->size, row = 1;
+
+    for (int rank = 0; rank < gpu->fabric->size; rank++)
+        row = sw_max(row, index_in_domain(gpu, rank) + 1);
+    char **all = calloc((n + 1) * row, sizeof *all), **mine = all ? all + n * row : NULL;
+    for (int rank = 0; rank < gpu->fabric->size && all; rank++)
+        if (window->state->peers[rank].out == SW_PATH_NVLINK)
+            mine[index_in_domain(gpu, rank)] = window->parts[rank].data;
+    sw_status status = sw_group_all_gather(hold->group, all ? SW_OK : sw_fail_memory("a window"),
+                                           mine, all, row * sizeof *all);
+    if (!status && all && window->parts[gpu->fabric->rank].size)
+        status = publish_part(gpu, window, all, row);
+    free(all);
+    return sw_group_agree(hold->group, status);
+}
+
 static sw_status connect_window(const sw_gpu_hold *hold, sw_gpu_window *window, uint64_t flags,
                                 sw_gpu_readers readers)
 {
@@ -155,7 +203,8 @@ sw_status sw_gpu_window_create(sw_rank_group *group, const sw_window_shape *shap
         return exchange_sizes(&hold, status, shape, NULL);
     status = sw_gpu_window_open(hold.gpu, shape, &window);
     if (!(status = exchange_sizes(&hold, status, shape, window)) &&
-        !(status = connect_window(&hold, window, shape->flags, readers)))
+        !(status = connect_window(&hold, window, shape->flags, readers)) &&
+        !(shape->for_program && (status = exchange_addresses(&hold, window))))
         *created = window->state->host_staging;
     else if (window)
         sw_gpu_window_discard(&hold, window);
@@ -168,6 +217,8 @@ static void unlist(const sw_gpu_hold *hold, sw_gpu_window *window)
 {
     sw_progress *progress = &hold->group->fabric.progress;
 
+    if (window->state->range)
+        sw_range_withdraw(hold->gpu, window->state->range);
     sw_progress_lock(progress);
     progress->poll(progress, SW_POLL_QUICK);
     sw_gpu_window_unlist(hold->gpu, window);
@@ -199,6 +250,13 @@ static void free_window(sw_gpu *gpu, void *window)
     sw_gpu_window_free(gpu, window);
 }
 
+/* No kernel runs. Those of a graph that is replayed later stage what they would have found here. */
+static sw_status clear_entry(const sw_mapped_range *range)
+{
+    return range && range->entry ? sw_gpu_memory_fill(range->entry, NULL, sizeof *range->entry)
+                                 : SW_OK;
+}
+
 sw_status sw_gpu_window_destroy(sw_window *handle)
 {
     static const char name[] = "sw_window_destroy";
@@ -214,6 +272,8 @@ sw_status sw_gpu_window_destroy(sw_window *handle)
         !(status = sw_group_fence(group, name)))
         status = sw_group_run_barrier(group);
     unlist(&hold, window);
+    if (!status)
+        status = clear_entry(window->state->range);
     if (!status)
         status = sw_gpu_window_settle(hold.gpu, window);
     close_host_windows(&hold, window->state);
@@ -246,6 +306,8 @@ sw_status sw_window_retire(sw_window *window)
     sw_status status = sw_hold_gpu(sw_fabric_group(window->fabric), __func__, &hold);
     if (status)
         return status;
+    if (window->gpu->state->range)
+        sw_range_withdraw(hold.gpu, window->gpu->state->range);
     sw_progress_lock(&window->fabric->progress);
     sw_gpu_window_retire(hold.gpu, window->gpu);
     sw_progress_unlock(&window->fabric->progress);
