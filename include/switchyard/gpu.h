@@ -39,6 +39,10 @@ SW_API sw_status sw_comm_attach_gpu(sw_comm *comm, const sw_gpu_options *options
 /* The CUDA ordinal of this rank's GPU, or -1. */
 SW_API int sw_comm_gpu(const sw_comm *comm);
 
+/* The lowest rank of `rank`'s domain, whose GPUs all map each other's memory. -1 for a bad rank, or
+ * without a GPU. */
+SW_API int sw_comm_gpu_domain(const sw_comm *comm, int rank);
+
 /* How this rank's kernels reach `peer`: "self", "nvlink" (loads and stores, which PCIe may also
  * carry), "gpudirect" (a NIC reads and writes GPU memory) or "staged" (through pinned host memory).
  * NULL for a bad rank, or without a GPU. */
@@ -56,6 +60,22 @@ SW_API sw_status sw_gpu_mem_free(void *pointer);
  * and all of them can: that takes sm_90 or later, a GPU for each rank, and parts at equal offsets
  * in allocations of the library's or of cuMemCreate. */
 SW_API void *sw_window_multicast_pointer(const sw_window *window);
+
+typedef struct {
+    size_t size;
+    int first, count;    /* a range of ranks in this one's domain */
+    size_t scratch_size; /* of device memory in which the caller can describe it to kernels */
+    /* The results, valid as long as the window. Rank first + i's part is at base + i * stride. */
+    char *base;
+    size_t stride; /* a multiple of 4 GiB */
+    void *scratch;
+} sw_flat_window;
+
+/* Map parts of a GPU window a second time, at equal distances, as kernels written for NCCL's
+ * windows expect. `base` is NULL unless they lie at equal offsets in allocations of the library's
+ * or of cuMemCreate. It needs no peer, may wait for all work in the context, and works once a
+ * window. */
+SW_API sw_status sw_window_map_flat(sw_window *window, sw_flat_window *flat);
 
 /* Deregister a GPU window's memory on this rank, so that it may be freed before sw_window_destroy.
  * No rank may use the window afterwards, and puts that no wait has covered may be dropped. It waits

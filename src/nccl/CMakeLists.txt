@@ -1,5 +1,5 @@
 add_library(nccl SHARED call.c children.c collectives.c comm.c config.c end.c error.c gpu.c group.c
-            handles.c init.c memory.c operators.c setup.c signals.c table.c unsupported.c
+            handles.c init.c lsa.c memory.c operators.c setup.c signals.c table.c unsupported.c
             windows.c)
 target_link_libraries(nccl PRIVATE switchyard Threads::Threads)
 target_include_directories(nccl PRIVATE ${PROJECT_SOURCE_DIR}/include INTERFACE

@@ -24,6 +24,8 @@
     X(PointerGetAttributes, "", unsigned, CUpointer_attribute *, void **, CUdeviceptr) \
     X(EventRecord, "", CUevent, CUstream)                                              \
     X(StreamCreate, "", CUstream *, unsigned)                                          \
+    X(MemcpyHtoDAsync, "_v2", CUdeviceptr, const void *, size_t, CUstream)             \
+    X(StreamSynchronize, "", CUstream)                                                 \
     X(StreamQuery, "", CUstream)                                                       \
     X(StreamDestroy, "_v2", CUstream)
 
@@ -191,4 +193,19 @@ ncclResult_t shim_gpu_query(const char *caller, const shim_gpu *gpu, cudaStream_
     CUresult error = cu.StreamQuery(stream);
 
     return error == CUDA_ERROR_NOT_READY ? ncclInProgress : result_of(caller, "StreamQuery", error);
+}
+
+ncclResult_t shim_gpu_write(const char *caller, const shim_gpu *gpu, void *to, const void *from,
+                            size_t size)
+{
+    CUstream stream;
+
+    ENTER(gpu);
+    ncclResult_t result = CU(caller, StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    if (result != ncclSuccess)
+        return result;
+    if ((result = CU(caller, MemcpyHtoDAsync, (uintptr_t)to, from, size, stream)) == ncclSuccess)
+        result = CU(caller, StreamSynchronize, stream);
+    cu.StreamDestroy(stream);
+    return result;
 }

@@ -44,4 +44,8 @@ void shim_gpu_free_stream(const shim_gpu *gpu, cudaStream_t stream);
 /* ncclInProgress while the stream has work. */
 ncclResult_t shim_gpu_query(const char *caller, const shim_gpu *gpu, cudaStream_t stream);
 
+/* Copy to device memory, and wait for that but for no other stream. */
+ncclResult_t shim_gpu_write(const char *caller, const shim_gpu *gpu, void *to, const void *from,
+                            size_t size);
+
 #endif

@@ -14,7 +14,7 @@ ncclResult_t ncclGetVersion(int *version)
 {
     if (!version)
         return shim_null(__func__, "version");
-    *version = NCCL_VERSION_CODE;
+    *version = NCCL_VERSION(2, 32, 3);
     return ncclSuccess;
 }
 TWIN(ncclGetVersion);

@@ -109,11 +109,13 @@ static ncclResult_t register_window(shim_setup *setup, ncclWindow_t *win)
     if (result != ncclSuccess || !handle)
         return result;
     request->handle = (uintptr_t)handle;
+    request->variable = win;
+    *win = handle;
     shim_setup_hold(setup);
-    if ((result = shim_group_submit_setups(setup, 1)) == ncclSuccess)
-        *win = handle;
-    else
+    if ((result = shim_group_submit_setups(setup, 1)) != ncclSuccess) {
         shim_handles_remove(&comm->handles, SHIM_WINDOW, request->handle);
+        *win = NULL;
+    }
     return result;
 }
 
@@ -131,10 +133,13 @@ TWIN(ncclCommWindowRegister);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm_handle, ncclWindow_t win)
 {
     SHIM_FIND(comm, comm_handle);
-    ncclResult_t result = remove_buffer(__func__, comm, SHIM_WINDOW, win);
+    uintptr_t number = comm ? shim_windows_number(&comm->windows, win) : 0;
+    ncclResult_t result = shim_require_alive(__func__, comm);
 
+    if (result == ncclSuccess && win && !shim_handles_remove(&comm->handles, SHIM_WINDOW, number))
+        return refuse_handle(__func__, win);
     if (result == ncclSuccess && shim_comm_pin(comm)) {
-        shim_windows_retire(&comm->windows, (uintptr_t)win);
+        shim_windows_retire(&comm->windows, number);
         shim_comm_unpin(comm);
     }
     return result;
@@ -150,7 +155,8 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm_handle, ncclWindow_t win, void **
 
     if (result != ncclSuccess)
         return result;
-    if (!shim_handles_find(&comm->handles, SHIM_WINDOW, (uintptr_t)win, &window))
+    if (!shim_handles_find(&comm->handles, SHIM_WINDOW, shim_windows_number(&comm->windows, win),
+                           &window))
         return refuse_handle(__func__, win);
     *outUserPtr = window.memory;
     return ncclSuccess;

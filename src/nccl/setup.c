@@ -142,7 +142,7 @@ static sw_status make_comm(job *j, shim_comm *comm)
 static sw_status make_window(job *j, shim_comm *comm)
 {
     sw_comm_set_interrupt(comm->native, is_cancelled, j->batch);
-    sw_status status = shim_windows_add(&comm->windows, comm->native, &j->setup.window);
+    sw_status status = shim_windows_add(&comm->windows, comm->native, &comm->gpu, &j->setup.window);
     sw_comm_set_interrupt(comm->native, NULL, NULL);
     return status;
 }

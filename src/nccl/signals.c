@@ -158,7 +158,7 @@ ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t d
     shim_signal_call call = { __func__, comm, stream, SHIM_PUT_SIGNAL, peer, ctx, sigIdx };
     ncclResult_t result = shim_check_size(__func__, count, datatype);
 
-    call.window = (uintptr_t)peerWin;
+    call.window = comm ? shim_windows_number(&comm->windows, peerWin) : 0;
     call.source = localbuff;
     call.offset = peerWinOffset;
     call.size = count * sw_type_size((sw_type)datatype);

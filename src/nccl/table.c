@@ -36,6 +36,14 @@ static shim_table_entry *take_entry(void)
     return entry;
 }
 
+unsigned shim_table_extent(void)
+{
+    pthread_mutex_lock(&shim_state_lock);
+    unsigned extent = used;
+    pthread_mutex_unlock(&shim_state_lock);
+    return extent;
+}
+
 bool shim_table_add(shim_comm *comm)
 {
     pthread_mutex_lock(&shim_state_lock);

@@ -37,6 +37,9 @@ static inline shim_comm *shim_table_peek(ncclComm_t handle)
     return handle && entry->handle == handle ? entry->comm : NULL;
 }
 
+/* No entry from this one on has ever been used. */
+unsigned shim_table_extent(void);
+
 /* Set comm->handle. The table takes over one reference. False if it is full. */
 bool shim_table_add(shim_comm *comm);
 

@@ -40,16 +40,12 @@ REFUSED(ncclParamGetU32, PARAMETERS);
 REFUSED(ncclParamGetU64, PARAMETERS);
 REFUSED(ncclParamGetU8, PARAMETERS);
 
-REFUSED(ncclCommQueryProperties, DEVICE_API);
 REFUSED(ncclDevCommCreate, DEVICE_API);
 REFUSED(ncclDevCommDestroy, DEVICE_API);
 REFUSED(ncclGetCftDeviceLeInfo, DEVICE_API);
-REFUSED(ncclGetLsaDevicePointer, DEVICE_API);
-REFUSED(ncclGetLsaMultimemDevicePointer, DEVICE_API);
 REFUSED(ncclGetMultimemDeviceLeInfo, DEVICE_API);
 REFUSED(ncclGetMultimemDevicePointer, DEVICE_API);
 REFUSED(ncclGetPeerDeviceLeInfo, DEVICE_API);
-REFUSED(ncclGetPeerDevicePointer, DEVICE_API);
 REFUSED(ncclGinBarrierCreateRequirement, DEVICE_API);
 REFUSED(ncclGinInboxA2ACreateRequirement, DEVICE_API);
 REFUSED(ncclGinOutboxCreateRequirement, DEVICE_API);
@@ -57,17 +53,11 @@ REFUSED(ncclLLA2ACreateRequirement, DEVICE_API);
 REFUSED(ncclLsaBarrierCreateRequirement, DEVICE_API);
 
 /* These have no result code, so they give a value that no caller can take for an answer. */
-typedef struct {
-    int rank_count, rank, stride;
-} team;
+static const ncclTeam_t no_team = { .rank = -1 };
 
-static const team no_team = { .rank = -1 };
-
-UNDECLARED(team, ncclTeamWorld, DEVICE_API, no_team);
-UNDECLARED(team, ncclTeamLsa, DEVICE_API, no_team);
-UNDECLARED(team, ncclTeamRail, DEVICE_API, no_team);
-UNDECLARED(team, ncclTeamCft, DEVICE_API, no_team);
-UNDECLARED(team, ncclTeamCftMultimem, DEVICE_API, no_team);
+UNDECLARED(ncclTeam_t, ncclTeamRail, DEVICE_API, no_team);
+UNDECLARED(ncclTeam_t, ncclTeamCft, DEVICE_API, no_team);
+UNDECLARED(ncclTeam_t, ncclTeamCftMultimem, DEVICE_API, no_team);
 UNDECLARED(int, ncclTeamRankToLsa, DEVICE_API, -1);
 UNDECLARED(int, ncclTeamRankToWorld, DEVICE_API, -1);
 UNDECLARED(int, ncclLLA2ACalcSlots, DEVICE_API, -1);

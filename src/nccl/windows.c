@@ -1,7 +1,7 @@
 /* Makes and ends the native windows behind NCCL's. */
 #include "windows.h"
 
-#include "gpu.h"
+#include "lsa.h"
 
 #include <stdlib.h>
 
@@ -56,7 +56,7 @@ static sw_status fill_slot(shim_windows *windows, shim_window *slot, sw_comm *na
     return SW_OK;
 }
 
-sw_status shim_windows_add(shim_windows *windows, sw_comm *native,
+sw_status shim_windows_add(shim_windows *windows, sw_comm *native, const shim_gpu *gpu,
                            const shim_window_request *request)
 {
     shim_memory_kind kind = shim_memory_kind_of(request->memory);
@@ -73,7 +73,20 @@ sw_status shim_windows_add(shim_windows *windows, sw_comm *native,
         slot++;
     if (slot == slots + SHIM_MAX_WINDOWS || !(votes.on_host || votes.on_gpu))
         return SW_OK;
-    return fill_slot(windows, slot, native, request, votes.on_gpu);
+    if ((status = fill_slot(windows, slot, native, request, votes.on_gpu)) || !votes.on_gpu)
+        return status;
+    void *described;
+    if (!(status = shim_lsa_describe(native, gpu, slot->native, request->flags, &described)))
+        *request->variable = slot->described = described;
+    return status;
+}
+
+uintptr_t shim_windows_number(const shim_windows *windows, ncclWindow_t win)
+{
+    for (int i = 0; win && windows->slots && i < SHIM_MAX_WINDOWS; i++)
+        if (windows->slots[i].described == win)
+            return windows->slots[i].handle;
+    return (uintptr_t)win;
 }
 
 shim_window *shim_windows_find(const shim_windows *windows, uintptr_t handle)
@@ -92,6 +105,7 @@ void shim_windows_retire(shim_windows *windows, uintptr_t handle)
         return;
     if (slot->on_gpu)
         sw_window_retire(slot->native);
+    slot->described = NULL;
     slot->handle = 0;
 }
 

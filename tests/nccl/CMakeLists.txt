@@ -30,6 +30,7 @@ target_link_libraries(sw_test_nccl_gpu PUBLIC sw_test_nccl sw_test_gpu switchyar
 sw_gpu_test(nccl_calls SOURCES gpu_calls_test.c LINK sw_test_nccl_gpu)
 sw_gpu_test(nccl_comm SOURCES gpu_comm_test.c LINK sw_test_nccl_gpu)
 sw_gpu_test(nccl_signals SOURCES signals_test.c LINK sw_test_nccl_gpu ARGS gpu)
+sw_gpu_test(nccl_lsa SOURCES lsa_test.c LINK sw_test_nccl_gpu)
 sw_test_run(nccl_signals test_gpu_nccl_signals ENV ${no_gpu})
 
 if(NOT TARGET gpusim)

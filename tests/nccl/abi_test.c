@@ -24,8 +24,8 @@ static void values_and_layouts_are_nccls(void)
     CHECK(offsetof(ncclConfig_t, netName) == 32 && offsetof(ncclConfig_t, commName) == 48);
     CHECK_EQ(NCCL_VERSION(2, 8, 4), 2804);
     CHECK_NCCL(pncclGetVersion(&version));
-    CHECK_EQ(version, 22707);
-    CHECK_EQ(version, NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH));
+    CHECK_EQ(version, 23203);
+    CHECK_EQ(22707, NCCL_VERSION(NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH));
     CHECK_CONTAINS(ncclGetErrorString(ncclInvalidArgument), "invalid argument");
     CHECK_CONTAINS(ncclGetErrorString(ncclNumResults), "unknown");
 }
@@ -73,9 +73,8 @@ static void check_says_unsupported(const char *name, void *symbol)
 
 static void unsupported_functions_say_so(const char *list_path)
 {
-    static const char unsupported[] =
-        "QueryProperties|Param|"
-        "Encryption|DevComm|Team|LeInfo|DevicePointer|Requirement|CalcSlots";
+    static const char unsupported[] = "Param|Encryption|DevComm|Team(Cft|Ra)|LeInfo|"
+                                      "GetMultimemDevicePointer|Requirement|CalcSlots";
     FILE *list = fopen(list_path, "r");
     char name[100];
     int refused = 0;
@@ -91,7 +90,7 @@ static void unsupported_functions_say_so(const char *list_path)
         }
     }
     fclose(list);
-    CHECK_EQ(refused, 38);
+    CHECK_EQ(refused, 32);
 }
 
 int main(int argc, char **argv)

@@ -16,4 +16,4 @@ output=$(LD_LIBRARY_PATH=$ours${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "$program") 
 echo "$output"
 ((status == 0)) || exit "$status"
 # The inputs are 1.5 10 and 2.5 20.
-[[ $output == "22707; 4 30 1.5 2.5; 4 30 10 20" ]]
+[[ $output == "23203; 4 30 1.5 2.5; 4 30 10 20" ]]

@@ -192,7 +192,7 @@ def main(path: str) -> int:
         return SKIPPED
     nccl, version, unique_id = Nccl(path), c_int(), UniqueId()
     nccl("GetVersion", byref(version))
-    expect(version.value, 22707)
+    expect(version.value, 23203)
     nccl("GetUniqueId", byref(unique_id))
     spawn = multiprocessing.get_context("spawn")
     ranks = [

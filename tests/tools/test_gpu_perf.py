@@ -97,7 +97,7 @@ class GpuPerf(Case):
     def test_another_library_is_timed_and_checked_beside_ours(self) -> None:
         other = shutil.copy(OUR_NCCL, self.folder)
         report = self.report(perf(f"all_reduce -g 2 -G 1 -R 2 --nccl {other}"))
-        self.assertEqual(report["nccl"], {"version": 22707, "is_switchyard": True})
+        self.assertEqual(report["nccl"], {"version": 23203, "is_switchyard": True})
         self.assertTrue(report["rows"][0]["in_place"]["baseline"]["checked"])
         self.assertIn("which is Switchyard too", self.output)
 

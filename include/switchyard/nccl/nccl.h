@@ -22,20 +22,20 @@
  *
  * and the device API:
  *
- *   CommQueryProperties DevCommCreate DevCommDestroy GetCftDeviceLeInfo GetLsaDevicePointer
- *   GetLsaMultimemDevicePointer GetMultimemDeviceLeInfo GetMultimemDevicePointer
- *   GetPeerDeviceLeInfo GetPeerDevicePointer GinBarrierCreateRequirement
+ *   DevCommCreate DevCommDestroy GetCftDeviceLeInfo GetMultimemDeviceLeInfo
+ *   GetMultimemDevicePointer GetPeerDeviceLeInfo GinBarrierCreateRequirement
  *   GinInboxA2ACreateRequirement GinOutboxCreateRequirement LLA2ACreateRequirement
  *   LsaBarrierCreateRequirement
  *
  * of which these, having no result code, give -1 or a team of no ranks:
  *
- *   LLA2ACalcSlots TeamCft TeamCftMultimem TeamLsa TeamRail TeamRankToLsa TeamRankToWorld TeamWorld
+ *   LLA2ACalcSlots TeamCft TeamCftMultimem TeamRail TeamRankToLsa TeamRankToWorld
  */
 #ifndef NCCL_H_
 #define NCCL_H_
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -184,7 +184,7 @@ typedef struct ncclConfig_v22700 {
 
 /* ---- The library ---- */
 
-/* Gives NCCL_VERSION_CODE. */
+/* Gives 2.32.3, the release whose functions are exported, so that callers use the newer ones. */
 ncclResult_t ncclGetVersion(int *version);
 
 /* A few words for a result. Never NULL. */
@@ -408,6 +408,49 @@ typedef struct {
 ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclComm_t comm,
                             cudaStream_t stream);
 
+/* ---- Loads and stores to peers' windows ----
+ *
+ * An LSA team is a run of ranks whose GPUs map each other's memory; all teams have one size. The
+ * handle of a window of device memory, as it is once its group has ended, also serves the forms of
+ * ncclGetLocalPointer, ncclGetLsaPointer and ncclGetPeerPointer in NCCL's device headers. As in
+ * NCCL, the memory must then come from ncclMemAlloc or cuMemCreate, at the same offset on all
+ * ranks. */
+
+typedef struct ncclTeam {
+    int nRanks, rank, stride;
+} ncclTeam_t;
+
+/* After an error the team has no ranks. */
+ncclTeam_t ncclTeamWorld(ncclComm_t comm);
+ncclTeam_t ncclTeamLsa(ncclComm_t comm);
+
+/* The address of a peer's part, or of the team's multicast mapping; NULL if there is none. */
+ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void **outPtr);
+ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int lsaRank,
+                                     void **outPtr);
+ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset, void **outPtr);
+
+/* Start from NCCL_COMM_PROPERTIES_INITIALIZER. What describes the device API is false or 0, as are
+ * the fields that later releases append, and nvmlDev is -1. */
+typedef struct ncclCommProperties {
+    size_t size;
+    unsigned int magic;
+    unsigned int version;
+    int rank, nRanks, cudaDev, nvmlDev;
+    bool deviceApiSupport, multimemSupport;
+    int ginType;
+    int nLsaTeams;
+    bool hostRmaSupport;
+    int railedGinType;
+} ncclCommProperties_t;
+
+#define NCCL_COMM_PROPERTIES_INITIALIZER                                     \
+    {                                                                        \
+        sizeof(ncclCommProperties_t), NCCL_API_MAGIC, NCCL_VERSION(2, 30, 0) \
+    }
+
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *props);
+
 /* ---- Collectives with a config; NULL means the plain call ---- */
 
 typedef struct ncclConfigExt ncclConfigExt_t;
@@ -475,7 +518,9 @@ ncclResult_t ncclAlltoAllConfig(const void *sendbuff, void *recvbuff, size_t cou
     X(ReduceConfig) X(BroadcastConfig) X(ReduceScatterConfig) X(AllGatherConfig) X(GatherConfig) \
     X(ScatterConfig) X(AlltoAllConfig) X(GroupSimulateEnd) X(CommRevoke) X(CommShrink) \
     X(CommGetUniqueId) X(CommGrow) X(ResetDebugInit) X(CommMemStats) X(CommSuspend) \
-    X(CommResume) X(PutSignal) X(Signal) X(WaitSignal)
+    X(CommResume) X(PutSignal) X(Signal) X(WaitSignal) X(TeamWorld) X(TeamLsa) \
+    X(GetPeerDevicePointer) X(GetLsaDevicePointer) X(GetLsaMultimemDevicePointer) \
+    X(CommQueryProperties)
 /* clang-format on */
 #define SW_NCCL_TWIN(name) extern __typeof__(nccl##name) pnccl##name;
 SW_NCCL_EACH(SW_NCCL_TWIN)

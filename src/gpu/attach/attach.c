@@ -136,6 +136,15 @@ int sw_comm_gpu(const sw_comm *comm)
     return group && group->gpu ? group->gpu->device : -1;
 }
 
+int sw_comm_gpu_domain(const sw_comm *comm, int rank)
+{
+    const sw_rank_group *group = sw_group_of(comm);
+
+    return group && group->gpu && (unsigned)rank < (unsigned)group->fabric.size
+               ? group->gpu->properties[rank].domain
+               : -1;
+}
+
 const char *sw_comm_gpu_path(const sw_comm *comm, int peer)
 {
     const sw_rank_group *group = sw_group_of(comm);

@@ -274,6 +274,7 @@ void sw_gpu_window_unmap(sw_gpu *gpu, sw_gpu_window *window)
     sw_gpu_window_state *state = window->state;
 
     sw_multicast_destroy(&state->multicast, gpu->device);
+    sw_flat_unmap(&state->flat);
     for (int peer = 0; peer < gpu->fabric->size; peer++) {
         sw_gpu_memory_unmap(&state->peers[peer].control);
         sw_gpu_memory_unmap(&state->peers[peer].data);
@@ -290,6 +291,8 @@ void sw_gpu_window_free(sw_gpu *gpu, sw_gpu_window *window)
 {
     if (window->state->range)
         sw_range_free(gpu, window->state->range);
+    if (window->state->scratch)
+        sw_cu.MemFree(window->state->scratch);
     sw_gpu_memory_destroy(&window->state->data);
     sw_gpu_memory_destroy(&window->state->control);
     for (int peer = 0; peer < gpu->fabric->size; peer++)

@@ -4,6 +4,7 @@
 #define SW_GPU_RUNTIME_WINDOW_H
 
 #include "base/queue.h"
+#include "gpu/memory/flat.h"
 #include "gpu/memory/multicast.h"
 #include "gpu/memory/pinned.h"
 #include "gpu/runtime/views.h"
@@ -23,6 +24,8 @@ typedef struct sw_gpu_window_state {
     atomic_bool handed_out; /* the program has its device handle */
     sw_multicast multicast;
     sw_mapped_range *range; /* this rank's part, for calls on buffers in it; or NULL */
+    sw_flat flat; /* these two are sw_window_map_flat's */
+    CUdeviceptr scratch;
     /* Host windows. The first is the caller's handle, and is empty unless some peer's way in is
      * staged. The second is the GPU's memory as the NIC sees it, or NULL. */
     sw_window *host_staging, *direct;
