@@ -43,7 +43,7 @@ function(sw_part name)
   target_include_directories(sw_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
                              ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
   list(TRANSFORM PART_USES PREPEND sw_)
-  target_link_libraries(sw_${name} PUBLIC Threads::Threads ${PART_USES})
+  target_link_libraries(sw_${name} PUBLIC Threads::Threads ${CMAKE_DL_LIBS} ${PART_USES})
   set_property(GLOBAL APPEND PROPERTY SW_PARTS sw_${name})
   if(COMMAND sw_add_reporting_part)
     sw_add_reporting_part(sw_${name})
@@ -69,7 +69,7 @@ function(sw_library name)
   add_library(${name} SHARED ${parts} ${LIBRARY_UNPARSED_ARGUMENTS})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                              PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PRIVATE Threads::Threads)
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   # Its threads and fork handlers may outlive a dlclose.
   target_link_options(${name} PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 endfunction()

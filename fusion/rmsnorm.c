@@ -257,7 +257,9 @@ sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
     sw_call call = sw_norm_call(&f.norm, n, blocks);
     f.base = (sw_epilogue){ &ops, sizeof f };
     call.epilogue = &f.base;
+    sw_served *served = opts.flags & SW_CALL_CHECK_ONLY ? NULL : group->served;
     status = group->ops->run(comm, &call, &opts);
+    sw_served_add(served, on_stream, SW_SERVED_RMSNORM, !status);
     if (blocks != few)
         free(blocks);
     return status;

@@ -187,6 +187,10 @@ static sw_status run(const char *name, sw_moe_call *call, sw_moe_goal goal)
         call->moe->gpu ? sw_moe_gpu_run(name, call, goal) : run_on_host(name, call, goal);
 
     if (status || goal == SW_MOE_RECEIVED) {
+        sw_served_add(call->moe->group->served, call->moe->gpu,
+                      call->now.header.kind == SW_MOE_DISPATCH ? SW_SERVED_DISPATCH
+                                                               : SW_SERVED_COMBINE,
+                      !status);
         call->route->filled = !status;
         end_call(call);
     }

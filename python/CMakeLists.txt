@@ -9,6 +9,7 @@ install(FILES $<TARGET_FILE:switchyard> RENAME $<TARGET_SONAME_FILE_NAME:switchy
         ${for_wheel})
 install(TARGETS switchyard_signals LIBRARY DESTINATION lib ${for_wheel})
 install(TARGETS nccl LIBRARY DESTINATION lib/switchyard NAMELINK_SKIP ${for_wheel})
+install(TARGETS sw-report RUNTIME DESTINATION lib/switchyard ${for_wheel})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include ${for_wheel})
 
 # The same package in the build tree, made of links: PYTHONPATH=build/python.
@@ -21,5 +22,10 @@ foreach(entry ${entries} ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/lib
   file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
 endforeach()
 file(WRITE ${package}.dist-info/METADATA "Name: switchyard\nVersion: ${PROJECT_VERSION}\n")
-file(WRITE ${package}.dist-info/entry_points.txt
-     "[torch.backends]\nswitchyard = switchyard.plugin:register\n")
+
+# Its entry points are those of pyproject.toml, without the quotes.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/pyproject.toml)
+file(READ ${PROJECT_SOURCE_DIR}/pyproject.toml project)
+string(REGEX MATCHALL "\\[project\\.entry-points\\.[^\n]*\n([a-z][^\n]*\n)*" tables "${project}")
+string(REGEX REPLACE "project\\.entry-points\\.|[\";]" "" entry_points "${tables}")
+file(WRITE ${package}.dist-info/entry_points.txt "${entry_points}")

@@ -131,6 +131,17 @@ need_torch() (
         -r "$pins" >&2 && cp "$pins" "$torch_env/has-all"
 )
 
+# need_trainers installs accelerate and DeepSpeed for that Python. They get a folder of their own,
+# since transformers imports them wherever it finds them. Returns 1 if it cannot.
+need_trainers() {
+    local folder=$root/build-trainers pins=$root/scripts/trainer-requirements.txt
+    ! cmp -s "$pins" "$folder/complete" || return 0
+    say "Installing accelerate and DeepSpeed into $folder"
+    rm -rf "$folder"
+    PIP_ROOT_USER_ACTION=ignore "$torch_python" -m pip install -q --disable-pip-version-check \
+        --no-deps --target "$folder" -r "$pins" >&2 && cp "$pins" "$folder/complete"
+}
+
 # configure FOLDER [CMAKE FLAG]... sets up a build folder under the root.
 configure() {
     local folder=$root/$1 generator=()

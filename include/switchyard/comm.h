@@ -102,6 +102,12 @@ SW_API sw_status sw_comm_abort(sw_comm *comm);
  * may still be in calls. Make no call afterwards. */
 SW_API void sw_prepare_exit(void);
 
+/* Have this process end, in whatever way, with a line on standard error that gives `rank` and the
+ * successful calls of all communicators made from now on. SW_REPORT_CALLS=1 does this in the first
+ * init; call it earlier to get a line also if no communicator is ever made. Further calls do
+ * nothing. It starts a helper process, which is no child of the caller's. */
+SW_API sw_status sw_report_calls(int rank);
+
 /* This rank, and the number of ranks; -1 for NULL. */
 SW_API int sw_comm_rank(const sw_comm *comm);
 SW_API int sw_comm_size(const sw_comm *comm);

@@ -1,9 +1,9 @@
-"""Prints the package's paths, or compiles its binding to PyTorch ahead of the first use."""
+"""Runs an unchanged program on Switchyard, or prints where the package keeps its parts."""
 
 import argparse
 import sys
 
-from switchyard import paths
+from switchyard import paths, run
 
 _PATHS = {
     "library": paths.library_path,
@@ -13,27 +13,39 @@ _PATHS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m switchyard", description=__doc__)
-    parser.add_argument(
-        "what",
-        nargs="?",
-        choices=[*_PATHS, "build"],
-        help="one path to print, or build; the default prints all paths",
-    )
-    what = parser.parse_args().what
-    if what == "build":
-        from switchyard import compiler
+def _build(_: argparse.Namespace) -> None:
+    from switchyard import compiler
 
-        try:
-            print(compiler.binding().__file__)
-        except compiler.BindingError as error:
-            sys.exit(f"switchyard: {error}")
-    elif what:
-        print(_PATHS[what]())
-    else:
-        for name, path in _PATHS.items():
-            print(f"{name:8}{path()}")
+    try:
+        print(compiler.binding().__file__)
+    except compiler.BindingError as error:
+        sys.exit(f"switchyard: {error}")
+
+
+def _print_paths(_: argparse.Namespace) -> None:
+    for name, path in _PATHS.items():
+        print(f"{name:8}{path()}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="switchyard", description=__doc__)
+    parser.set_defaults(action=_print_paths)
+    commands = parser.add_subparsers(metavar="COMMAND", help="the default prints all paths")
+    runner = commands.add_parser(
+        "run",
+        usage="%(prog)s [flags] -- COMMAND...",
+        help="run a command with Switchyard in the place of NCCL, Gloo and DeepEP",
+        allow_abbrev=False,
+    )
+    run.add_arguments(runner)
+    runner.set_defaults(action=run.main)
+    builder = commands.add_parser("build", help="compile the binding to PyTorch ahead of its use")
+    builder.set_defaults(action=_build)
+    for name, path in _PATHS.items():
+        printer = commands.add_parser(name, help=f"print the path of {path().name}")
+        printer.set_defaults(action=lambda _, path=path: print(path()))
+    options = parser.parse_args()
+    options.action(options)
 
 
 if __name__ == "__main__":

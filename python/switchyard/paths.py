@@ -28,3 +28,12 @@ def include_path() -> Path:
 def drop_in_path() -> Path:
     """A folder for PYTHONPATH, with which `import deep_ep` gives switchyard.deep_ep."""
     return _PACKAGE / "drop_in"
+
+
+def program_path(name: str) -> Path:
+    """sw-info or sw-perf."""
+    return _PACKAGE / "bin" / name
+
+
+def reporter_path() -> Path:
+    return _PACKAGE / "lib" / "switchyard" / "sw-report"

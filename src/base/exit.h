@@ -6,7 +6,12 @@
 #include <stdbool.h>
 
 /* In the order in which they run. */
-typedef enum { SW_EXIT_TELL_PEERS, SW_EXIT_STOP_PROGRESS, SW_EXIT_STEPS } sw_exit_step;
+typedef enum {
+    SW_EXIT_REPORT_CALLS,
+    SW_EXIT_TELL_PEERS,
+    SW_EXIT_STOP_PROGRESS,
+    SW_EXIT_STEPS
+} sw_exit_step;
 
 /* Have `hook` run once, at exit or in sw_prepare_exit. */
 void sw_exit_hook(sw_exit_step step, void (*hook)(void));

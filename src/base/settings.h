@@ -57,6 +57,8 @@ typedef struct {
     uint64_t shm_latency_ns, net_latency_ns;
     uint64_t shm_rate, domain_rate, net_rate; /* bytes a second */
     int nccl_blocking;                        /* the NCCL library reads it as text */
+    bool replace_gloo, plugins;               /* the Python package reads these */
+    bool report_calls;
     sw_log_level debug;
     char debug_file[SW_LONGEST_SETTING];
     char trace_file[SW_SETTING_TEXT_SIZE];

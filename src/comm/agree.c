@@ -31,12 +31,13 @@ sw_status sw_comm_agree(sw_comm *comm, sw_status status, const void *mine, void 
     const sw_call_options later = { sizeof later, &request, .flags = SW_CALL_GROUPED };
 
     snprintf(failure.message, sizeof failure.message, "%s", status ? sw_last_error() : "");
-    status = sw_all_reduce(comm, &culprit, &culprit, 1, SW_I32, SW_MIN, &later);
+    status = sw_comm_run_own(comm, SW_ALL_REDUCE, &culprit, &culprit, 1, SW_I32, SW_MIN, 0, &later);
     if ((status = finish(comm, status, &request, init)) || (culprit == INT32_MAX && !size))
         return status;
     status = culprit == INT32_MAX
-                 ? sw_all_gather(comm, mine, all, size, SW_U8, &later)
-                 : sw_broadcast(comm, &failure, &failure, sizeof failure, SW_U8, culprit, &later);
+                 ? sw_comm_run_own(comm, SW_ALL_GATHER, mine, all, size, SW_U8, SW_SUM, 0, &later)
+                 : sw_comm_run_own(comm, SW_BROADCAST, &failure, &failure, sizeof failure, SW_U8,
+                                   SW_SUM, culprit, &later);
     if ((status = finish(comm, status, &request, init)) || culprit == INT32_MAX)
         return status;
     return sw_fail(failure.status, "on rank %d: %.700s", sw_job_rank(&comm->group.fabric, culprit),

@@ -83,6 +83,7 @@ static sw_status send_all(const batch *b, const sw_piece *targets, size_t count,
         if (signalled)
             signalled[targets[i].peer] = true;
     }
+    sw_served_add(group->served, false, SW_SERVED_PUT, !status);
     sw_group_release(group);
     free(signalled);
     return status;

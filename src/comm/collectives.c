@@ -18,6 +18,7 @@ typedef struct {
     const sw_call_options *options;
     sw_op op;
     int root;
+    bool is_own; /* the library makes it for itself, so it is not counted as served */
 } arguments;
 
 ALWAYS_INLINE sw_status check_operator(const arguments *args, const sw_options *opts, sw_call *call)
@@ -110,6 +111,16 @@ ALWAYS_INLINE bool scatters(sw_collective collective)
     return collective == SW_REDUCE_SCATTER || collective == SW_SCATTER;
 }
 
+ALWAYS_INLINE sw_status run(const arguments *args, const sw_call *call, const sw_options *opts)
+{
+    sw_served *served = args->is_own ? NULL : args->comm->group.served;
+    sw_status status = sw_comm_run(args->comm, call, opts);
+
+    if (served && !status && !(opts->flags & SW_CALL_CHECK_ONLY))
+        sw_served_add_collective(served, opts->flags & SW_CALL_STREAM, args->collective);
+    return status;
+}
+
 ALWAYS_INLINE sw_status run_even(arguments args, size_t count)
 {
     sw_collective collective = args.collective;
@@ -139,7 +150,7 @@ ALWAYS_INLINE sw_status run_even(arguments args, size_t count)
     status = check_buffers(&args, &call, sends * (sends_blocks ? all_size : size),
                            receives * (receives_blocks ? all_size : size),
                            rank * (call.strides[SW_OUTPUT] - call.strides[SW_INPUT]));
-    return status ? status : sw_comm_run(args.comm, &call, &opts);
+    return status ? status : run(&args, &call, &opts);
 }
 
 sw_status sw_all_reduce(sw_comm *comm, const void *send, void *recv, size_t count, sw_type type,
@@ -200,6 +211,15 @@ sw_status sw_scatter(sw_comm *comm, const void *send, void *recv, size_t count, 
 sw_status sw_barrier(sw_comm *comm, const sw_call_options *options)
 {
     return run_even((arguments){ __func__, SW_BARRIER, comm, NULL, NULL, SW_U8, options }, 0);
+}
+
+sw_status sw_comm_run_own(sw_comm *comm, sw_collective collective, const void *send, void *recv,
+                          size_t count, sw_type type, sw_op op, int root,
+                          const sw_call_options *options)
+{
+    return run_even((arguments){ sw_collective_names[collective], collective, comm, send, recv,
+                                 type, options, op, root, .is_own = true },
+                    count);
 }
 
 /* One buffer's uneven blocks, as the caller gave them. */
@@ -329,7 +349,7 @@ static sw_status run_uneven(arguments args, block_list sent, block_list received
                  ? describe_all_to_all(&args, (block_list[]){ sent, received }, &call, extents)
                  : describe_packed(&args, sent.counts, &call, extents);
     if (!status)
-        status = sw_comm_run(args.comm, &call, &opts);
+        status = run(&args, &call, &opts);
     if (extents != few)
         free(extents);
     return status;

@@ -78,6 +78,10 @@ sw_status sw_comm_fail(sw_comm *comm, sw_status status) __attribute__((cold));
 /* These take the lock themselves. */
 
 sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_options *opts);
+/* A public collective with even blocks, which is not counted among the calls served. */
+sw_status sw_comm_run_own(sw_comm *comm, sw_collective collective, const void *send, void *recv,
+                          size_t count, sw_type type, sw_op op, int root,
+                          const sw_call_options *options);
 sw_status sw_comm_transfer(sw_comm *comm, const sw_transfer *transfer, const sw_options *opts);
 
 /* With the lock held, and unless `status` is an error: put, signal, and send all that is queued for

@@ -20,6 +20,7 @@ static sw_status each_history(sw_comm *comm, sw_history_callback callback, void 
 
 static void free_comm(sw_comm *comm)
 {
+    sw_served_release(comm->group.served);
     sw_health_free(comm->health);
     sw_fabric_free(&comm->group.fabric);
     free(comm);

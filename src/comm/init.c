@@ -110,6 +110,10 @@ sw_status sw_comm_join(sw_comm **joined, const sw_unique_id *id, int rank, int s
     sw_simd best = sw_simd_best();
     sw_status status = check_job_ranks(init->options.job_ranks, size);
 
+    if (!status && settings->report_calls)
+        status = sw_report_calls(init->options.job_ranks ? init->options.job_ranks[rank]
+                                 : init->job_rank >= 0   ? init->job_rank
+                                                         : rank);
     if (status)
         return status;
     sw_comm *comm = calloc(1, sizeof *comm);
@@ -117,6 +121,7 @@ sw_status sw_comm_join(sw_comm **joined, const sw_unique_id *id, int rank, int s
         return sw_fail_memory("a communicator");
     atomic_init(&comm->group.references, 1);
     comm->group.ops = &sw_comm_group_ops;
+    comm->group.served = sw_served_take();
     comm->group.settings = *settings;
     sw_address_pin(&comm->group.settings);
     comm->group.settings.simd = settings->simd < best ? settings->simd : best;

@@ -15,7 +15,16 @@ static sw_status start(const char *name, sw_comm *comm, const sw_transfer *trans
     if (!status)
         status = sw_check_buffer(name, transfer->is_send ? "send" : "recv", transfer->buffer,
                                  transfer->size);
-    return status ? status : sw_comm_transfer(comm, transfer, &opts);
+    if (status)
+        return status;
+    /* An empty message to itself is how the NCCL library flushes a stream. */
+    bool counts = !(opts.flags & SW_CALL_CHECK_ONLY) &&
+                  (transfer->size || transfer->peer != comm->group.fabric.rank);
+    sw_served *served = comm->group.served;
+    if (!(status = sw_comm_transfer(comm, transfer, &opts)) && counts)
+        sw_served_add(served, opts.flags & SW_CALL_STREAM,
+                      transfer->is_send ? SW_SERVED_SEND : SW_SERVED_RECV, 1);
+    return status;
 }
 
 sw_status sw_send(sw_comm *comm, const void *send, size_t size, int peer, int tag,

@@ -118,7 +118,10 @@ static sw_status put(const char *name, sw_window *window, int peer, size_t offse
 
     if (status || (status = sw_group_enter(sw_fabric_group(window->fabric))))
         return status;
-    return sw_put_and_leave(name, window, &piece, signals ? index : SW_NO_SIGNAL, SW_OK);
+    sw_served *served = sw_fabric_group(window->fabric)->served;
+    status = sw_put_and_leave(name, window, &piece, signals ? index : SW_NO_SIGNAL, SW_OK);
+    sw_served_add(served, false, SW_SERVED_PUT, !status);
+    return status;
 }
 
 sw_status sw_put(sw_window *window, int peer, size_t offset, const void *source, size_t size,

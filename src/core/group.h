@@ -7,6 +7,7 @@
 #ifndef SW_CORE_GROUP_H
 #define SW_CORE_GROUP_H
 
+#include "base/served.h"
 #include "core/request.h"
 #include "core/sequence.h"
 
@@ -58,6 +59,7 @@ struct sw_rank_group {
     sw_fabric fabric; /* first, so that the engine's pointer is the group's */
     sw_sequence sequence;
     const sw_group_ops *ops;
+    sw_served *served; /* NULL unless the process reports its calls */
     sw_settings settings;
     sw_topology topology;
     /* The handle, each request and each waiting call. What a failed communicator still needs, its

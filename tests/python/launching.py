@@ -10,6 +10,7 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[2]
 EXAMPLES = SOURCE / "examples" / "pytorch"
 DEADLINE_S = 600
+TORCHRUN_FLAGS = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
 
 
 def run(
@@ -39,6 +40,5 @@ def torchrun(
     env: Mapping[str, str] = os.environ,
     cwd: Path | None = None,
 ) -> str:
-    flags = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
-    launcher = (python, "-m", "torch.distributed.run", *flags, f"--nproc-per-node={ranks}")
+    launcher = (python, "-m", "torch.distributed.run", *TORCHRUN_FLAGS, f"--nproc-per-node={ranks}")
     return run(*launcher, *program, env=env, cwd=cwd)

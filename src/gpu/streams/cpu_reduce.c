@@ -222,7 +222,12 @@ sw_status sw_cpu_reducer_open(sw_streams *streams)
     status = group->ops->split(
         sw_comm_of(group), reducer->rail < reducer->layout.smallest ? reducer->rail : SW_NO_COLOR,
         group->topology.node[group->fabric.rank], &reducer->peers, NULL);
-    return status || !reducer->peers ? status : start_serving(reducer);
+    if (status || !reducer->peers)
+        return status;
+    /* Its sums are parts of calls that have been counted already. */
+    sw_served_release(sw_group_of(reducer->peers)->served);
+    sw_group_of(reducer->peers)->served = NULL;
+    return start_serving(reducer);
 }
 
 sw_status sw_cpu_reducer_flush(sw_cpu_reducer *reducer, const char *name)

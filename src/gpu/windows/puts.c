@@ -83,6 +83,7 @@ static sw_status put(const char *name, sw_window *window, const sw_piece *piece,
                             stream);
     if (!status)
         sw_pending_add(&hold.gpu->pending, stream);
+    sw_served_add(sw_fabric_group(window->fabric)->served, true, SW_SERVED_PUT, !status);
     sw_gpu_expect_work(hold.gpu);
     sw_release_gpu(&hold);
     return status;
