@@ -239,22 +239,16 @@ static sw_status make_plan(const sw_selector *selector, candidate *c, int root)
     return status;
 }
 
-sw_status sw_select(sw_selector *selector, sw_query query, sw_choice *choice)
+static sw_status take(sw_selector *selector, sw_query query, candidate *c, uint64_t ns,
+                      sw_choice *choice)
 {
     int n = selector->topology->size;
     int root = sw_collective_has_root(query.collective) ? query.root : 0;
-    uint64_t ns;
-    candidate_list *list;
 
     if (root < 0 || root >= n)
         return sw_fail(SW_ERR_ARGUMENT, "root %d is not one of %d ranks", root, n);
-    sw_status status = find_list(selector, query, &list);
-    if (status != SW_OK)
-        return status;
-
-    candidate *c = cheapest(list, query.size, &ns);
     if (SW_UNLIKELY(!c->plans || !c->plans[root])) {
-        status = make_plan(selector, c, root);
+        sw_status status = make_plan(selector, c, root);
         if (status != SW_OK)
             return status;
     }
@@ -263,8 +257,35 @@ sw_status sw_select(sw_selector *selector, sw_query query, sw_choice *choice)
         .chunk_size = c->cost.chunk_size,
         .single_step = n <= 2 || is_canonical(c->variant) || c->variant->wire != SW_WIRE_NATIVE,
         .predicted_ns = ns,
+        .variant = c->variant,
     };
     return SW_OK;
+}
+
+sw_status sw_select(sw_selector *selector, sw_query query, sw_choice *choice)
+{
+    uint64_t ns;
+    candidate_list *list;
+    sw_status status = find_list(selector, query, &list);
+
+    if (status != SW_OK)
+        return status;
+    candidate *c = cheapest(list, query.size, &ns);
+    return take(selector, query, c, ns, choice);
+}
+
+sw_status sw_select_variant(sw_selector *selector, sw_query query, const sw_variant *variant,
+                            sw_choice *choice)
+{
+    candidate_list *list;
+    sw_status status = find_list(selector, query, &list);
+
+    if (status != SW_OK)
+        return status;
+    for (candidate *c = list->candidates; c < list->candidates + list->count; c++)
+        if (c->variant == variant)
+            return take(selector, query, c, predict_ns(c, query.size), choice);
+    return sw_fail(SW_ERR_INTERNAL, "%s has no such plan here", sw_algo_names[variant->algo]);
 }
 
 sw_status sw_select_explain(sw_selector *selector, sw_query query,

@@ -29,6 +29,7 @@ typedef struct {
     /* No partial result is rounded to the element type. */
     bool single_step;
     uint64_t predicted_ns;
+    const sw_variant *variant;
 } sw_choice;
 
 typedef struct {
@@ -42,6 +43,11 @@ typedef struct {
 } sw_query;
 
 sw_status sw_select(sw_selector *selector, sw_query query, sw_choice *choice);
+
+/* Take a variant that a selector of the same ranks has chosen for such a query, whatever it costs
+ * here. */
+sw_status sw_select_variant(sw_selector *selector, sw_query query, const sw_variant *variant,
+                            sw_choice *choice);
 
 typedef struct {
     sw_algo algo;

@@ -5,7 +5,7 @@
 #include "base/parse.h"
 #include "fusion/arguments.h"
 #include "fusion/gpu.h"
-#include "gpu/kernels/select.h"
+#include "gpu/kernels/slot_sets.h"
 
 #include <getopt.h>
 #include <inttypes.h>
@@ -283,24 +283,44 @@ static sw_status explain_host(const sw_settings *settings, const sw_topology *to
     return status;
 }
 
+static sw_status explain_slots(sw_gpu_selector *const *selectors, const query *q,
+                               const sw_call *call)
+{
+    sw_slot_choice choice;
+    outcome o;
+    sw_status status = sw_select_slots(selectors, call, &choice);
+
+    if (status ||
+        (status = sw_gpu_select_explain(selectors[choice.set], call, o.candidates, &o.count)))
+        return status;
+    const sw_gpu_machine *machine = &selectors[choice.set]->machine;
+    bool is_plan = choice.large.plan.plan;
+    o.choice = choice.large.plan;
+    print_call(q, machine->topology);
+    printf("stripes %u, %s slots of %s\n\n",
+           is_plan ? machine->staging.stripes : machine->tuned.stripes,
+           choice.set == SW_SLOTS_SMALL ? "small" : "large",
+           sw_format_size(is_plan ? machine->staging.slot_size : machine->tuned.slot_size).text);
+    print_outcome(&o);
+    return SW_OK;
+}
+
 static sw_status explain_gpu(const sw_settings *settings, const sw_topology *topology,
                              const query *q, const sw_call *call)
 {
     sw_gpu_machine machine = describe_gpus(settings, topology);
-    sw_gpu_selector selector;
-    sw_gpu_choice choice;
-    outcome o;
-    sw_status status = sw_gpu_selector_init(&selector, &machine, q->rank);
+    sw_slot_sets sets = sw_slot_sets_of(&machine);
+    sw_gpu_selector each[SW_NUM_SLOT_SETS] = { 0 }, *selectors[SW_NUM_SLOT_SETS] = { NULL };
+    sw_status status = SW_OK;
 
-    if (!status && !(status = sw_gpu_select(&selector, call, &choice)) &&
-        !(status = sw_gpu_select_explain(&selector, call, o.candidates, &o.count))) {
-        o.choice = choice.plan;
-        print_call(q, topology);
-        printf("stripes %u, slots of %s\n\n", machine.staging.stripes,
-               sw_format_size(machine.staging.slot_size).text);
-        print_outcome(&o);
-    }
-    sw_gpu_selector_free(&selector);
+    for (int set = 0; set < SW_NUM_SLOT_SETS && !status; set++)
+        if (sets.sizes[set])
+            status =
+                sw_gpu_selector_init(selectors[set] = &each[set], &sets.machines[set], q->rank);
+    if (!status)
+        status = explain_slots(selectors, q, call);
+    for (int set = 0; set < SW_NUM_SLOT_SETS; set++)
+        sw_gpu_selector_free(&each[set]);
     return status;
 }
 

@@ -69,10 +69,15 @@ struct hooks {
     {
         unsigned first = call.has_one_block && !call.plan.block_count ? call.plan.channels.rank : 0;
         unsigned end = call.has_one_block ? first + 1 : call.plan.ranks;
+        unsigned span = call.plan.block_count;
 
+        /* Pieces of blocks do not lie side by side. */
+        if (call.plan.piece_shift) {
+            end = span;
+            span = 1;
+        }
         for (unsigned block = first; block < end; block++) {
-            sw_gpu_extent extent =
-                work.extent_of(chunk, SW_GPU_OUTPUT, block, call.plan.block_count);
+            sw_gpu_extent extent = work.extent_of(chunk, SW_GPU_OUTPUT, block, span);
 
             if (call.closes_rows) {
                 run_rows(call, room, extent, true);

@@ -134,7 +134,10 @@ typedef struct {
     /* Collectives, sends, receives and MoE calls (each half of a split one) that were put on a
      * stream. A captured call counts once, since replays do not pass through the library. */
     uint64_t stream_calls;
-    uint64_t stream_bytes; /* in the send buffers of those; MoE's rows are not counted */
+    uint64_t stream_bytes;     /* in the send buffers of those; MoE's rows are not counted */
+    uint64_t suspendable_size; /* the part of gpu_size that sw_comm_suspend would free */
+    uint64_t suspended;        /* 1 between sw_comm_suspend and sw_comm_resume */
+    uint64_t pinned_size;      /* this rank's host memory that is pinned for its GPU */
 } sw_comm_stats;
 
 /* Fill in `stats`, whose `size` the caller has set. */

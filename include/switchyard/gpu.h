@@ -36,6 +36,39 @@ typedef struct {
  * - puts and waits were captured in more than about 250 graphs. */
 SW_API sw_status sw_comm_attach_gpu(sw_comm *comm, const sw_gpu_options *options);
 
+/* Stream calls pass their data through slots. Attaching maps small ones, on which any call can run:
+ * 14 MiB of GPU memory, with up to 512 ranks. Large calls are faster on large slots, and give the
+ * same bits there.
+ *
+ * The first large call maps those, if every rank makes one in time. It waits up to SW_GPU_GROW_WAIT
+ * for earlier work on its stream and for the library's kernels in its context, and as long again
+ * for its peers. If that fails, or a rank is short of memory, it runs on the small slots, and the
+ * ranks try again at the 2nd, 4th, 16th, 64th such call, and so on. Ranks that share a context do
+ * not try. A captured collective keeps the slots that it was captured on.
+ *
+ * This call maps all large slots now, as SW_GPU_ON_DEMAND=0 does when attaching. Use it where ranks
+ * share a context, or where they do not all send and receive at once, as in a pipeline. Messages
+ * move to the large slots only if all that were sent have been received.
+ *
+ * This and the next two are collective, wait for the communicator's kernels, and must not be called
+ * during a capture. Without a GPU they do nothing. If a rank is short of memory, all get an error,
+ * and the communicator stays usable. */
+SW_API sw_status sw_comm_reserve_slots(sw_comm *comm);
+
+/* Free the large slots and their mappings in peers, but keep their addresses, so that graphs are
+ * valid again after sw_comm_resume. The small slots stay, as do windows and MoE buffers. Memory is
+ * freed as when a window is destroyed.
+ *
+ * Until the resume, calls run on the small slots. Replaying a collective that was captured on large
+ * ones ends the communicator with SW_ERR_USAGE. Suspending again does nothing.
+ *
+ * Errors: SW_ERR_UNSUPPORTED if some rank has no VMM. SW_ERR_USAGE if a message that was sent on a
+ *         stream lies unreceived in a large slot. Nothing has changed after either. */
+SW_API sw_status sw_comm_suspend(sw_comm *comm);
+
+/* Map again what sw_comm_suspend has freed, if anything. After an error it is still suspended. */
+SW_API sw_status sw_comm_resume(sw_comm *comm);
+
 /* The CUDA ordinal of this rank's GPU, or -1. */
 SW_API int sw_comm_gpu(const sw_comm *comm);
 

@@ -108,6 +108,11 @@ static sw_alias_effect read_graph_mixing(const char *text, sw_settings *s)
     return read_0_or_1(text, &s->graph_mixing);
 }
 
+static sw_alias_effect read_runtime_connect(const char *text, sw_settings *s)
+{
+    return read_0_or_1(text, &s->gpu_on_demand);
+}
+
 static sw_alias_effect read_p2p_disable(const char *text, sw_settings *s)
 {
     return read_0_or_1(text, &s->p2p_disable);
@@ -425,6 +430,7 @@ const sw_alias sw_aliases[] = {
     { "NCCL_ALGO", "SW_MULTICAST", read_algo_for_multicast },
     { "NCCL_NET_GDR_LEVEL", "SW_GPUDIRECT", read_gdr_level },
     { "NCCL_MAX_CTAS", "SW_MAX_SMS", read_max_ctas },
+    { "NCCL_RUNTIME_CONNECT", "SW_GPU_ON_DEMAND", read_runtime_connect },
     { "NCCL_GRAPH_MIXING_SUPPORT", "SW_GRAPH_MIXING", read_graph_mixing },
     { "NCCL_COMM_BLOCKING", "SW_NCCL_BLOCKING", read_blocking },
     { "NCCL_DEBUG", "SW_DEBUG" },

@@ -81,7 +81,12 @@ static const setting table[] = {
     { "SW_MAX_SMS", FIELD(max_sms), &sw_as_sms, "auto",
       "The most SMs that a stream call takes. The least value of all ranks counts." },
     { "SW_GPU_STAGING", FIELD(gpu_staging_size), &sw_as_gpu_staging, "auto",
-      "GPU memory for a communicator's staging. auto is 128M, or 512M with GPUDirect." },
+      "GPU memory for a communicator's large slots. auto is 128M, or 512M with GPUDirect." },
+    { "SW_GPU_ON_DEMAND", FIELD(gpu_on_demand), &sw_as_switch, "1",
+      "Map large slots at the first large stream call. With 0 on any rank, attaching maps them." },
+    { "SW_GPU_GROW_WAIT", FIELD(gpu_grow_wait_ns), &sw_as_spin, "500ms",
+      "How long that call waits for its GPU, and then for its peers, before it takes small "
+      "slots." },
     { "SW_CPU_REDUCE", FIELD(cpu_reduce), &sw_as_switch, "0",
       "All-reduces on streams sum between nodes on the CPU, if every rank has this set." },
     { "SW_GRAPH_MIXING", FIELD(graph_mixing), &sw_as_switch, "1",

@@ -20,7 +20,7 @@ typedef enum {
 enum {
     SW_SETTING_TEXT_SIZE = SW_SETTING_SIZE,
     SW_LONGEST_SETTING = PATH_MAX,
-    SW_NUM_ALIASES = 25,
+    SW_NUM_ALIASES = 26,
 };
 
 typedef struct {
@@ -50,7 +50,9 @@ typedef struct {
     uint64_t max_peers;
     bool p2p_disable, gpu_vmm, multicast, gpudirect;
     uint64_t proxy_spin_ns;
-    int max_sms;               /* -1 for no cap */
+    int max_sms; /* -1 for no cap */
+    bool gpu_on_demand;
+    uint64_t gpu_grow_wait_ns;
     uint64_t gpu_staging_size; /* 0 chooses; otherwise a power of two */
     bool graph_mixing, cpu_reduce;
     sw_copy_method shm_copy;

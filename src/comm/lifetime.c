@@ -235,10 +235,11 @@ sw_status sw_comm_get_stats(sw_comm *comm, sw_comm_stats *stats)
         .staged_bytes = comm->staging.staged_bytes,
         .direct_bytes = comm->staging.direct_bytes,
         .network_bytes = comm->group.fabric.network_bytes,
-        .gpu_size = comm->group.gpu ? sw_gpu_allocated_size(comm->group.gpu) : 0,
         .stream_calls = comm->group.stream_calls,
         .stream_bytes = comm->group.stream_bytes,
     };
+    if (comm->group.gpu)
+        sw_gpu_get_stats(comm->group.gpu, &ours);
     sw_progress_unlock(&comm->group.fabric.progress);
     return sw_write_results(stats, &ours, sizeof ours, "sw_comm_stats");
 }

@@ -2,11 +2,11 @@ sw_part(driver SOURCES driver/driver.c driver/module.c USES base)
 target_compile_definitions(sw_driver PRIVATE SW_CUDA_MAJOR=${SW_CUDA_MAJOR})
 sw_part(gpu SOURCES memory/allocations.c memory/flat.c memory/export.c memory/memory.c memory/multicast.c memory/pinned.c
         runtime/launch.c runtime/lifetime.c runtime/pending.c runtime/proxy.c runtime/watch.c runtime/window.c
-        runtime/views.c runtime/workspace.c USES core driver)
+        memory/reservation.c runtime/views.c runtime/workspace.c USES core driver)
 sw_kernels(sw_gpu window runtime/window_kernels.cu)
 
 sw_part(executor SOURCES kernels/compile.c kernels/cpu_link.c kernels/executor.c kernels/messages.c
-        kernels/offload.c kernels/select.c kernels/tuned.c runtime/staging.c
+        kernels/offload.c kernels/select.c kernels/slot_sets.c kernels/tuned.c runtime/staging.c
         USES gpu core algorithms)
 sw_kernels(sw_executor executor kernels/executor.cu)
 sw_kernels(sw_executor tuned_all_reduce kernels/all_reduce.cu HOST kernels/all_reduce.c)
@@ -14,6 +14,7 @@ sw_kernels(sw_executor tuned_all_reduce kernels/all_reduce.cu HOST kernels/all_r
 sw_part(gpu_backend
         SOURCES attach/attach.c attach/paths.c runtime/drain.c runtime/hold.c runtime/reaper.c
                 streams/calls.c streams/cpu_reduce.c streams/groups.c streams/state.c
+                streams/growth.c streams/slots.c streams/suspend.c streams/vote.c
                 windows/create.c windows/flat.c windows/gpudirect.c windows/handles.c windows/multicast.c
                 windows/puts.c
         USES executor)

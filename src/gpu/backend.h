@@ -52,8 +52,8 @@ void sw_gpu_halt(sw_gpu *gpu);
 /* Whether the proxy has made all kernels' puts, and their sources are free. True for NULL. */
 bool sw_gpu_has_sent_all(const sw_gpu *gpu);
 
-/* The GPU memory of the communicator and its windows, but for the caller's. */
-uint64_t sw_gpu_allocated_size(const sw_gpu *gpu);
+/* Fill in the fields on GPU memory and pinned memory. */
+void sw_gpu_get_stats(const sw_gpu *gpu, sw_comm_stats *stats);
 
 /* ---- Ending ---- */
 

@@ -163,20 +163,22 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm_handle, ncclWindow_t win, void **
 }
 TWIN(ncclWinGetUserPtr);
 
-/* Captured graphs hold the addresses of all that a communicator allocates, so none is released. */
+/* Both are collective, so one thread that drives several ranks puts them in a group. */
 static ncclResult_t set_suspended(const char *caller, shim_comm *comm, bool suspended)
 {
+    shim_setup setup = { caller, suspended ? SHIM_SUSPEND : SHIM_RESUME, .blocking = true,
+                         .parent = comm };
+
     if (!comm)
         return shim_null(caller, "comm");
-    pthread_mutex_lock(&shim_state_lock);
     ncclResult_t result =
         shim_refuse_state(caller, comm, suspended ? ~0U : ~(unsigned)SHIM_SUSPENDED);
-    if (result == ncclSuccess && !suspended && !(comm->state & SHIM_SUSPENDED))
-        result = shim_fail(ncclInvalidUsage, caller, "comm is not suspended");
-    if (result == ncclSuccess)
-        comm->state ^= SHIM_SUSPENDED;
-    pthread_mutex_unlock(&shim_state_lock);
-    return result;
+    if (result != ncclSuccess)
+        return result;
+    if (!suspended && !(comm->state & SHIM_SUSPENDED))
+        return shim_fail(ncclInvalidUsage, caller, "comm is not suspended");
+    shim_setup_hold(&setup);
+    return shim_group_submit_setups(&setup, 1);
 }
 
 ncclResult_t ncclCommSuspend(ncclComm_t comm_handle, int flags)
@@ -185,7 +187,7 @@ ncclResult_t ncclCommSuspend(ncclComm_t comm_handle, int flags)
 
     if (flags != NCCL_SUSPEND_MEM)
         return shim_invalid(__func__, "flags is %d; it must be NCCL_SUSPEND_MEM", flags);
-    return set_suspended(__func__, comm, true);
+    return shim_group_note(set_suspended(__func__, comm, true));
 }
 TWIN(ncclCommSuspend);
 
@@ -193,7 +195,7 @@ ncclResult_t ncclCommResume(ncclComm_t comm_handle)
 {
     SHIM_FIND(comm, comm_handle);
 
-    return set_suspended(__func__, comm, false);
+    return shim_group_note(set_suspended(__func__, comm, false));
 }
 TWIN(ncclCommResume);
 
@@ -210,9 +212,9 @@ ncclResult_t ncclCommMemStats(ncclComm_t comm_handle, ncclCommMemStat_t stat, ui
     if (result != ncclSuccess)
         return result;
     const uint64_t values[] = {
-        [ncclStatGpuMemSuspend] = 0,
+        [ncclStatGpuMemSuspend] = stats.suspendable_size,
         [ncclStatGpuMemSuspended] = (comm->state & SHIM_SUSPENDED) != 0,
-        [ncclStatGpuMemPersist] = stats.gpu_size,
+        [ncclStatGpuMemPersist] = stats.gpu_size - stats.suspendable_size,
         [ncclStatGpuMemTotal] = stats.gpu_size,
     };
     if ((unsigned)stat > ncclStatGpuMemTotal)

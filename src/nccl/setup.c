@@ -1,4 +1,4 @@
-/* Runs a group's inits, splits, shrinks, grows and registrations of windows. */
+/* Runs a group's inits, splits, shrinks, grows, registrations of windows, suspends and resumes. */
 #include "setup.h"
 
 #include <signal.h>
@@ -147,8 +147,24 @@ static sw_status make_window(job *j, shim_comm *comm)
     return status;
 }
 
+static sw_status set_suspended(job *j, shim_comm *comm, bool suspended)
+{
+    sw_comm_set_interrupt(comm->native, is_cancelled, j->batch);
+    sw_status status = suspended ? sw_comm_suspend(comm->native) : sw_comm_resume(comm->native);
+    sw_comm_set_interrupt(comm->native, NULL, NULL);
+    if (status)
+        return status;
+    pthread_mutex_lock(&shim_state_lock);
+    comm->state =
+        suspended ? comm->state | SHIM_SUSPENDED : comm->state & ~(unsigned)SHIM_SUSPENDED;
+    pthread_mutex_unlock(&shim_state_lock);
+    return SW_OK;
+}
+
 static sw_status run_job(job *j)
 {
+    if (j->setup.kind == SHIM_SUSPEND || j->setup.kind == SHIM_RESUME)
+        return set_suspended(j, j->setup.parent, j->setup.kind == SHIM_SUSPEND);
     if (j->setup.kind == SHIM_REGISTER)
         return make_window(j, j->setup.parent);
     return j->setup.comm ? make_comm(j, j->setup.comm) : make_native(j);

@@ -1,17 +1,25 @@
-/* The calls that make communicators and windows. They block until their peers arrive, and so run
- * side by side on threads. */
+/* The calls that make communicators and windows, suspend and resume. They block until their peers
+ * arrive, and so run side by side on threads. */
 #ifndef SW_NCCL_SETUP_H
 #define SW_NCCL_SETUP_H
 
 #include "comm.h"
 
-typedef enum { SHIM_INIT, SHIM_SPLIT, SHIM_SHRINK, SHIM_GROW, SHIM_REGISTER } shim_setup_kind;
+typedef enum {
+    SHIM_INIT,
+    SHIM_SPLIT,
+    SHIM_SHRINK,
+    SHIM_GROW,
+    SHIM_REGISTER,
+    SHIM_SUSPEND,
+    SHIM_RESUME
+} shim_setup_kind;
 
 typedef struct {
     const char *caller;
     shim_setup_kind kind;
     bool blocking;
-    shim_comm *comm;   /* in SHIM_STARTING; NULL for a window, or a split with no color */
+    shim_comm *comm;   /* in SHIM_STARTING; NULL for a split with no color, or a call on `parent` */
     shim_comm *parent; /* NULL for an init */
     unsigned parent_interruptions;
     int color, key; /* a split; NCCL_SPLIT_NOCOLOR is SW_NO_COLOR */

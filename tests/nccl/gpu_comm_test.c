@@ -249,22 +249,31 @@ static void a_rank_that_leaves_is_named(gpu_rank *self)
     CHECK_NCCL(ncclCommAbort(comm));
 }
 
-static void memory_is_counted_and_kept_while_suspended(gpu_rank *self)
+static void memory_is_counted_and_freed_while_suspended(gpu_rank *self)
 {
     int *value = new_ramp(self, 1, 0, 0);
 
-    job_setenv("SW_GPU_STAGING=16M");
+    job_setenv("SW_GPU_STAGING=32M SW_MAX_SMS=4 NCCL_RUNTIME_CONNECT=0");
     ncclComm_t comm = join_job();
     uint64_t total = memory_stat(comm, ncclStatGpuMemTotal), ignored;
-    CHECK(total > 4 << 20 && total < 32 << 20);
+    uint64_t large = memory_stat(comm, ncclStatGpuMemSuspend);
+    size_t before, after, capacity;
+    CHECK(large >= 16 << 20 && total - large <= 16 << 20);
+    CHECK_EQ(memory_stat(comm, ncclStatGpuMemPersist), total - large);
     CHECK_INVALID(ncclCommMemStats(comm, (ncclCommMemStat_t)4, &ignored), "stat 4");
     CHECK_MISUSE(ncclCommResume(comm), "not suspended");
+    CHECK_CU(cu.MemGetInfo(&before, &capacity));
     CHECK_NCCL(ncclCommSuspend(comm, NCCL_SUSPEND_MEM));
+    CHECK_CU(cu.MemGetInfo(&after, &capacity));
+    CHECK(!gpu_is_simulated() || after - before == large);
     CHECK_EQ(memory_stat(comm, ncclStatGpuMemSuspended), 1);
     CHECK_EQ(memory_stat(comm, ncclStatGpuMemSuspend), 0);
-    CHECK_EQ(memory_stat(comm, ncclStatGpuMemPersist), total);
+    CHECK_EQ(memory_stat(comm, ncclStatGpuMemTotal), total - large);
     CHECK_MISUSE(ncclBcast(value, 1, ncclInt, 0, comm, NULL), "suspended");
+    CHECK_NCCL(ncclGroupStart());
     CHECK_NCCL(ncclCommResume(comm));
+    CHECK_NCCL(ncclGroupEnd());
+    CHECK_EQ(memory_stat(comm, ncclStatGpuMemSuspend), large);
     check_sums(self, comm, value);
     CHECK_NCCL(ncclCommDestroy(comm));
 }
@@ -337,7 +346,7 @@ int main(void)
     RUN_ON_GPUS(abort_interrupts_a_wait_for_the_gpu, .ranks = 2);
     RUN_ON_GPUS(a_group_aborts_several_that_are_stuck, .ranks = 2);
     RUN_ON_GPUS(a_rank_that_leaves_is_named, .ranks = 2);
-    RUN_ON_GPUS(memory_is_counted_and_kept_while_suspended, .ranks = 2);
+    RUN_ON_GPUS(memory_is_counted_and_freed_while_suspended, .ranks = 2);
     RUN_JOB(a_rank_without_a_gpu_leaves_host_calls, .ranks = 2);
     RUN_ON_GPUS(gpus_that_cannot_serve_leave_host_calls, .ranks = 2, .simulated = true,
                 .env = "GPUSIM_DEVICES=2 GPUSIM_MEMORY_MIB=3");

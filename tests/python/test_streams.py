@@ -1,5 +1,6 @@
 """The backend's CUDA tensors on the simulated driver. PyTorch's own CUDA code does not run here."""
 
+import os
 import unittest
 from datetime import timedelta
 from unittest import mock
@@ -30,6 +31,26 @@ class Streams(unittest.TestCase):
         device = start(rank)
         for check in fusion_checks.ON_A_GPU:
             check(rank, size, device)
+
+    @on_ranks(2)
+    def test_suspending_frees_the_large_slots(self, rank: int, size: int) -> None:
+        tensor = torch.ones(3).to(start(rank))
+        with mock.patch.dict(os.environ, SW_GPU_STAGING="32M", SW_GPU_ON_DEMAND="0"):
+            group = dist.new_group()
+            dist.all_reduce(tensor, group=group)
+        backend = group._get_backend(tensor.device)
+        awake = backend.memory_stats()
+        self.assertGreater(awake["suspend"], 16 << 20)
+        self.assertEqual(awake["suspend"] + awake["persist"], awake["total"])
+        backend.suspend()
+        kept = awake["persist"]
+        self.assertEqual(
+            backend.memory_stats(), {"suspend": 0, "suspended": 1, "persist": kept, "total": kept}
+        )
+        backend.resume()
+        self.assertEqual(backend.memory_stats(), awake)
+        dist.all_reduce(tensor, group=group)
+        same(tensor.cpu(), torch.full((3,), 4.0))
 
     @on_ranks(2)
     def test_a_mismatch_reaches_the_next_wait(self, rank: int, size: int) -> None:

@@ -62,10 +62,10 @@ class Info(Case):
         self.assertIn(f"{name} all_reduce, rank 3 of 8", output)
 
     def test_gpus_take_a_hand_written_kernel_where_one_applies(self) -> None:
-        # Packets win while their extra bytes take less than two barriers: 600,000 n / (n - 1)^2.
+        # Packets win while they fit the small slots: 21 stripes of 4 KiB, or 32 of 8 KiB.
         for arguments, settings, expected in [
-            ("--ranks 8 --size 97956", {}, "oneshot kernel"),
-            ("--ranks 8 --size 97960", {}, "multimem kernel"),
+            ("--ranks 8 --size 84K", {}, "oneshot kernel"),
+            ("--ranks 8 --size 86020", {}, "multimem kernel"),
             ("--ranks 2 --size 256K", {}, "oneshot kernel"),
             ("--ranks 2 --size 257K", {}, "twoshot kernel"),
             ("--ranks 8 --op avg", {}, "twoshot kernel"),
@@ -78,6 +78,7 @@ class Info(Case):
             ("--ranks 8", {"SW_ALGO": "ring"}, "ring"),
             ("--ranks 8 --size 16K --rmsnorm 4096", {}, "oneshot rmsnorm kernel"),
             ("--ranks 8 --rmsnorm 4096", {}, "multimem rmsnorm kernel"),
+            ("--ranks 8 --rmsnorm 8192", {}, "twoshot rmsnorm kernel"),
             ("--ranks 2 --rmsnorm 4096", {}, "twoshot rmsnorm kernel"),
             ("--ranks 4 --nodes 2", {"SW_CPU_REDUCE": "1", "SW_ALGO": "ring"}, "hierarchical cpu"),
         ]:

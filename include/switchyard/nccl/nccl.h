@@ -278,7 +278,7 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank);
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device);
 
 typedef enum {
-    ncclStatGpuMemSuspend = 0,   /* bytes that a suspend releases: none */
+    ncclStatGpuMemSuspend = 0,   /* bytes that a suspend would release */
     ncclStatGpuMemSuspended = 1, /* 1 while it is suspended */
     ncclStatGpuMemPersist = 2,
     ncclStatGpuMemTotal = 3
@@ -286,7 +286,8 @@ typedef enum {
 
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t *value);
 
-/* In between, the communicator refuses communication. It keeps its memory. */
+/* Collective, as sw_comm_suspend and sw_comm_resume, and they may be grouped. In between, the
+ * communicator refuses communication. */
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
 ncclResult_t ncclCommResume(ncclComm_t comm);
 

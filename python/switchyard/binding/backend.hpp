@@ -72,6 +72,13 @@ class Backend : public c10d::Backend
     WorkPtr recvAnysource(Tensors &tensors, int tag) override;
     void monitoredBarrier(const c10d::BarrierOptions &options, bool wait_for_all) override;
 
+#if SW_TORCH_SINCE(12)
+    // suspend.cpp
+    void suspend() override;
+    void resume() override;
+    std::unordered_map<std::string, uint64_t> getMemoryStats() override;
+#endif
+
     // backend.cpp
     const std::string getBackendName() const override;
     c10::intrusive_ptr<Options> getBackendOptions() override;

@@ -1,6 +1,8 @@
-/* The check that two ranks are in the same call. */
+/* The checks that a call may run: that two ranks are in the same one, and that it has slots. */
 #ifndef SW_GPU_DEVICE_AGREEMENT_CUH
 #define SW_GPU_DEVICE_AGREEMENT_CUH
+
+#include "gpu/device/program.h"
 
 #include <switchyard/device.cuh>
 
@@ -24,6 +26,16 @@ SW_DEVICE bool sw_ranks_agree(sw_device_comm *comm, uint32_t kind, int peer,
         return true;
     sw_device_fail(comm, kind, peer, ours.word[0], ours.word[1], ours.word[2], theirs.word[0],
                    theirs.word[1], theirs.word[2]);
+    return false;
+}
+
+/* A kernel that may run on large slots starts with this, since a graph can be replayed while they
+ * are suspended. If so, it ends the communicator. */
+SW_DEVICE bool sw_slots_are_mapped(sw_device_comm *comm, const uint32_t *suspended)
+{
+    if (!suspended || !*suspended)
+        return true;
+    sw_device_fail(comm, SW_GPU_SLOTS_UNMAPPED, comm->rank);
     return false;
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     char *parts[SW_TUNED_RANKS];
     char *multicast; /* NULL unless the call is to use it */
     sw_device_comm *comm;
+    const uint32_t *suspended; /* NULL for the small slots */
     uint32_t stride, staged_input_at, staged_output_at;
     uint32_t packet_room; /* the payload that a stripe can take from each rank as packets */
     uint32_t slot_size;   /* the staged input and output each have one slot for each rank */

@@ -17,6 +17,7 @@ enum {
     SW_GPU_MESSAGE_CHANNEL = 2,
     SW_GPU_HEADER_SIZE =
         128, /* of a slot: the signature and parameters, padded so that the payload is aligned */
+    SW_GPU_CHUNK_UNIT = 512,
     SW_GPU_BATCH = 32,       /* steps that a warp looks at together */
     SW_GPU_OPERANDS = 512,   /* of one batch */
     SW_GPU_ARGS_SIZE = 3584, /* keeps a kernel's parameter within 4 KiB */
@@ -29,6 +30,7 @@ enum {
     SW_GPU_WAIT_RECV,
     SW_GPU_CALLS_DIFFER, /* the details are those of sw_ranks_agree */
     SW_GPU_MESSAGES_DIFFER,
+    SW_GPU_SLOTS_UNMAPPED,
 };
 
 /* The detail of SW_DEVICE_TILE_MARK, from the second word of the call's signature. */
@@ -60,7 +62,17 @@ typedef struct {
     uint64_t send_copy_shift; /* from a peer's slots here to our copy of our slots there */
     uint32_t stripes, depth, slot_stride; /* the depth is a power of two */
     int32_t rank;
+    const uint32_t *suspended; /* NULL for the small slots */
 } sw_gpu_channels;
+
+/* What kernels must know of the large slots, though a graph may have been captured long before. It
+ * lies beside the small ones, and the host writes it only while no kernel runs. */
+typedef struct {
+    /* One rank's replayed send may meet another's direct receive, so it is the kernel that chooses
+     * a message's channels: these if they have a window, and otherwise the small ones. */
+    sw_gpu_channels message_channels;
+    uint32_t suspended; /* the large slots' addresses have no memory */
+} sw_gpu_slot_state;
 
 /* A kernel's lists. Those that are too long for its parameter are in the overflow buffer, in device
  * memory, where earlier kernels have copied them from theirs. */
@@ -128,7 +140,10 @@ typedef struct {
     uint64_t strides[2];
     uint64_t size, chunk_size, chunk_count, last_block_size;
     uint32_t block_count; /* 0 unless chunks are cut into blocks */
-    uint32_t stripes;     /* that the call uses; at most channels.stripes */
+    /* With a shift, the blocks were cut for larger slots. Each goes in 2^shift pieces, and the same
+     * piece of all blocks counts as a chunk. */
+    uint32_t piece_shift, piece_size;
+    uint32_t stripes; /* that the call uses; at most channels.stripes */
     uint32_t ranks, lane_count;
     uint32_t lane_starts[SW_GPU_PLAN_LANES + 1];
     uint32_t sources_at, extents_at; /* in the arguments, after the steps; the latter 0 for none */
@@ -139,7 +154,8 @@ typedef struct {
 typedef struct {
     char *buffer;
     uint64_t size;
-    uint32_t chunk_size, tag;
+    uint16_t small_chunk, large_chunk; /* on either channels, in SW_GPU_CHUNK_UNIT */
+    uint32_t tag;
 } sw_gpu_message;
 
 /* The messages of one end, in order. Each of its stripes that is in use is an item of work. */
@@ -155,6 +171,7 @@ typedef struct {
 
 typedef struct {
     sw_gpu_channels channels;
+    const sw_gpu_channels *large_channels; /* in the sw_gpu_slot_state, or NULL */
     uint32_t queue_count, item_count, copy_count;
     uint32_t queues_at, copies_at; /* in the arguments, after the messages */
     sw_gpu_args args;

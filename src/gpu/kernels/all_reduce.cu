@@ -3,10 +3,12 @@
 
 SW_KERNEL(SW_TUNED_THREADS) sw_one_shot_kernel(const __grid_constant__ sw_tuned_call call)
 {
-    sw_one_shot_by_bytes(call, sw_no_epilogue());
+    if (sw_slots_are_mapped(call.area.comm, call.area.suspended))
+        sw_one_shot_by_bytes(call, sw_no_epilogue());
 }
 
 SW_KERNEL(SW_TUNED_THREADS) sw_two_shot_kernel(const __grid_constant__ sw_tuned_call call)
 {
-    sw_two_shot_by_bytes(call, sw_no_epilogue());
+    if (sw_slots_are_mapped(call.area.comm, call.area.suspended))
+        sw_two_shot_by_bytes(call, sw_no_epilogue());
 }

@@ -23,14 +23,14 @@ static sw_status load_functions(const sw_gpu_kernel *kernel, void **functions)
 }
 
 sw_status sw_gpu_executor_init(sw_gpu_executor *executor, sw_gpu *gpu,
-                               const sw_gpu_machine *machine, const sw_window *window)
+                               const sw_gpu_machine *machine)
 {
     sw_status status = sw_gpu_selector_init(&executor->selector, machine, gpu->fabric->rank);
 
     executor->gpu = gpu;
     for (int i = 0; sw_gpu_kernel_at(i) && !status; i++)
         status = load_functions(sw_gpu_kernel_at(i), executor->functions[i]);
-    return status ? status : sw_gpu_staging_init(&executor->staging, gpu, window, machine->staging);
+    return status ? status : sw_gpu_staging_init(&executor->staging, gpu, machine->staging);
 }
 
 void sw_gpu_executor_free(sw_gpu_executor *executor)
@@ -88,6 +88,40 @@ sw_status sw_gpu_cut(const sw_gpu_staging *staging, const sw_call *call, const s
                           chunks);
 }
 
+/* Only halving has slices of several blocks, and it adds every block in the same order. */
+static bool has_wide_slices(const sw_plan *plan)
+{
+    return plan->algo == SW_ALGO_HALVING;
+}
+
+sw_status sw_gpu_keep_cuts(const sw_gpu_staging *large, const sw_choice *choice, sw_gpu_job *job)
+{
+    sw_call call = *job->call;
+
+    if (!cuts_chunks(&call) || !sw_collective_reduces(call.collective) ||
+        has_wide_slices(choice->plan))
+        return SW_OK;
+    /* A fused call cuts through rows that are too long, or too few to go round. */
+    if (call.granule > choice->chunk_size ||
+        call.size < call.granule * (uint64_t)choice->plan->block_count)
+        call.granule = 0;
+    return sw_gpu_cut(large, &call, choice, &job->cuts);
+}
+
+/* `chunks` has the largest that the slots take. Replace it by the job's own cuts, in pieces. */
+static uint32_t cut_into_pieces(const sw_chunks *cuts, sw_chunks *chunks)
+{
+    uint64_t piece_size = chunks->chunk_size;
+    uint32_t shift = 0;
+
+    while (piece_size << shift < cuts->chunk_size)
+        shift++;
+    *chunks = *cuts;
+    chunks->chunk_count = ((cuts->chunk_count - 1) << shift) +
+                          sw_max(1, sw_divide_up(cuts->last_block_size, piece_size));
+    return shift;
+}
+
 static sw_gpu_arithmetic arithmetic_of(const sw_call *call, const sw_choice *choice)
 {
     sw_gpu_arithmetic how = { .type = (uint8_t)call->type,
@@ -136,6 +170,9 @@ sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job,
 
     if (status || (status = sw_gpu_cut(staging, call, choice, &chunks)))
         return status;
+    uint64_t piece_size = chunks.chunk_size;
+    uint32_t piece_shift = job->cuts.chunk_size ? cut_into_pieces(&job->cuts, &chunks) : 0;
+
     *parameter = (sw_gpu_plan_call){
         .channels = staging->device,
         .arithmetic = arithmetic_of(call, choice),
@@ -148,6 +185,8 @@ sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job,
         .chunk_count = chunks.chunk_count,
         .last_block_size = chunks.last_block_size,
         .block_count = cuts_chunks(call) ? (uint32_t)plan->block_count : 0,
+        .piece_shift = piece_shift,
+        .piece_size = (uint32_t)piece_size,
         .stripes = staging->shape.stripes,
         .ranks = (uint32_t)plan->size,
         .lane_count = (uint32_t)plan->lane_count,
@@ -156,7 +195,7 @@ sw_status sw_gpu_prepare(sw_gpu_executor *executor, const sw_gpu_job *job,
     launch->blocks =
         (unsigned)sw_min(sw_min(chunks.chunk_count, staging->shape.stripes), job->max_blocks);
     launch->threads = sw_gpu_threads_for(
-        (uint64_t)plan->size, chunks.chunk_count > 1 ? chunks.chunk_size : chunks.last_block_size);
+        (uint64_t)plan->size, chunks.chunk_count > 1 ? piece_size : chunks.last_block_size);
     launch->shared_size = 0;
     return write_lists(staging, program, job, parameter);
 }
@@ -178,15 +217,12 @@ static sw_status launch_plan(sw_gpu_executor *executor, const sw_gpu_job *job)
 
 const sw_gpu_kernel sw_plan_runner = { .applies = is_plain, .launch = launch_plan };
 
-sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job)
+sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job,
+                                const sw_gpu_choice *choice)
 {
     sw_gpu_job selected = *job;
-    sw_gpu_choice choice;
-    sw_status status = sw_gpu_select(&executor->selector, job->call, &choice);
 
-    if (status)
-        return status;
-    selected.functions = executor->functions[choice.kernel];
-    selected.choice = &choice.plan;
-    return sw_gpu_kernel_at(choice.kernel)->launch(executor, &selected);
+    selected.functions = executor->functions[choice->kernel];
+    selected.choice = &choice->plan;
+    return sw_gpu_kernel_at(choice->kernel)->launch(executor, &selected);
 }

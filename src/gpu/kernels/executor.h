@@ -13,6 +13,7 @@ struct sw_gpu_job {
     sw_header signature; /* kernels wait as SW_GPU_WAIT_CALL, and fail as SW_GPU_CALLS_DIFFER */
     void *stream;
     unsigned max_blocks; /* the launcher's, or fewer in a group; it may differ by rank */
+    sw_chunks cuts;      /* zeroed, or from sw_gpu_keep_cuts */
     /* sw_gpu_run_collective fills these in. */
     void *const *functions;  /* of the selected kernel */
     const sw_choice *choice; /* its plan, if it runs one */
@@ -33,14 +34,19 @@ struct sw_gpu_executor {
     unsigned offload_stripes;
 };
 
-/* `executor` is zeroed, and `window` is a new GPU window of the machine's staging shape. The
- * context is current, and no lock is held. Free it whatever the result. */
+/* `executor` is zeroed, and the caller gives it its slots. The context is current, and no lock is
+ * held. Free it whatever the result. */
 sw_status sw_gpu_executor_init(sw_gpu_executor *executor, sw_gpu *gpu,
-                               const sw_gpu_machine *machine, const sw_window *window);
+                               const sw_gpu_machine *machine);
 void sw_gpu_executor_free(sw_gpu_executor *executor);
 
-/* Select a kernel, and launch it. */
-sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job);
+/* Launch the kernel that the executor's selector has chosen. */
+sw_status sw_gpu_run_collective(sw_gpu_executor *executor, const sw_gpu_job *job,
+                                const sw_gpu_choice *choice);
+
+/* The order of a sum may depend on the block that an element falls in. So have the job cut its
+ * blocks as `choice` would on the `large` slots, though it runs that plan on smaller ones. */
+sw_status sw_gpu_keep_cuts(const sw_gpu_staging *large, const sw_choice *choice, sw_gpu_job *job);
 
 /* For a kernel that runs job->choice: fill in its parameter, and all of `launch` but the function
  * and the parameter. */

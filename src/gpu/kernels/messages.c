@@ -48,19 +48,26 @@ static entry *sort_by_end(entry *entries, entry *spare, size_t count)
     return entries;
 }
 
-/* Both ends work it out from the size alone. */
-static uint64_t count_chunks(draft *d, uint64_t size, uint32_t *chunk_size)
+/* The shape that asks most of the launch, whichever the kernel takes. */
+static const sw_gpu_staging_shape *largest_shape(const draft *d)
 {
-    *chunk_size =
-        (uint32_t)sw_gpu_chunk_size(&d->staging->shape, size, d->staging->shape.slot_size);
-    d->largest_chunk = sw_max(d->largest_chunk, sw_min(size, *chunk_size));
-    return sw_max(1, sw_divide_up(size, *chunk_size));
+    return d->staging->large_shape ? d->staging->large_shape : &d->staging->shape;
+}
+
+/* Both ends work it out from the size alone. Returns how many stripes the message uses. */
+static uint64_t cut(draft *d, const sw_gpu_staging_shape *shape, uint64_t size, uint16_t *units)
+{
+    uint64_t chunk_size = sw_gpu_chunk_size(shape, size, shape->slot_size);
+
+    *units = (uint16_t)(chunk_size / SW_GPU_CHUNK_UNIT);
+    d->largest_chunk = sw_max(d->largest_chunk, sw_min(size, chunk_size));
+    return sw_min(sw_max(1, sw_divide_up(size, chunk_size)), shape->stripes);
 }
 
 static void add_queue(draft *d, const entry *entries, size_t count)
 {
     sw_gpu_queue *queue = &d->queues[d->call.queue_count++];
-    uint64_t chunks = 0;
+    uint64_t stripes = 0;
 
     *queue = (sw_gpu_queue){ entries->end, d->call.item_count, d->message_count,
                              d->message_count + (uint32_t)count };
@@ -68,10 +75,13 @@ static void add_queue(draft *d, const entry *entries, size_t count)
         const sw_transfer *transfer = entries[i].transfer;
         sw_gpu_message *message = &d->messages[d->message_count++];
 
-        *message = (sw_gpu_message){ transfer->buffer, transfer->size, 0, (uint32_t)transfer->tag };
-        chunks = sw_max(chunks, count_chunks(d, transfer->size, &message->chunk_size));
+        *message =
+            (sw_gpu_message){ transfer->buffer, transfer->size, .tag = (uint32_t)transfer->tag };
+        stripes =
+            sw_max(stripes, cut(d, &d->staging->shape, transfer->size, &message->small_chunk));
+        stripes = sw_max(stripes, cut(d, largest_shape(d), transfer->size, &message->large_chunk));
     }
-    d->call.item_count += (uint32_t)sw_min(chunks, d->staging->shape.stripes);
+    d->call.item_count += (uint32_t)stripes;
 }
 
 /* The sends to this rank itself come first, then the receives. */
@@ -86,7 +96,7 @@ static sw_status add_copies(draft *d, const entry *entries, size_t sends, size_t
                        rank, sends, count - sends);
     for (size_t i = 0; i < sends; i++) {
         const sw_transfer *send = entries[i].transfer, *recv = entries[sends + i].transfer;
-        uint32_t chunk_size;
+        uint16_t units;
 
         if (send->size != recv->size || send->tag != recv->tag)
             return sw_fail(SW_ERR_USAGE,
@@ -96,7 +106,8 @@ static sw_status add_copies(draft *d, const entry *entries, size_t sends, size_t
         if (send->size && send->buffer != recv->buffer) {
             d->copies[d->call.copy_count++] =
                 (sw_gpu_copy){ recv->buffer, send->buffer, send->size };
-            d->copied_chunks = sw_max(d->copied_chunks, count_chunks(d, send->size, &chunk_size));
+            d->copied_chunks =
+                sw_max(d->copied_chunks, cut(d, largest_shape(d), send->size, &units));
         }
     }
     return SW_OK;
@@ -137,7 +148,7 @@ static sw_status launch_draft(draft *d, void *stream, unsigned max_blocks)
     char *args = (char *)d->messages;
     uint64_t work = sw_max(1, call->item_count + d->copied_chunks);
     sw_launch launch = { d->staging->message_kernel,
-                         (unsigned)sw_min(sw_min(work, d->staging->shape.stripes), max_blocks),
+                         (unsigned)sw_min(sw_min(work, largest_shape(d)->stripes), max_blocks),
                          .parameters = call };
 
     launch.threads =
@@ -171,7 +182,7 @@ sw_status sw_gpu_reserve_messages(sw_gpu_staging *staging, size_t count)
 sw_status sw_gpu_run_messages(sw_gpu_staging *staging, const sw_transfer *const *transfers,
                               size_t count, void *stream, unsigned max_blocks)
 {
-    draft d = { staging, { staging->device } };
+    draft d = { staging, { staging->device, staging->large_channels } };
     entry *entries = malloc(
         count * (2 * sizeof *entries + sizeof *d.messages + sizeof *d.queues + sizeof *d.copies));
 

@@ -7,6 +7,7 @@
 
 struct sw_message_work {
     const sw_gpu_message_call &call;
+    const sw_gpu_channels &channels;
     sw_gpu_operand *operands;
     unsigned rounds; /* items of each thread, at most */
     unsigned round, left;
@@ -20,6 +21,11 @@ struct sw_message_work {
     __device__ __forceinline__ const sw_gpu_message &message_at(unsigned index) const
     {
         return ((const sw_gpu_message *)sw_args_of(call.args))[index];
+    }
+
+    __device__ __forceinline__ uint32_t chunk_size_of(const sw_gpu_message &message) const
+    {
+        return (channels.suspended ? message.large_chunk : message.small_chunk) * SW_GPU_CHUNK_UNIT;
     }
 
     __device__ __forceinline__ item item_of(unsigned in_round) const
@@ -40,14 +46,16 @@ struct sw_message_work {
                 high = middle;
         }
         unsigned stripe = number - queues[low].first_item;
-        return { queues[low], stripe, sw_end_at(call.channels, queues[low].end, stripe) };
+        if (stripe >= channels.stripes)
+            return {};
+        return { queues[low], stripe, sw_end_at(channels, queues[low].end, stripe) };
     }
 
     /* Go to the first chunk that exists, from this one on. An empty message has one. */
     __device__ __forceinline__ void seek(const item &it, unsigned message, uint64_t chunk)
     {
         for (; message < it.queue.message_end; message++, chunk = it.stripe)
-            if (!chunk || chunk * message_at(message).chunk_size < message_at(message).size)
+            if (!chunk || chunk * chunk_size_of(message_at(message)) < message_at(message).size)
                 break;
         it.end->message = message;
         it.end->chunk = chunk;
@@ -70,13 +78,13 @@ struct sw_message_work {
     __device__ __forceinline__ void take(sw_batch &batch, bool ready, const item &it,
                                          const sw_gpu_end &end, const sw_gpu_message &message)
     {
-        uint64_t offset = end.chunk * message.chunk_size;
-        uint32_t size = ready ? sw_min<uint64_t>(message.size - offset, message.chunk_size) : 0;
+        uint64_t offset = end.chunk * chunk_size_of(message);
+        uint32_t size = ready ? sw_min<uint64_t>(message.size - offset, chunk_size_of(message)) : 0;
         uint32_t mask = sw_warp_ballot(size);
 
         if (size) {
             char *ours = message.buffer + offset;
-            char *slot = sw_slot_of(call.channels, end) + SW_GPU_HEADER_SIZE;
+            char *slot = sw_slot_of(channels, end) + SW_GPU_HEADER_SIZE;
             bool sends = it.queue.end % 2 == SW_GPU_SENDING;
             uint16_t index = (uint16_t)sw_rank_in(mask);
 
@@ -85,15 +93,15 @@ struct sw_message_work {
         }
         if (sw_lane_index() == 0)
             batch.move_count = sw_popcount(mask);
-        sw_pass_slots(call.channels, batch, ready, it.queue.end, it.stripe, end,
+        sw_pass_slots(channels, batch, ready, it.queue.end, it.stripe, end,
                       { { message.size, message.tag } }, size);
         if (ready)
-            seek(it, end.message, end.chunk + call.channels.stripes);
+            seek(it, end.message, end.chunk + channels.stripes);
     }
 
     __device__ __forceinline__ sw_verdict gather(sw_batch &batch)
     {
-        sw_device_spin spin(call.channels.comm);
+        sw_device_spin spin(channels.comm);
 
         while (sw_warp_any(left)) {
             round = round + 1 == rounds ? 0 : round + 1;
@@ -102,13 +110,12 @@ struct sw_message_work {
             bool open = it.end && end.message < it.queue.message_end;
             sw_gpu_message message = open ? message_at(end.message) : sw_gpu_message{};
             bool sends = it.queue.end % 2 == SW_GPU_SENDING, failed = false;
-            bool ready = open && sw_end_is_ready(call.channels, end, sends);
+            bool ready = open && sw_end_is_ready(channels, end, sends);
 
             if (ready && !sends)
-                failed =
-                    !sw_ranks_agree(call.channels.comm, SW_GPU_MESSAGES_DIFFER,
-                                    SW_GPU_PEER_OF(it.queue.end), { { message.size, message.tag } },
-                                    sw_header_in(sw_slot_of(call.channels, end), 0));
+                failed = !sw_ranks_agree(
+                    channels.comm, SW_GPU_MESSAGES_DIFFER, SW_GPU_PEER_OF(it.queue.end),
+                    { { message.size, message.tag } }, sw_header_in(sw_slot_of(channels, end), 0));
             if (sw_warp_any(failed))
                 return SW_FAILED;
             if (sw_warp_any(ready)) {
@@ -116,7 +123,7 @@ struct sw_message_work {
                 return SW_WORK;
             }
             sw_verdict verdict =
-                sw_wait_once(call.channels, batch, spin, open ? SW_GPU_PEER_OF(it.queue.end) : -1,
+                sw_wait_once(channels, batch, spin, open ? SW_GPU_PEER_OF(it.queue.end) : -1,
                              sends ? SW_GPU_WAIT_SEND : SW_GPU_WAIT_RECV, message.size);
             if (verdict != SW_WORK)
                 return verdict;
@@ -150,11 +157,14 @@ SW_DEVICE void sw_run_messages(const sw_gpu_message_call &call)
 {
     __shared__ sw_gpu_operand operands[SW_GPU_BATCH];
     unsigned at_once = sw_block_count() * SW_WARP_SIZE;
-    sw_message_work work = { call, operands, (call.item_count + at_once - 1) / at_once, 0, 0 };
+    const sw_gpu_channels &channels =
+        call.large_channels && call.large_channels->window ? *call.large_channels : call.channels;
+    sw_message_work work = { call, channels, operands, (call.item_count + at_once - 1) / at_once,
+                             0,    0 };
 
     if (sw_warp_index() == 0)
         work.start();
-    if (sw_run_batches(call.channels, operands, work))
+    if (sw_run_batches(channels, operands, work))
         sw_run_copies(call);
 }
 

@@ -84,13 +84,18 @@ template <typename Hooks> struct sw_plan_work {
     __device__ __forceinline__ sw_gpu_extent extent_of(uint64_t chunk, unsigned buffer,
                                                        unsigned block, unsigned span) const
     {
-        uint64_t start = chunk * call.chunk_size;
+        uint64_t cut = chunk >> call.piece_shift, start = cut * call.chunk_size;
 
         if (call.block_count) {
-            uint64_t each = chunk + 1 == call.chunk_count ? call.last_block_size : call.chunk_size;
+            bool last = cut == (call.chunk_count - 1) >> call.piece_shift;
+            uint64_t each = last ? call.last_block_size : call.chunk_size;
             uint64_t rest = call.size - start * call.block_count;
             uint64_t begin = sw_min(block * each, rest), end = sw_min((block + span) * each, rest);
 
+            if (call.piece_shift) {
+                begin = sw_min(begin + (chunk - (cut << call.piece_shift)) * call.piece_size, end);
+                end = sw_min(begin + call.piece_size, end);
+            }
             return { start * call.block_count + begin, end - begin };
         }
         sw_gpu_extent whole =
@@ -397,6 +402,8 @@ SW_DEVICE void sw_run_plan(const sw_gpu_plan_call &call, const Hooks &hooks)
     __shared__ sw_plan_progress progress;
     unsigned me = sw_thread_index();
 
+    if (!sw_slots_are_mapped(call.channels.comm, call.channels.suspended))
+        return;
     for (unsigned stripe = sw_block_index(); stripe < call.stripes && stripe < call.chunk_count;
          stripe += sw_block_count()) {
         sw_plan_work<Hooks> work = { call, hooks, progress, operands, stripe };

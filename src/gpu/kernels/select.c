@@ -46,6 +46,8 @@ sw_gpu_limits sw_gpu_limits_of(const sw_settings *settings, const sw_topology *t
     sw_gpu_limits limits = {
         .blocks = sw_max(1, (uint64_t)(own->sm_count / own->sharers)),
         .staging_size = settings->gpu_staging_size,
+        .on_demand = settings->gpu_on_demand,
+        .grow_wait_ns = settings->gpu_grow_wait_ns,
         .cpu_reduce = settings->cpu_reduce && topology->node_count > 1,
         .multicast = topology->size >= FEWEST_FOR_MULTIMEM &&
                      driver_version >= STEADY_MULTIMEM_DRIVER &&
@@ -81,6 +83,8 @@ sw_gpu_machine sw_gpu_machine_of(const sw_settings *settings, const sw_topology 
         .staging =
             sw_gpu_staging_shape_for(topology->size, one_domain, blocks, least->staging_size),
         .cpu_reduce = least->cpu_reduce,
+        .staging_size = least->staging_size,
+        .blocks = blocks,
     };
 
     if (one_domain)
@@ -138,7 +142,7 @@ static const char *exclusion(const sw_gpu_kernel *kernel, const sw_gpu_machine *
 }
 
 /* Stripes run side by side, so a plan takes as long as one stripe's share. */
-static sw_query query_of(const sw_gpu_machine *machine, const sw_call *call)
+sw_query sw_gpu_query_of(const sw_gpu_machine *machine, const sw_call *call)
 {
     sw_query query = sw_query_of(machine->settings, machine->topology->node_count, call);
 
@@ -171,7 +175,17 @@ sw_status sw_gpu_select(sw_gpu_selector *selector, const sw_call *call, sw_gpu_c
     if (choice->kernel < 0)
         return sw_fail(SW_ERR_INTERNAL, "no GPU kernel runs this %s",
                        sw_collective_names[call->collective]);
-    return best < 0 ? sw_select(selector->plans, query_of(machine, call), &choice->plan) : SW_OK;
+    return best < 0 ? sw_select(selector->plans, sw_gpu_query_of(machine, call), &choice->plan)
+                    : SW_OK;
+}
+
+bool sw_gpu_has_kernel_for(const sw_gpu_machine *machine, const sw_call *call)
+{
+    for (int i = 0; kernels[i]; i++)
+        if (kernels[i]->cost_ps && applies(kernels[i], machine, call) &&
+            !exclusion(kernels[i], machine))
+            return true;
+    return false;
 }
 
 sw_status sw_gpu_select_explain(sw_gpu_selector *selector, const sw_call *call,
@@ -181,8 +195,8 @@ sw_status sw_gpu_select_explain(sw_gpu_selector *selector, const sw_call *call,
     sw_gpu_choice choice;
     sw_status status = sw_gpu_select(selector, call, &choice);
 
-    if (status ||
-        (status = sw_select_explain(selector->plans, query_of(machine, call), candidates, count)))
+    if (status || (status = sw_select_explain(selector->plans, sw_gpu_query_of(machine, call),
+                                              candidates, count)))
         return status;
     for (int i = 0; i < *count && !choice.plan.plan; i++) {
         candidates[i].chosen = false;

@@ -12,7 +12,7 @@
 
 /* What a rank can afford. Ranks agree on the least of each field. */
 typedef struct {
-    uint64_t blocks, staging_size, cpu_reduce, multicast;
+    uint64_t blocks, staging_size, cpu_reduce, multicast, on_demand, grow_wait_ns;
 } sw_gpu_limits;
 
 sw_gpu_limits sw_gpu_limits_of(const sw_settings *settings, const sw_topology *topology,
@@ -26,6 +26,8 @@ typedef struct {
     sw_gpu_staging_shape staging;
     sw_tuned_shape tuned;
     bool cpu_reduce;
+    uint64_t staging_size; /* these two are the limits that the shapes were made for */
+    unsigned blocks;
 } sw_gpu_machine;
 
 /* The first three must outlive it. */
@@ -90,9 +92,15 @@ typedef struct {
     sw_choice plan; /* only predicted_ns is set, unless the kernel runs a plan */
 } sw_gpu_choice;
 
+/* What selection among plans is asked. */
+sw_query sw_gpu_query_of(const sw_gpu_machine *machine, const sw_call *call);
+
 /* The cheapest hand-written kernel that applies and that the settings admit, or else the cheapest
  * plan. Costs decide only within each kind, since neither model has been measured on a GPU. */
 sw_status sw_gpu_select(sw_gpu_selector *selector, const sw_call *call, sw_gpu_choice *choice);
+
+/* Whether that would be a hand-written kernel. */
+bool sw_gpu_has_kernel_for(const sw_gpu_machine *machine, const sw_call *call);
 
 enum { SW_GPU_MAX_CANDIDATES = SW_GPU_MAX_KERNELS + SW_MAX_VARIANTS };
 

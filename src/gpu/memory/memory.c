@@ -148,6 +148,19 @@ sw_status sw_gpu_memory_fill(void *to, const void *from, uint64_t size)
     return status;
 }
 
+sw_status sw_gpu_memory_read(void *to, const void *from, uint64_t size)
+{
+    CUstream stream;
+    sw_status status = SW_CU(StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+
+    if (status)
+        return status;
+    if (!(status = SW_CU(MemcpyDtoHAsync, to, sw_gpu_address(from), size, stream)))
+        status = SW_CU(StreamSynchronize, stream);
+    sw_cu.StreamDestroy(stream);
+    return status;
+}
+
 sw_status sw_gpu_memory_create(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm)
 {
     uint64_t bounded = sw_min(size, UINT64_C(1) << 62);

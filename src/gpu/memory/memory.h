@@ -50,6 +50,9 @@ uint64_t sw_gpu_free_count(void);
 /* Copy from the host, or zero for NULL, and wait for that but for no other stream. */
 sw_status sw_gpu_memory_fill(void *to, const void *from, uint64_t size);
 
+/* Copy to the host in the same way. */
+sw_status sw_gpu_memory_read(void *to, const void *from, uint64_t size);
+
 void sw_gpu_memory_unmap(sw_gpu_memory *mapping);
 
 /* For multicast objects too. Give `memory`, whose handle and size are set, an address;

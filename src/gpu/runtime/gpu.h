@@ -48,6 +48,8 @@ struct sw_gpu_client {
     bool (*name_wait)(sw_gpu_client *client, uint32_t kind, uint64_t detail, char *text,
                       size_t size);
     sw_status (*explain)(sw_gpu_client *client, const sw_device_fault *fault);
+    /* Under the progress lock, each time that the progress thread looks at the GPU. */
+    sw_status (*advance)(sw_gpu_client *client, uint64_t now_ns);
     sw_gpu_client *next;
 };
 
@@ -83,6 +85,9 @@ struct sw_gpu {
     sw_gpu_watch *watch;
     sw_proxy *proxy; /* NULL until some window needs it */
     struct sw_streams *streams;
+    /* As in sw_comm_stats. They are written under the stream lock. */
+    atomic_bool suspended;
+    _Atomic uint64_t suspendable_size;
     sw_gpu *next; /* in the process; see reaper.c */
 };
 
@@ -98,6 +103,10 @@ typedef struct sw_gpu_window {
     struct sw_gpu_window_state *state;
     struct sw_gpu_window *next;
 } sw_gpu_window;
+
+/* With the progress lock: the GPU memory of the communicator and its windows, but for the caller's.
+ */
+uint64_t sw_gpu_allocated_size(const sw_gpu *gpu);
 
 /* For memory that the library allocates. */
 sw_gpu_path sw_gpu_path_to(const sw_gpu *gpu, int peer);

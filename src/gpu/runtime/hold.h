@@ -64,6 +64,10 @@ void sw_gpu_release_later(const sw_gpu_hold *hold, void (*release)(sw_gpu *gpu, 
  * itself, but may still be waiting for kernels. So the client can outlive this call either way. */
 void sw_gpu_close_client(sw_rank_group *group, sw_gpu_client *client);
 
+/* Whether a kernel of any communicator runs in the context, or waits to. It waits for nothing, and
+ * spoils no capture. */
+bool sw_reaper_context_is_busy(CUcontext context);
+
 /* Start to wait for the work that is now in the context. The result is for the second function. */
 uint64_t sw_reaper_synchronize(const sw_gpu_hold *hold);
 bool sw_reaper_is_done(uint64_t number);

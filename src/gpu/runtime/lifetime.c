@@ -283,6 +283,9 @@ sw_status sw_gpu_advance(sw_gpu *gpu, bool *moved)
 
     if (!status && gpu->proxy)
         status = sw_proxy_advance(gpu, &served);
+    for (sw_gpu_client *client = gpu->clients; client && !status; client = client->next)
+        if (client->advance)
+            status = client->advance(client, now_ns);
     if (served) {
         *moved = true;
         sw_engine_notify();

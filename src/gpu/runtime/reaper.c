@@ -151,6 +151,17 @@ static bool is_busy(sw_gpu *gpu)
     return sw_watch_has_stall(gpu) || sw_gpu_query(gpu) == CUDA_ERROR_NOT_READY;
 }
 
+bool sw_reaper_context_is_busy(CUcontext context)
+{
+    bool busy = false;
+
+    pthread_mutex_lock(&lock);
+    for (sw_gpu *gpu = gpus; gpu && !busy; gpu = gpu->next)
+        busy = gpu->context == context && is_busy(gpu);
+    pthread_mutex_unlock(&lock);
+    return busy;
+}
+
 /* Other reapers of the context count too, so that the last of several leaves none to race with the
  * program's exit. The kernels of a failed communicator end by themselves. */
 static bool is_worth_waiting(const reaper *task, uint64_t number, bool has_time)

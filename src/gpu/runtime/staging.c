@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "gpu/driver/module.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 SW_DECLARE_IMAGE(executor);
@@ -15,13 +16,14 @@ enum {
     LARGEST_SLOT = 256 << 10,
     GOOD_SLOT = 32 << 10, /* below this, a slot's fence takes longer than its bytes */
     SMALLEST_SLOT = 4 << 10,
+    LEAST_SLOT = 1 << 10,     /* that holds any plan's slices */
     SMALLEST_CHUNK = 8 << 10, /* worth a block of its own */
     WARP_SHARE = 1 << 10,     /* worth a warp of its own */
 };
 
-static uint64_t slots_in(const sw_gpu_staging_shape *shape, uint64_t channels)
+static uint64_t slots_in(const sw_gpu_staging_shape *shape)
 {
-    return shape->stripes * (channels * shape->depth + SW_GPU_PLAN_LANES);
+    return shape->stripes * ((shape->incoming + shape->copied) * shape->depth + SW_GPU_PLAN_LANES);
 }
 
 /* Give up, in this order: depth, size above GOOD_SLOT, stripes above a few, size, stripes. */
@@ -40,26 +42,45 @@ static bool shrink(sw_gpu_staging_shape *shape)
     return true;
 }
 
+static void lay_out(sw_gpu_staging_shape *shape, int size)
+{
+    uint64_t stride = shape->slot_size + SW_GPU_HEADER_SIZE;
+    uint64_t channel_size = stride * shape->depth * shape->stripes;
+    uint64_t ends = SW_GPU_END((uint64_t)size, 0, 0) * shape->stripes;
+
+    shape->send_copy_shift = shape->copied ? shape->incoming * channel_size : 0;
+    shape->scratch_at = (shape->incoming + shape->copied) * channel_size;
+    shape->ends_at = slots_in(shape) * stride;
+    shape->overflow_at = sw_round_up(shape->ends_at + ends * sizeof(sw_gpu_end), 256);
+    shape->overflow_size = (256 << 10) + (uint64_t)size * 512;
+    shape->window_size = shape->overflow_at + 2 * shape->overflow_size;
+    shape->signal_count = (uint64_t)2 * SW_GPU_CHANNELS * shape->stripes;
+}
+
 sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool one_domain, unsigned max_blocks,
                                               uint64_t budget)
 {
     uint64_t incoming = (uint64_t)(size - 1) * SW_GPU_CHANNELS;
-    uint64_t channels = one_domain ? incoming : 2 * incoming;
-    sw_gpu_staging_shape shape = { (unsigned)sw_min(max_blocks, MAX_STRIPES), 4, LARGEST_SLOT };
+    sw_gpu_staging_shape shape = { .stripes = (unsigned)sw_min(max_blocks, MAX_STRIPES),
+                                   .depth = 4,
+                                   .incoming = incoming,
+                                   .copied = one_domain ? 0 : incoming,
+                                   .slot_size = LARGEST_SLOT };
 
-    while (slots_in(&shape, channels) * shape.slot_size > budget && shrink(&shape))
+    while (slots_in(&shape) * shape.slot_size > budget && shrink(&shape))
         continue;
-    uint64_t stride = shape.slot_size + SW_GPU_HEADER_SIZE;
-    uint64_t channel_size = stride * shape.depth * shape.stripes;
-    uint64_t ends = SW_GPU_END((uint64_t)size, 0, 0) * shape.stripes;
+    lay_out(&shape, size);
+    return shape;
+}
 
-    shape.send_copy_shift = (channels - incoming) * channel_size;
-    shape.scratch_at = channels * channel_size;
-    shape.ends_at = slots_in(&shape, channels) * stride;
-    shape.overflow_at = sw_round_up(shape.ends_at + ends * sizeof(sw_gpu_end), 256);
-    shape.overflow_size = (256 << 10) + (uint64_t)size * 512;
-    shape.window_size = shape.overflow_at + 2 * shape.overflow_size;
-    shape.signal_count = (uint64_t)2 * SW_GPU_CHANNELS * shape.stripes;
+sw_gpu_staging_shape sw_gpu_staging_shape_within(sw_gpu_staging_shape shape, int size,
+                                                 uint64_t room)
+{
+    while (shape.window_size > room && shape.slot_size > LEAST_SLOT) {
+        if (!shrink(&shape))
+            shape.slot_size /= 2;
+        lay_out(&shape, size);
+    }
     return shape;
 }
 
@@ -72,45 +93,62 @@ static sw_status find_kernel(const char *name, void **kernel)
     return status;
 }
 
-static sw_status start_ends(const sw_gpu_staging *staging)
-{
-    CUstream stream;
-    void *kernel;
-    sw_status status = find_kernel("sw_ends_kernel", &kernel);
-
-    if (status || (status = SW_CU(StreamCreate, &stream, CU_STREAM_NON_BLOCKING)))
-        return status;
-    if (!(status = sw_cuda_launch(kernel, 1, 128, 0, stream, &staging->device)))
-        status = SW_CU(StreamSynchronize, stream);
-    sw_cu.StreamDestroy(stream);
-    return status;
-}
-
-sw_status sw_gpu_staging_init(sw_gpu_staging *staging, const sw_gpu *gpu, const sw_window *window,
+sw_status sw_gpu_staging_init(sw_gpu_staging *staging, const sw_gpu *gpu,
                               sw_gpu_staging_shape shape)
 {
-    char *base = window->gpu->parts[gpu->fabric->rank].data;
     sw_status status;
 
     staging->shape = shape;
     staging->ranks = gpu->fabric->size;
     staging->job_rank = sw_job_rank(gpu->fabric, gpu->fabric->rank);
-    staging->overflows = base + shape.overflow_at;
-    staging->device =
-        (sw_gpu_channels){ .window = window->gpu->handle,
-                           .comm = gpu->handle,
-                           .ends = (sw_gpu_end *)(void *)(base + shape.ends_at),
-                           .scratch = base + shape.scratch_at,
-                           .send_copy_shift = shape.send_copy_shift,
-                           .stripes = shape.stripes,
-                           .depth = shape.depth,
-                           .slot_stride = (uint32_t)shape.slot_size + SW_GPU_HEADER_SIZE,
-                           .rank = gpu->fabric->rank };
     if ((status = find_kernel("sw_plan_kernel", &staging->plan_kernel)) ||
         (status = find_kernel("sw_message_kernel", &staging->message_kernel)) ||
         (status = find_kernel("sw_fragment_kernel", &staging->fragment_kernel)))
         return status;
-    return start_ends(staging);
+    return find_kernel("sw_ends_kernel", &staging->ends_kernel);
+}
+
+sw_status sw_gpu_staging_start(sw_gpu_staging *staging, const sw_gpu *gpu, sw_device_window *window,
+                               char *base)
+{
+    const sw_gpu_staging_shape *shape = &staging->shape;
+    CUstream stream;
+    sw_status status = SW_CU(StreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+
+    if (status)
+        return status;
+    staging->overflows = base + shape->overflow_at;
+    staging->device =
+        (sw_gpu_channels){ .window = window,
+                           .comm = gpu->handle,
+                           .ends = (sw_gpu_end *)(void *)(base + shape->ends_at),
+                           .scratch = base + shape->scratch_at,
+                           .send_copy_shift = shape->send_copy_shift,
+                           .stripes = shape->stripes,
+                           .depth = shape->depth,
+                           .slot_stride = (uint32_t)shape->slot_size + SW_GPU_HEADER_SIZE,
+                           .rank = gpu->fabric->rank };
+    if (!(status = sw_cuda_launch(staging->ends_kernel, 1, 128, 0, stream, &staging->device)))
+        status = SW_CU(StreamSynchronize, stream);
+    sw_cu.StreamDestroy(stream);
+    return status;
+}
+
+sw_status sw_gpu_message_balance(const sw_gpu_staging *staging, uint64_t *balance)
+{
+    size_t stripes = staging->shape.stripes;
+    size_t count = SW_GPU_END((size_t)staging->ranks, 0, 0) * stripes;
+    sw_gpu_end *ends = malloc(count * sizeof *ends);
+
+    if (!ends)
+        return sw_fail_memory("a count of messages");
+    sw_status status = sw_gpu_memory_read(ends, staging->device.ends, count * sizeof *ends);
+    *balance = 0;
+    for (size_t i = 0; i < count && !status; i++)
+        if (i / stripes / 2 % SW_GPU_CHANNELS == SW_GPU_MESSAGE_CHANNEL)
+            *balance += i / stripes % 2 == SW_GPU_SENDING ? ends[i].count : -ends[i].count;
+    free(ends);
+    return status;
 }
 
 sw_status sw_gpu_reserve_args(sw_gpu_staging *staging, sw_gpu_args_kind kind, uint64_t size,
@@ -155,7 +193,7 @@ uint64_t sw_gpu_chunk_size(const sw_gpu_staging_shape *shape, uint64_t size, uin
     uint64_t stripes = shape->stripes;
     /* Every stripe gets as many chunks, so none is left to finish alone. */
     uint64_t rounds = sw_max(1, sw_divide_up(sw_divide_up(size, stripes), limit));
-    uint64_t even = sw_round_up(sw_divide_up(size, stripes * rounds), 512);
+    uint64_t even = sw_round_up(sw_divide_up(size, stripes * rounds), SW_GPU_CHUNK_UNIT);
 
     return sw_min(sw_max(even, SMALLEST_CHUNK), limit);
 }

@@ -10,6 +10,7 @@
 /* It follows from what all ranks know, so it is the same on all. */
 typedef struct {
     unsigned stripes, depth;
+    uint64_t incoming, copied; /* channels with slots here, and those with a sender's copy */
     uint64_t slot_size;
     uint64_t send_copy_shift, scratch_at, ends_at, overflow_at, overflow_size;
     uint64_t window_size, signal_count;
@@ -18,6 +19,11 @@ typedef struct {
 /* Fit the slots into `budget` bytes, unless that would make them smaller than 4 KiB. */
 sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool one_domain, unsigned max_blocks,
                                               uint64_t budget);
+
+/* The same channels with fewer and smaller slots, in a window of at most `room` bytes, unless that
+ * would make them smaller than 1 KiB. */
+sw_gpu_staging_shape sw_gpu_staging_shape_within(sw_gpu_staging_shape shape, int size,
+                                                 uint64_t room);
 
 /* A plan and a group of messages may run side by side, so each kind has its own overflow buffer. */
 typedef enum { SW_ARGS_OF_PLANS, SW_ARGS_OF_MESSAGES } sw_gpu_args_kind;
@@ -29,12 +35,23 @@ typedef struct {
     int job_rank; /* this rank's, for errors */
     char *overflows;
     sw_gpu_workspace large_overflows[2]; /* by kind, for what does not fit its overflow buffer */
-    void *plan_kernel, *message_kernel, *fragment_kernel;
+    void *plan_kernel, *message_kernel, *fragment_kernel, *ends_kernel;
+    /* Of the large slots, where messages may go instead; NULL if there are none. */
+    const sw_gpu_staging_shape *large_shape;
+    const sw_gpu_channels *large_channels;
 } sw_gpu_staging;
 
-/* `window` is a new GPU window of that shape. The context is current, and no lock is held. */
-sw_status sw_gpu_staging_init(sw_gpu_staging *staging, const sw_gpu *gpu, const sw_window *window,
+/* The context is current, and the progress lock is not held, as for the next two. */
+sw_status sw_gpu_staging_init(sw_gpu_staging *staging, const sw_gpu *gpu,
                               sw_gpu_staging_shape shape);
+
+/* Start the channels in a new GPU window of that shape, whose part on this rank is at `base`. */
+sw_status sw_gpu_staging_start(sw_gpu_staging *staging, const sw_gpu *gpu, sw_device_window *window,
+                               char *base);
+
+/* The slots that this rank's messages have filled, less those that it has released, modulo 2^64.
+ * None of its kernels runs. */
+sw_status sw_gpu_message_balance(const sw_gpu_staging *staging, uint64_t *balance);
 
 /* Find room for lists of `size` bytes, which may allocate. */
 sw_status sw_gpu_reserve_args(sw_gpu_staging *staging, sw_gpu_args_kind kind, uint64_t size,

@@ -140,7 +140,7 @@ static sw_status take_tiles(sw_rank_group *group, sw_call *call, const sw_option
 static sw_status predict(sw_rank_group *group, const sw_call *call, const sw_options *opts)
 {
     sw_call tiled = *call;
-    sw_gpu_choice choice;
+    sw_slot_choice choice;
     sw_gpu_hold hold;
     sw_status status = sw_hold_gpu(group, "a stream call", &hold);
 
@@ -152,11 +152,11 @@ static sw_status predict(sw_rank_group *group, const sw_call *call, const sw_opt
     if (sw_options_have_tiles(opts))
         tiled.attributes |= SW_ATTRIBUTE_TILES;
     pthread_mutex_lock(&hold.gpu->streams->lock);
-    status = sw_gpu_select(&hold.gpu->streams->executor.selector, &tiled, &choice);
+    status = sw_select_slots(hold.gpu->streams->slots.selectors, &tiled, &choice);
     pthread_mutex_unlock(&hold.gpu->streams->lock);
     sw_release_gpu(&hold);
     if (!status)
-        *opts->predicted_ns = choice.plan.predicted_ns;
+        *opts->predicted_ns = choice.large.plan.predicted_ns;
     return status;
 }
 

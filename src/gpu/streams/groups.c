@@ -26,9 +26,10 @@ struct batch {
     sw_request *same_stream; /* from here on, no call changes the stream; may be NULL */
     size_t collective_count, message_count, launched_count;
     bool forks;
-    unsigned concurrent; /* kernels of the group that run side by side in its context */
-    void *main, *side;   /* the streams of its collectives and its messages */
-    uint64_t capture;    /* that its streams are in, or 0 */
+    unsigned concurrent;   /* kernels of the group that run side by side in its context */
+    void *main, *side;     /* the streams of its collectives and its messages */
+    uint64_t capture;      /* that its streams are in, or 0 */
+    sw_slot_growth growth; /* while it has `slots`, the calls have no numbers */
     sw_status status;
 };
 
@@ -47,6 +48,21 @@ static sw_status number(const batch *b, sw_request *call)
     return status;
 }
 
+/* With both locks held. */
+static sw_status number_calls(batch *b)
+{
+    sw_status status = SW_OK;
+
+    for (sw_request *call = b->due = b->calls.first; call && !status; call = call->next) {
+        if (!call->previous || call->previous->stream != call->stream)
+            b->same_stream = call->next;
+        b->collective_count += call->is_collective;
+        b->message_count += !call->is_collective;
+        status = number(b, call);
+    }
+    return status;
+}
+
 static sw_status take_calls(batch *b, sw_request *last)
 {
     sw_status status = sw_group_enter(b->group);
@@ -57,14 +73,24 @@ static sw_status take_calls(batch *b, sw_request *last)
     b->group->grouped = (sw_requests){ 0 };
     if (last)
         sw_requests_append(&b->calls, last);
-    for (sw_request *call = b->due = b->calls.first; call && !status; call = call->next) {
-        if (!call->previous || call->previous->stream != call->stream)
-            b->same_stream = call->next;
-        b->collective_count += call->is_collective;
-        b->message_count += !call->is_collective;
-        status = number(b, call);
-    }
+    if (!sw_gpu_slots_want(&b->streams->slots, b->calls.first, &b->growth))
+        status = number_calls(b);
     return sw_group_leave(b->group, status);
+}
+
+/* Mapping slots makes host collectives, which come before the group's calls. */
+static void grow_slots(batch *batches, size_t count)
+{
+    for (batch *b = batches; b < batches + count; b++)
+        if (b->growth.slots)
+            sw_gpu_slots_start_growth(&b->growth, count > 1);
+    for (batch *b = batches; b < batches + count; b++) {
+        if (!b->growth.slots)
+            continue;
+        sw_gpu_slots_finish_growth(&b->growth);
+        if (!(b->status = sw_group_enter(b->group)))
+            b->status = sw_group_leave(b->group, number_calls(b));
+    }
 }
 
 static void acquire(batch *b, sw_request *last)
@@ -269,8 +295,8 @@ static sw_status launch_next_collective(batch *b)
     const sw_request *call = b->due;
     b->due = call->next;
     b->launched_count++;
-    return sw_gpu_run_collective(&b->streams->executor, &(sw_gpu_job){ &call->call, call->signature,
-                                                                       b->main, blocks_of(b) });
+    return sw_gpu_slots_run_collective(
+        &b->streams->slots, &(sw_gpu_job){ &call->call, call->signature, b->main, blocks_of(b) });
 }
 
 static sw_status join_streams(batch *b)
@@ -345,6 +371,7 @@ static void launch_batches(batch *batches, size_t count, sw_request *last)
 
     for (size_t i = 0; i < count; i++)
         acquire(&batches[i], last);
+    grow_slots(batches, count);
     compare_streams(batches, count);
     for_each(&current, batches, count, fork_streams);
     for_each(&current, batches, count, launch_messages);

@@ -43,6 +43,11 @@ static sw_status explain(sw_gpu_client *client, const sw_device_fault *fault)
                                       fault->peer, (sw_parameters){ .word = words[5] });
     if (fault->kind == SW_GPU_CALLS_DIFFER)
         return sw_signature_mismatch(fabric, fabric->rank, ours, fault->peer, theirs);
+    if (fault->kind == SW_GPU_SLOTS_UNMAPPED)
+        return sw_fail(SW_ERR_USAGE,
+                       "%s replayed a graph with a large collective while the communicator was "
+                       "suspended; resume it first",
+                       sw_fabric_name(fabric, fabric->rank).text);
     if (fault->kind != SW_GPU_MESSAGES_DIFFER)
         return SW_OK;
     return sw_fail(SW_ERR_USAGE,
@@ -58,6 +63,7 @@ static void close_streams(sw_gpu_client *client)
     sw_streams *streams = (sw_streams *)client;
 
     streams->gpu->streams = NULL;
+    sw_gpu_slots_free(&streams->slots);
     sw_gpu_executor_free(&streams->executor);
     sw_launcher_free(streams->gpu->launcher);
     streams->gpu->launcher = NULL;
@@ -65,11 +71,9 @@ static void close_streams(sw_gpu_client *client)
     free(streams);
 }
 
-static sw_status make_streams(sw_rank_group *group, const sw_window *window,
-                              const sw_gpu_machine *machine, unsigned max_blocks)
+static sw_status make_streams(sw_rank_group *group, unsigned max_blocks)
 {
     sw_streams *streams = calloc(1, sizeof *streams);
-    sw_status status;
 
     if (!streams)
         return sw_fail_memory("stream calls");
@@ -79,33 +83,12 @@ static sw_status make_streams(sw_rank_group *group, const sw_window *window,
     pthread_mutex_init(&streams->lock, NULL);
     group->gpu->streams = streams;
     sw_gpu_add_client(group->gpu, &streams->client);
-    status = sw_launcher_create(&streams->gpu->launcher, max_blocks, group->settings.graph_mixing);
-    return status ? status : sw_gpu_executor_init(&streams->executor, group->gpu, machine, window);
-}
-
-/* Collective. */
-static sw_status open_tuned(sw_rank_group *group, sw_gpu_executor *executor)
-{
-    sw_tuned_shape *shape = &executor->selector.machine.tuned;
-    sw_window_shape area = { .size = shape->window_size,
-                             .signal_count = 1,
-                             .flags =
-                                 SW_WINDOW_GPU | (shape->multicast ? SW_WINDOW_MULTICAST : 0) };
-    sw_window *window;
-
-    if (!shape->stripes)
-        return SW_OK;
-    sw_status status = sw_gpu_window_create(group, &area, SW_READ_BY_DOMAIN, &window);
-    if (status)
-        return status;
-    executor->tuned = sw_tuned_area_of(group->gpu, window, shape);
-    return shape->stripes ? SW_OK : sw_gpu_window_destroy(window);
+    return sw_launcher_create(&streams->gpu->launcher, max_blocks, group->settings.graph_mixing);
 }
 
 sw_status sw_streams_open(sw_rank_group *group)
 {
     const sw_gpu_properties *gpus = group->gpu->properties;
-    sw_window *window;
     int driver_version = 0;
 
     sw_cu.DriverGetVersion(&driver_version);
@@ -115,16 +98,14 @@ sw_status sw_streams_open(sw_rank_group *group)
     if (status)
         return status;
     sw_gpu_machine machine = sw_gpu_machine_of(&group->settings, &group->topology, gpus, &least);
-    sw_window_shape staging = { .size = machine.staging.window_size,
-                                .signal_count = (uint32_t)machine.staging.signal_count,
-                                .flags = SW_WINDOW_GPU };
-    if ((status = sw_gpu_window_create(group, &staging, SW_READ_BY_OWNER, &window)))
+    if ((status = sw_group_agree(group, make_streams(group, (unsigned)least.blocks))))
         return status;
-    status = make_streams(group, window, &machine, (unsigned)least.blocks);
-    if ((status = sw_group_agree(group, status)) ||
-        (status = open_tuned(group, &group->gpu->streams->executor)) || !least.cpu_reduce)
+    sw_streams *streams = group->gpu->streams;
+    if ((status =
+             sw_gpu_slots_open(&streams->slots, group, &machine, &least, &streams->executor)) ||
+        !least.cpu_reduce)
         return status;
-    return sw_group_agree(group, sw_cpu_reducer_open(group->gpu->streams));
+    return sw_group_agree(group, sw_cpu_reducer_open(streams));
 }
 
 sw_status sw_streams_finish(sw_rank_group *group, const char *name)

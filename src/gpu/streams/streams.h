@@ -3,8 +3,7 @@
 #ifndef SW_GPU_STREAMS_STREAMS_H
 #define SW_GPU_STREAMS_STREAMS_H
 
-#include "gpu/kernels/executor.h"
-#include "gpu/windows/windows.h"
+#include "gpu/streams/slots.h"
 
 #include <pthread.h>
 
@@ -21,7 +20,8 @@ typedef struct sw_streams {
      * the progress lock, and those of several communicators in order of address. */
     pthread_mutex_t lock;
 
-    sw_gpu_executor executor;
+    sw_gpu_executor executor; /* of the small slots */
+    sw_gpu_slots slots;
     sw_cpu_reducer *reducer;                    /* NULL without SW_CPU_REDUCE */
     sw_header signatures[SW_STREAM_SIGNATURES]; /* by number, under the progress lock */
 } sw_streams;

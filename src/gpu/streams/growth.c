@@ -1,0 +1,158 @@
+/* Mapping large slots for the calls that would gain from them, where that is safe.
+ *
+ * Mapping is collective, and its driver calls may wait for the context's kernels. A stream call
+ * promises not to wait for its peers' calls. So a rank first waits a bounded time until no kernel
+ * of the library runs in its context, and then votes. Only if all ranks have got that far do they
+ * map. If not, the call runs on the small slots, and they try again at a later one.
+ */
+#include "gpu/streams/slots.h"
+
+#include "base/log.h"
+#include "base/numbers.h"
+#include "base/thread.h"
+
+#include <unistd.h>
+
+enum { NAP_US = 200 };
+
+/* The use that a call has for large slots, or SW_SLOTS_SMALL. An error comes up again at launch. */
+static int use_of(sw_gpu_slots *slots, const sw_request *call)
+{
+    sw_slot_choice choice;
+
+    if (call->is_collective)
+        return sw_select_slots(slots->selectors, &call->call, &choice) ? SW_SLOTS_SMALL
+                                                                       : (int)choice.set;
+    return sw_channel_holds(&slots->small->staging.shape, call->transfer.size) ||
+                   call->transfer.peer == slots->group->fabric.rank
+               ? SW_SLOTS_SMALL
+               : SW_SLOTS_FOR_MESSAGES;
+}
+
+/* Calls 1, 2, 4, 16, 64 and so on, so that a program in which the ranks never meet loses little. */
+static bool is_time_to_try(uint64_t count)
+{
+    return count == 2 || (!(count & (count - 1)) && sw_log2(count) % 2 == 0);
+}
+
+bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_growth *growth)
+{
+    unsigned missing = slots->possible & ~slots->mapped, uses = 0, counted = 0;
+    bool tries = false;
+
+    if (!missing || !slots->vote || slots->group->gpu->suspended)
+        return false;
+    for (const sw_request *call = calls; call; call = call->next) {
+        int use = use_of(slots, call);
+        unsigned bit = missing & 1U << use;
+
+        /* Ranks may differ in how many messages a group has, but not in their collectives. */
+        if (bit & ~counted)
+            tries |= is_time_to_try(++slots->large_calls[use]);
+        counted |= call->is_collective ? 0 : bit;
+        uses |= bit;
+    }
+    if (tries)
+        *growth = (sw_slot_growth){ slots, calls, uses };
+    return tries;
+}
+
+/* Work ahead of the calls may itself be waiting for what this thread does next. */
+static bool streams_are_idle(const sw_request *calls)
+{
+    for (const sw_request *call = calls; call; call = call->next) {
+        uint64_t capture;
+
+        if (call->previous && call->previous->stream == call->stream)
+            continue;
+        if (sw_launch_capture_of(call->stream, &capture) ||
+            (!capture && sw_cu.StreamQuery(call->stream)))
+            return false;
+    }
+    return true;
+}
+
+static bool host_calls_have_ended(sw_rank_group *group)
+{
+    sw_progress_lock(&group->fabric.progress);
+    bool ended = !group->sequence.queued && !sw_sequence_is_running(&group->sequence);
+    sw_progress_unlock(&group->fabric.progress);
+    return ended;
+}
+
+static bool await_idle(const sw_slot_growth *growth)
+{
+    sw_rank_group *group = growth->slots->group;
+    uint64_t end_ns = sw_now_ns() + growth->slots->wait_ns;
+
+    if (!sw_gpu_sees_all_kernels(group->gpu))
+        return false;
+    while (!host_calls_have_ended(group) || !streams_are_idle(growth->calls) ||
+           sw_reaper_context_is_busy(group->gpu->context)) {
+        if (sw_now_ns() >= end_ns || sw_fabric_failed(&group->fabric))
+            return false;
+        usleep(NAP_US);
+    }
+    return true;
+}
+
+/* Collective. Ranks that only send or receive may ask for other slots than their peers. */
+static sw_status map_for_all(sw_gpu_slots *slots, const sw_gpu_hold *hold, unsigned uses)
+{
+    uint64_t needless[SW_NUM_SLOT_USES];
+
+    for (int use = 0; use < SW_NUM_SLOT_USES; use++)
+        needless[use] = !(uses >> use & 1);
+    sw_status status = sw_group_minimum(slots->group, needless, sizeof needless);
+    for (int use = 0; use < SW_NUM_SLOT_USES; use++)
+        uses |= (unsigned)!needless[use] << use;
+    return status ? status : sw_gpu_slots_map(slots, hold, uses);
+}
+
+/* Once is usual, as when ranks start at different times. */
+static void log_refusal(const sw_gpu_slots *slots)
+{
+    enum { WARNED_AT = 256 };
+    const sw_fabric *fabric = &slots->group->fabric;
+    bool warns = false;
+
+    for (int use = 0; use < SW_NUM_SLOT_USES; use++)
+        warns |= slots->large_calls[use] == WARNED_AT && !(slots->mapped >> use & 1);
+    sw_log(warns ? SW_LOG_WARN : SW_LOG_INFO,
+           "%s runs large stream calls on small slots, which are slower, since the ranks have not "
+           "all made one within SW_GPU_GROW_WAIT; SW_GPU_ON_DEMAND=0 maps large ones at the start",
+           sw_fabric_name(fabric, fabric->rank).text);
+}
+
+static void *grow(void *argument)
+{
+    const sw_slot_growth *growth = argument;
+    sw_gpu_slots *slots = growth->slots;
+    sw_fabric *fabric = &slots->group->fabric;
+    sw_gpu_hold hold;
+
+    if (sw_hold_gpu(slots->group, "a stream call", &hold))
+        return NULL;
+    if (!await_idle(growth) ||
+        !sw_vote_cast(slots->vote, growth->uses != 1U << SW_SLOTS_FOR_MESSAGES))
+        log_refusal(slots);
+    else if (map_for_all(slots, &hold, growth->uses) && !sw_fabric_failed(fabric) && !fabric->rank)
+        sw_log(SW_LOG_WARN, "large stream calls stay on small slots, which are slower: %s",
+               sw_last_error());
+    sw_release_gpu(&hold);
+    return NULL;
+}
+
+void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool beside_others)
+{
+    growth->has_thread =
+        beside_others && !sw_thread_start(&growth->thread, "sw-slots", grow, growth);
+    if (!growth->has_thread)
+        grow(growth);
+}
+
+void sw_gpu_slots_finish_growth(sw_slot_growth *growth)
+{
+    if (growth->has_thread)
+        pthread_join(growth->thread, NULL);
+}

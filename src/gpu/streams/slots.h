@@ -1,0 +1,80 @@
+/* A communicator's sets of slots (kernels/slot_sets.h) as they are mapped and freed. The stream
+ * lock guards them. Every change is collective, so a call finds the same sets on all ranks. */
+#ifndef SW_GPU_STREAMS_SLOTS_H
+#define SW_GPU_STREAMS_SLOTS_H
+
+#include "gpu/kernels/executor.h"
+#include "gpu/kernels/slot_sets.h"
+#include "gpu/memory/reservation.h"
+#include "gpu/streams/vote.h"
+#include "gpu/windows/windows.h"
+
+/* What large slots serve: each set's own calls, by its number, and then messages. A mask of them
+ * has a bit for each. */
+enum { SW_SLOTS_FOR_MESSAGES = SW_NUM_SLOT_SETS, SW_NUM_SLOT_USES };
+
+typedef struct {
+    sw_gpu_executor *executor; /* NULL if the communicator has no such set */
+    sw_window *window;         /* NULL while it is not mapped */
+    /* Kernels reach the window here, where a graph finds it again after a resume: each rank's part,
+     * and then this rank's control memory. */
+    sw_gpu_reservation *addresses;
+} sw_large_slots;
+
+typedef struct {
+    sw_rank_group *group;
+    sw_slot_sets layout;
+    sw_gpu_executor *small;
+    sw_large_slots large[SW_NUM_SLOT_SETS];
+    sw_gpu_selector *selectors[SW_NUM_SLOT_SETS];
+    sw_gpu_slot_state *state; /* in device memory */
+
+    unsigned possible, mapped; /* masks of uses */
+    unsigned owed;             /* those that a resume maps */
+    bool keeps_addresses;      /* every rank has VMM */
+
+    sw_vote *vote;                          /* NULL where calls do not map slots by themselves */
+    uint64_t wait_ns;                       /* SW_GPU_GROW_WAIT */
+    uint64_t large_calls[SW_NUM_SLOT_USES]; /* that have found no large slots */
+} sw_gpu_slots;
+
+/* ---- slots.c ---- */
+
+/* Collective, while the GPU is being attached. `slots` and `small` are zeroed, and the caller frees
+ * both whatever the result. */
+sw_status sw_gpu_slots_open(sw_gpu_slots *slots, sw_rank_group *group,
+                            const sw_gpu_machine *machine, const sw_gpu_limits *least,
+                            sw_gpu_executor *small);
+void sw_gpu_slots_free(sw_gpu_slots *slots);
+
+/* Launch a collective on the slots that suit it, or else on the small ones. */
+sw_status sw_gpu_slots_run_collective(sw_gpu_slots *slots, const sw_gpu_job *job);
+
+/* Collective, as are the next two. None of the communicator's kernels runs. Map slots for these
+ * uses, as far as memory allows. Messages stay where they are while one is on its way. */
+sw_status sw_gpu_slots_map(sw_gpu_slots *slots, const sw_gpu_hold *hold, unsigned uses);
+
+/* Free all large slots. It refuses, and frees nothing, while a message lies in them. */
+sw_status sw_gpu_slots_unmap(sw_gpu_slots *slots, const sw_gpu_hold *hold);
+
+/* ---- growth.c ---- */
+
+/* The wish of some calls, which have no numbers yet, for large slots. */
+typedef struct {
+    sw_gpu_slots *slots;
+    const sw_request *calls;
+    unsigned uses;
+    pthread_t thread;
+    bool has_thread;
+} sw_slot_growth;
+
+/* Whether to try for large slots before these calls. The caller also holds the progress lock. */
+bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_growth *growth);
+
+/* Map them, if all ranks come to it in time and can. The calls run either way, unless the
+ * communicator has failed. With `beside_others` the work is left to a thread, since the caller may
+ * drive other ranks that it has to meet. Every start needs its finish. */
+void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool beside_others);
+void sw_gpu_slots_finish_growth(sw_slot_growth *growth);
+
+#endif

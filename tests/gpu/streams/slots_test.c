@@ -1,0 +1,475 @@
+/* Small and large slots: when the large ones are mapped, that results do not tell, and suspending.
+ */
+#include "fixture.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Ranks that are on their way always arrive in time, and ranks that are not cost little. */
+#define PATIENT "SW_GPU_GROW_WAIT=50s "
+#define HASTY "SW_GPU_GROW_WAIT=20ms "
+/* Sums by multimem never leave the small slots. */
+#define NO_SWITCH "SW_MULTICAST=0 GPUSIM_SMS=32 "
+
+enum { SMALL_SIZE = 16 << 20, COUNT = 300000, LAUNCHED = 0 };
+
+static sw_comm_stats stats_of(sw_comm *comm)
+{
+    sw_comm_stats stats = { sizeof stats };
+
+    CHECK_OK(sw_comm_get_stats(comm, &stats));
+    return stats;
+}
+
+static bool has_large_slots(sw_comm *comm)
+{
+    return stats_of(comm).gpu_size > SMALL_SIZE;
+}
+
+static size_t free_memory(void)
+{
+    size_t free_size, total;
+
+    CHECK_CU(cu.MemGetInfo(&free_size, &total));
+    return free_size;
+}
+
+/* Every element is exact in fp32, and so are their sums. */
+static void write_ramp(gpu_rank *self, float *to, size_t count, int first)
+{
+    float *values = malloc(count * sizeof *values);
+
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)(first + (int)(i % 1009));
+    gpu_write(self, to, values, count * sizeof *values);
+    free(values);
+}
+
+static float *new_ramp(gpu_rank *self, size_t count, int first)
+{
+    float *buffer = gpu_alloc(self, NULL, count * sizeof *buffer);
+
+    write_ramp(self, buffer, count, first);
+    return buffer;
+}
+
+static void check_ramp(gpu_rank *self, const float *buffer, size_t count, int first, int step)
+{
+    float *values = malloc(count * sizeof *values);
+
+    gpu_read(self, values, buffer, count * sizeof *values);
+    CHECK_OK(sw_comm_error(self->comm));
+    for (size_t i = 0; i < count; i++)
+        CHECK_EQ((int)values[i], first + step * (int)(i % 1009));
+    free(values);
+}
+
+static void add_up(gpu_rank *self, float *buffer)
+{
+    CHECK_OK(
+        sw_all_reduce(self->comm, buffer, buffer, COUNT, SW_F32, SW_SUM, ON_STREAM(self->stream)));
+}
+
+/* Of ramps that started at each rank's number. It starts the ramp again. */
+static void check_sum(gpu_rank *self, float *buffer)
+{
+    check_ramp(self, buffer, COUNT, self->size * (self->size - 1) / 2, self->size);
+    write_ramp(self, buffer, COUNT, self->rank);
+}
+
+static CUgraphExec capture_sum(gpu_rank *self, float *buffer)
+{
+    gpu_begin_capture(self);
+    add_up(self, buffer);
+    return gpu_end_capture(self);
+}
+
+static void replay_sum(gpu_rank *self, CUgraphExec graph, float *buffer)
+{
+    CHECK_CU(cu.GraphLaunch(graph, self->stream));
+    check_sum(self, buffer);
+}
+
+/* ---- Growing ---- */
+
+static void small_calls_keep_it_small(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, 1000, self->rank);
+    size_t before = free_memory();
+
+    CHECK_OK(sw_comm_attach_gpu(self->comm, NULL));
+    CHECK_OK(
+        sw_all_reduce(self->comm, buffer, buffer, 1000, SW_F32, SW_SUM, ON_STREAM(self->stream)));
+    check_ramp(self, buffer, 1000, self->size * (self->size - 1) / 2, self->size);
+    sw_comm_stats stats = stats_of(self->comm);
+    CHECK(before - free_memory() <= SMALL_SIZE);
+    CHECK_EQ(stats.gpu_size, before - free_memory());
+    CHECK_EQ(stats.suspendable_size, 0);
+    /* Beyond NVLink, it is the proxy's queue of 8 MiB and a copy of the slots. */
+    bool near = !strcmp(sw_comm_gpu_path(self->comm, self->size - 1 - self->rank), "nvlink");
+    CHECK(near ? stats.pinned_size <= 4096
+               : stats.pinned_size > 8 * MIB && stats.pinned_size < 21 * MIB);
+}
+
+static void a_late_peer_holds_no_call_up(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    if (self->rank == *(const int *)self->argument)
+        job_await(LAUNCHED);
+    add_up(self, buffer);
+    job_post(LAUNCHED);
+    check_sum(self, buffer);
+    CHECK(!has_large_slots(self->comm));
+}
+
+/* Rank 0's receive waits on its GPU for a send that follows the large call. */
+static void another_communicators_kernel_puts_growth_off(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank), *word = new_ramp(self, 1, 7 * self->rank);
+    fixture r = fixture_open(self, 1);
+    sw_comm *other;
+
+    CHECK_OK(sw_comm_split(self->comm, 0, 0, &other, NULL));
+    if (self->rank == 0)
+        CHECK_OK(sw_recv(other, word, sizeof *word, 1, 0, NULL, ON_STREAM(r.streams[1])));
+    add_up(self, buffer);
+    if (self->rank == 1)
+        CHECK_OK(sw_send(other, word, sizeof *word, 0, 0, ON_STREAM(r.streams[1])));
+    CHECK_CU(cu.StreamSynchronize(r.streams[1]));
+    check_ramp(self, word, 1, 7, 0);
+    check_sum(self, buffer);
+    CHECK(!has_large_slots(self->comm));
+    CHECK_OK(sw_comm_destroy(other));
+    fixture_close(&r);
+}
+
+static CUdeviceptr use_up_memory(const gpu_rank *self)
+{
+    CUdeviceptr hog = 0;
+
+    if (self->rank == 1)
+        CHECK_CU(cu.MemAlloc(&hog, free_memory() - 4 * MIB));
+    return hog;
+}
+
+static void give_back(CUdeviceptr hog)
+{
+    if (hog)
+        CHECK_CU(cu.MemFree(hog));
+}
+
+static void all_stay_small_while_one_is_short_of_memory(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    CUdeviceptr hog = use_up_memory(self);
+    size_t before = free_memory();
+
+    add_up(self, buffer);
+    check_sum(self, buffer);
+    CHECK_FAILS(sw_comm_reserve_slots(self->comm), SW_ERR_SYSTEM, "cannot allocate");
+    CHECK_EQ(free_memory(), before);
+    give_back(hog);
+    add_up(self, buffer);
+    check_sum(self, buffer);
+    CHECK(has_large_slots(self->comm));
+
+    CHECK_OK(sw_comm_reserve_slots(self->comm));
+    CHECK_OK(sw_comm_suspend(self->comm));
+    hog = use_up_memory(self);
+    CHECK_FAILS(sw_comm_resume(self->comm), SW_ERR_SYSTEM, "cannot allocate");
+    CHECK(stats_of(self->comm).suspended && !has_large_slots(self->comm));
+    give_back(hog);
+    CHECK_OK(sw_comm_resume(self->comm));
+    CHECK(has_large_slots(self->comm));
+    add_up(self, buffer);
+    check_sum(self, buffer);
+}
+
+static void ranks_in_one_context_grow_only_when_asked(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    job_barrier();
+    add_up(self, buffer);
+    check_sum(self, buffer);
+    CHECK(!has_large_slots(self->comm));
+    CHECK_OK(sw_comm_reserve_slots(self->comm));
+    CHECK(has_large_slots(self->comm));
+    add_up(self, buffer);
+    check_sum(self, buffer);
+    job_barrier();
+}
+
+/* The argument says whether it groups their calls. */
+static void one_thread_drives_both_ranks(gpu_rank *self)
+{
+    struct {
+        gpu_rank *rank;
+        float *buffer;
+    } own = { self, new_ramp(self, COUNT, self->rank) }, both[2];
+    bool grouped = *(const bool *)self->argument;
+    sw_request *requests[2] = { NULL };
+
+    job_all_gather(&own, both, sizeof own);
+    for (int i = 0; i < 2 && self->rank == 0; i++)
+        CHECK_OK(sw_all_reduce(both[i].rank->comm, both[i].buffer, both[i].buffer, COUNT, SW_F32,
+                               SW_SUM,
+                               IN_GROUP(both[i].rank->stream, grouped ? &requests[i] : NULL)));
+    CHECK_OK(sw_wait_all(requests, 2));
+    job_barrier();
+    check_sum(self, own.buffer);
+    CHECK_EQ(has_large_slots(self->comm), grouped);
+}
+
+static void attaching_maps_them_if_asked(gpu_rank *self)
+{
+    sw_comm_stats stats = stats_of(self->comm);
+
+    CHECK(stats.suspendable_size > SMALL_SIZE);
+    CHECK_OK(sw_comm_reserve_slots(self->comm));
+    CHECK_EQ(stats_of(self->comm).gpu_size, stats.gpu_size);
+    CHECK_OK(sw_comm_suspend(self->comm));
+    CHECK_EQ(stats_of(self->comm).gpu_size, stats.gpu_size - stats.suspendable_size);
+}
+
+/* ---- The same bits ---- */
+
+enum { NOISY_COUNT = 400000, NOISY_CALLS = 4 };
+
+static float noise(int rank, size_t i)
+{
+    uint64_t state = seed_of(i, rank, 1);
+
+    return (float)random_below(&state, 1 << 24) / 1024 / (float)(1 + i % 7 * rank);
+}
+
+/* `results` has room for NOISY_CALLS buffers. */
+static void sum_noise(gpu_rank *self, const float *input, float *output, float *results)
+{
+    const sw_call_options *options = ON_STREAM(self->stream);
+    size_t hidden = self->argument ? *(const size_t *)self->argument : 1000;
+    sw_rmsnorm_args norm = { sizeof norm,     NOISY_COUNT / hidden,
+                             hidden,          SW_F32,
+                             1e-5F,           .x = input,
+                             .weight = input, .out = output + NOISY_COUNT };
+
+    CHECK_OK(sw_all_reduce(self->comm, input, output, NOISY_COUNT, SW_F32, SW_SUM, options));
+    CHECK_OK(sw_all_reduce_rmsnorm(self->comm, &norm, options));
+    CHECK_OK(sw_reduce_scatter(self->comm, input, output + 2 * NOISY_COUNT,
+                               NOISY_COUNT / (size_t)self->size, SW_F32, SW_SUM, options));
+    CHECK_OK(sw_reduce(self->comm, input, output + 3 * NOISY_COUNT, NOISY_COUNT, SW_F32, SW_AVG, 1,
+                       options));
+    gpu_read(self, results, output, sizeof(float[NOISY_CALLS][NOISY_COUNT]));
+    CHECK_OK(sw_comm_error(self->comm));
+}
+
+static void sums_have_the_same_bits_on_either_slots(gpu_rank *self)
+{
+    size_t size = sizeof(float[NOISY_CALLS][NOISY_COUNT]);
+    float *small = calloc(1, size), *large = calloc(1, size);
+
+    for (size_t i = 0; i < NOISY_COUNT; i++)
+        small[i] = noise(self->rank, i);
+    float *input = gpu_alloc(self, small, sizeof(float[NOISY_COUNT]));
+    CHECK_OK(sw_comm_suspend(self->comm));
+    sum_noise(self, input, gpu_alloc(self, NULL, size), small);
+    CHECK(!has_large_slots(self->comm));
+    CHECK_OK(sw_comm_resume(self->comm));
+    sum_noise(self, input, gpu_alloc(self, NULL, size), large);
+    CHECK(has_large_slots(self->comm));
+    for (size_t i = 0; i < size / sizeof(float); i++)
+        if (small[i] != large[i])
+            FAIL("call %zu, element %zu: %a on small slots, %a on large", i / NOISY_COUNT,
+                 i % NOISY_COUNT, small[i], large[i]);
+    for (size_t i = 0; i < NOISY_COUNT; i += 13) {
+        double sum = 0;
+
+        for (int rank = 0; rank < self->size; rank++)
+            sum += noise(rank, i);
+        CHECK(fabs(small[i] - sum) <= sum * 1e-6);
+    }
+    free(small);
+    free(large);
+}
+
+/* ---- Graphs and suspending ---- */
+
+static void graphs_outlast_growth_and_suspension(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    size_t before = free_memory();
+
+    CHECK_OK(sw_comm_suspend(self->comm));
+    CUgraphExec on_small = capture_sum(self, buffer);
+    CHECK_OK(sw_comm_resume(self->comm));
+    CHECK(!has_large_slots(self->comm));
+    CUgraphExec on_large = capture_sum(self, buffer);
+    sw_comm_stats grown = stats_of(self->comm);
+    CHECK(grown.suspendable_size > 0);
+    CHECK_EQ(before - free_memory(), grown.suspendable_size);
+    for (int round = 0; round < 2; round++) {
+        replay_sum(self, on_large, buffer);
+        CHECK_OK(sw_comm_suspend(self->comm));
+        CHECK(stats_of(self->comm).suspended && !has_large_slots(self->comm));
+        CHECK_EQ(free_memory(), before);
+        if (round)
+            replay_sum(self, on_small, buffer);
+        CHECK_FAILS(sw_comm_reserve_slots(self->comm), SW_ERR_USAGE, "suspended");
+        CHECK_OK(sw_comm_resume(self->comm));
+        CHECK_EQ(stats_of(self->comm).gpu_size, grown.gpu_size);
+    }
+    replay_sum(self, on_small, buffer);
+    replay_sum(self, on_large, buffer);
+
+    CHECK_OK(sw_comm_suspend(self->comm));
+    job_barrier();
+    CHECK_CU(cu.GraphLaunch(on_large, self->stream));
+    gpu_sync(self);
+    fixture_check_ending(self, SW_ERR_USAGE, "replayed a graph", "suspended");
+    CHECK_CU(cu.GraphExecDestroy(on_small));
+    CHECK_CU(cu.GraphExecDestroy(on_large));
+}
+
+static void without_vmm_it_grows_but_cannot_suspend(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    add_up(self, buffer);
+    CHECK_FAILS(sw_comm_suspend(self->comm), SW_ERR_UNSUPPORTED, "no VMM");
+    check_sum(self, buffer);
+    CHECK(has_large_slots(self->comm) && !stats_of(self->comm).suspended);
+    CHECK_EQ(stats_of(self->comm).suspendable_size, 0);
+}
+
+/* ---- Messages ---- */
+
+static void pass(gpu_rank *self, int from, int to, float *buffer, size_t count)
+{
+    size_t size = count * sizeof *buffer;
+
+    if (self->rank == from)
+        CHECK_OK(sw_send(self->comm, buffer, size, to, 0, ON_STREAM(self->stream)));
+    if (self->rank == to)
+        CHECK_OK(sw_recv(self->comm, buffer, size, from, 0, NULL, ON_STREAM(self->stream)));
+}
+
+/* Rank 0 replays its send, and rank 1 receives directly. */
+static void replay_send(gpu_rank *self, CUgraphExec graph, float *buffer, int first)
+{
+    write_ramp(self, buffer, COUNT, self->rank ? -1 : first);
+    if (self->rank == 0)
+        CHECK_CU(cu.GraphLaunch(graph, self->stream));
+    else
+        pass(self, 0, 1, buffer, COUNT);
+    check_ramp(self, buffer, COUNT, first, 1);
+}
+
+/* Whether a suspend minds a message on its way shows which slots it lies in. */
+static void messages_change_slots_only_when_all_have_arrived(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, 0), *word = new_ramp(self, 1, self->rank ? 0 : 7);
+    CUgraphExec graph = NULL;
+
+    CHECK_OK(sw_comm_suspend(self->comm));
+    if (self->rank == 0) {
+        gpu_begin_capture(self);
+        pass(self, 0, 1, buffer, COUNT);
+        graph = gpu_end_capture(self);
+    }
+    CHECK_OK(sw_comm_resume(self->comm));
+    if (self->rank == 0)
+        pass(self, 0, 1, word, 1);
+    write_ramp(self, buffer, COUNT, self->rank);
+    pass(self, 1, 0, buffer, COUNT);
+    check_ramp(self, buffer, COUNT, 1, 1);
+    CHECK(has_large_slots(self->comm));
+    CHECK_OK(sw_comm_suspend(self->comm));
+    CHECK_OK(sw_comm_resume(self->comm));
+    if (self->rank == 1)
+        pass(self, 0, 1, word, 1);
+    check_ramp(self, word, 1, 7, 0);
+
+    pass(self, 1, 0, buffer, COUNT);
+    replay_send(self, graph, buffer, 10);
+    write_ramp(self, word, 1, self->rank ? 0 : 8);
+    if (self->rank == 0)
+        pass(self, 0, 1, word, 1);
+    CHECK_FAILS(sw_comm_suspend(self->comm), SW_ERR_USAGE, "has not been received");
+    if (self->rank == 1)
+        pass(self, 0, 1, word, 1);
+    check_ramp(self, word, 1, 8, 0);
+
+    CHECK_OK(sw_comm_suspend(self->comm));
+    replay_send(self, graph, buffer, 20);
+    CHECK_OK(sw_comm_resume(self->comm));
+    replay_send(self, graph, buffer, 30);
+    if (graph)
+        CHECK_CU(cu.GraphExecDestroy(graph));
+}
+
+/* The third rank, which counts the votes, does nothing and then leaves. */
+static void two_ranks_need_no_third(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    pass(self, 1, 2, buffer, COUNT);
+    gpu_sync(self);
+    job_barrier();
+    if (self->rank == 0) {
+        CHECK_OK(sw_comm_destroy(self->comm));
+        self->comm = NULL;
+    }
+    job_barrier();
+    if (self->rank == 0)
+        return;
+    pass(self, 2, 1, buffer, COUNT);
+    check_ramp(self, buffer, COUNT, 1, 1);
+    CHECK(!has_large_slots(self->comm));
+}
+
+#define SIMULATE(test, ...) RUN_GPUS(test, .simulated = true, __VA_ARGS__)
+
+int main(void)
+{
+    SIMULATE(small_calls_keep_it_small, .ranks = 8, .unattached = true, .env = "GPUSIM_SMS=132");
+    SIMULATE(small_calls_keep_it_small, .ranks = 4, .unattached = true, .hosts = "aabb");
+    for (int late = 0; late < 2; late++)
+        SIMULATE(a_late_peer_holds_no_call_up, .ranks = 2, .env = HASTY NO_SWITCH,
+                 .argument = &late, .hosts = late ? "ab" : "aa");
+    SIMULATE(another_communicators_kernel_puts_growth_off, .ranks = 2, .env = HASTY NO_SWITCH);
+    SIMULATE(all_stay_small_while_one_is_short_of_memory, .ranks = 2,
+             .env = PATIENT NO_SWITCH "GPUSIM_MEMORY_MIB=256 SW_GPU_STAGING=64M");
+    SIMULATE(ranks_in_one_context_grow_only_when_asked, .ranks = 2, .threads = true, .gpus = 1,
+             .env = PATIENT NO_SWITCH);
+    SIMULATE(one_thread_drives_both_ranks, .ranks = 2, .threads = true, .env = PATIENT NO_SWITCH,
+             .argument = &(bool){ true }, .races = true);
+    SIMULATE(one_thread_drives_both_ranks, .ranks = 2, .threads = true, .env = HASTY NO_SWITCH,
+             .argument = &(bool){ false });
+    SIMULATE(attaching_maps_them_if_asked, .ranks = 2, .env = "NCCL_RUNTIME_CONNECT=0");
+
+    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .env = PATIENT NO_SWITCH);
+    /* These rows are too long for the small slots' kernel, and the all-reduce is multimem's. */
+    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .env = PATIENT "GPUSIM_SMS=32",
+             .argument = &(size_t){ 8000 });
+    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .hosts = "aabb",
+             .env = PATIENT "SW_MAX_SMS=6");
+    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 3, .hosts = "abc",
+             .env = PATIENT "SW_MAX_SMS=6 SW_ALGO=ring");
+    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 5,
+             .env = PATIENT "SW_MAX_SMS=6 SW_ALGO=halving");
+
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .env = PATIENT NO_SWITCH);
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .hosts = "aab",
+             .env = PATIENT "SW_GPU_STAGING=64M");
+    SIMULATE(without_vmm_it_grows_but_cannot_suspend, .ranks = 2,
+             .env = PATIENT NO_SWITCH "SW_GPU_VMM=0");
+
+    SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2,
+             .env = PATIENT NO_SWITCH);
+    SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2, .hosts = "ab",
+             .env = PATIENT "SW_GPU_STAGING=32M");
+    SIMULATE(two_ranks_need_no_third, .ranks = 3, .env = HASTY NO_SWITCH);
+    return job_result();
+}
