@@ -1,5 +1,5 @@
 /* The memory that the library and device.cuh share. Programs do not use it by name. A change here
- * needs a new SW_DEVICE_VERSION.
+ * needs a new SW_DEVICE_VERSION, unless it adds what kernels may ignore, behind a new flag.
  *
  * Atomics across PCIe are not promised, so each word in host memory has one writer at a time.
  */
@@ -55,8 +55,9 @@ typedef struct {
 
 /* A put, then a signal, for the progress thread to make. */
 typedef struct {
-    uint64_t ready;  /* its sequence number plus one; written last */
-    uint64_t source; /* in the window's own part, or 0 for this work request's bounce buffer */
+    uint64_t ready; /* its sequence number plus one; written last */
+    uint64_t
+        source; /* in the window's own part or the peer's host staging; 0 for the bounce buffer */
     uint64_t offset, size;
     uint32_t window, index;
     int32_t peer;
@@ -101,8 +102,9 @@ typedef struct {
 } sw_device_comm;
 
 enum {
-    SW_DEVICE_ATOMICS = 1,   /* the peer's memory takes this GPU's atomics */
-    SW_DEVICE_NIC_READS = 2, /* a source in the window needs no bounce buffer */
+    SW_DEVICE_ATOMICS = 1,     /* the peer's memory takes this GPU's atomics */
+    SW_DEVICE_NIC_READS = 2,   /* a source in the window needs no bounce buffer */
+    SW_DEVICE_SHARES_HOST = 4, /* it is not mapped, but its host staging is */
 };
 
 typedef struct {
@@ -130,7 +132,8 @@ struct sw_device_window {
     uint64_t data_size;
     int32_t rank, size;
     uint32_t id, signal_count;
-    uint32_t flags; /* SW_DEVICE_NIC_READS, if any peer has it */
+    uint32_t flags;       /* SW_DEVICE_NIC_READS, if any peer has it */
+    char **host_stagings; /* by rank: this one's, and those of peers with SW_DEVICE_SHARES_HOST */
 };
 
 struct sw_device_tiles {

@@ -42,7 +42,8 @@ SW_DEVICE uint64_t sw_proxy_reserve(sw_device_comm *comm)
                : SW_DEVICE_NONE;
 }
 
-/* One work request. With `in_place` the NIC reads the source; otherwise it fits a bounce buffer. */
+/* One work request. With `in_place` the NIC reads the source, or it is in the peer's host staging
+ * already. Otherwise it fits a bounce buffer. */
 template <sw_group G>
 SW_DEVICE bool sw_proxy_post(sw_device_window *window, int peer, uint64_t offset,
                              const char *source, uint64_t size, uint32_t index, bool in_place)
@@ -79,6 +80,15 @@ SW_DEVICE bool sw_proxy_put(sw_device_window *window, int peer, uint64_t offset,
     bool in_place = size && window->peers[peer].flags & SW_DEVICE_NIC_READS &&
                     start <= window->data_size && size <= window->data_size - start;
 
+    /* On the node the bytes go straight there, and the proxy only tells the peer. */
+    if (size && window->peers[peer].flags & SW_DEVICE_SHARES_HOST) {
+        char *to = window->host_stagings[peer] + offset;
+
+        sw_group_barrier<G>();
+        sw_group_copy<G>(to, source, size);
+        source = to;
+        in_place = true;
+    }
     for (;;) {
         bool last = in_place || size <= SW_DEVICE_BOUNCE_SIZE;
         uint64_t piece = last ? size : (uint64_t)SW_DEVICE_BOUNCE_SIZE;

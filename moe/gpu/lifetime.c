@@ -114,7 +114,7 @@ static sw_status make_window(sw_moe *moe)
     if (status)
         return status;
     s->window = moe->window->gpu->handle;
-    s->staged = sw_gpu_window_has_staged_source(moe->group->gpu, moe->window->gpu);
+    s->staged = sw_gpu_window_has_source_by(moe->group->gpu, moe->window->gpu, SW_PATH_STAGED);
     return SW_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "base/parse.h"
+#include "base/setting_kinds.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -139,25 +140,38 @@ static sw_alias_effect read_nvls(const char *text, sw_settings *s)
     return SW_ALIAS_READ;
 }
 
-/* NCCL's level is the greatest PCI distance at which a path is used. We honour only "never". */
-static sw_alias_effect read_level(const char *text, bool *field, bool never)
+static sw_alias_effect read_mnnvl(const char *text, sw_settings *s)
+{
+    long long number;
+
+    if (!read_number(text, &number))
+        return SW_ALIAS_IGNORED;
+    s->mnnvl = number != 0;
+    return SW_ALIAS_READ;
+}
+
+/* NCCL's level is the greatest distance at which a path is used. Its numbers leave out NVLink. */
+static sw_alias_effect read_p2p_level(const char *text, sw_settings *s)
+{
+    long long level;
+
+    if (read_between(text, 0, LLONG_MAX, &level))
+        return store(&s->p2p_level, !level      ? SW_P2P_LOC
+                                    : level < 4 ? SW_P2P_NVL + level
+                                                : SW_P2P_SYS);
+    return sw_as_p2p_level.parse(&sw_as_p2p_level, text, &s->p2p_level) ? SW_ALIAS_READ
+                                                                        : SW_ALIAS_IGNORED;
+}
+
+/* For a NIC we honour only "never". */
+static sw_alias_effect read_gdr_level(const char *text, sw_settings *s)
 {
     long long level;
 
     if (strcasecmp(text, "LOC") != 0 && !read_between(text, 0, 0, &level))
         return SW_ALIAS_IGNORED;
-    *field = never;
+    s->gpudirect = false;
     return SW_ALIAS_READ;
-}
-
-static sw_alias_effect read_p2p_level(const char *text, sw_settings *s)
-{
-    return read_level(text, &s->p2p_disable, true);
-}
-
-static sw_alias_effect read_gdr_level(const char *text, sw_settings *s)
-{
-    return read_level(text, &s->gpudirect, false);
 }
 
 /* Transports. */
@@ -422,7 +436,8 @@ const sw_alias sw_aliases[] = {
     { "NCCL_IB_SL", "SW_IB_SL", read_service_level },
     { "NCCL_IB_TIMEOUT", "SW_IB_TIMEOUT", read_ib_timeout },
     { "NCCL_P2P_DISABLE", "SW_P2P_DISABLE", read_p2p_disable },
-    { "NCCL_P2P_LEVEL", "SW_P2P_DISABLE", read_p2p_level },
+    { "NCCL_P2P_LEVEL", "SW_P2P_LEVEL", read_p2p_level },
+    { "NCCL_MNNVL_ENABLE", "SW_MNNVL", read_mnnvl },
     { "NCCL_CUMEM_ENABLE", "SW_GPU_VMM", read_cumem },
     { "NCCL_NVLS_ENABLE", "SW_MULTICAST", read_nvls },
     { "NCCL_ALGO", "SW_REPRODUCIBLE", read_algo_for_reproducible },

@@ -276,6 +276,8 @@ static const char *const family_words[] = { "auto|any|afunspec", "ipv4|afinet|in
 static const char *const transport_words[] = { SW_EACH_TRANSPORT(SPELLINGS) "nvlink|p2p" };
 static const char *const wire_words[] = { "native|none|off|0", "fp8|f8|e4m3|fp8e4m3|f8e4m3" };
 static const char *const blocking_words[] = { "auto", "0|false|no|off", "1|true|yes|on" };
+static const char *const p2p_words[] = { "auto",        "loc", "nvl|nvb|c2c", "pix",
+                                         "pxb|p2c|pxn", "phb", "sys" };
 static const char *const copy_words[] = { "cached", "streamed", "string", "read", "auto" };
 /* With NCCL's levels, each at the nearest of ours. */
 static const char *const level_words[] = { "none|off|0", "warn|warning|error|version",
@@ -294,6 +296,7 @@ const sw_value_kind sw_as_family = { parse_family, format_family, WORDS(family_w
 const sw_value_kind sw_as_algo = { parse_word, format_word, WORDS(sw_algo_names) };
 const sw_value_kind sw_as_wire = { parse_word, format_word, WORDS(wire_words) };
 const sw_value_kind sw_as_blocking = { parse_word, format_word, WORDS(blocking_words) };
+const sw_value_kind sw_as_p2p_level = { parse_word, format_word, WORDS(p2p_words) };
 const sw_value_kind sw_as_copy = { parse_word, format_word, WORDS(copy_words) };
 const sw_value_kind sw_as_level = { parse_word, format_word, WORDS(level_words) };
 const sw_value_kind sw_as_simd = { parse_simd, format_simd, "auto, portable, avx2 or avx512",

@@ -21,9 +21,9 @@ struct sw_value_kind {
 
 extern const sw_value_kind sw_as_text, sw_as_secret, sw_as_interfaces, sw_as_host_port,
     sw_as_bus_id, sw_as_family, sw_as_algo, sw_as_wire, sw_as_blocking, sw_as_copy, sw_as_level,
-    sw_as_simd, sw_as_switch, sw_as_transports, sw_as_devices, sw_as_gid_index, sw_as_traffic_class,
-    sw_as_service_level, sw_as_ib_timeout, sw_as_timeout, sw_as_latency, sw_as_spin, sw_as_rate,
-    sw_as_peers, sw_as_sms, sw_as_gpu_staging, sw_as_slot_size;
+    sw_as_simd, sw_as_p2p_level, sw_as_switch, sw_as_transports, sw_as_devices, sw_as_gid_index,
+    sw_as_traffic_class, sw_as_service_level, sw_as_ib_timeout, sw_as_timeout, sw_as_latency,
+    sw_as_spin, sw_as_rate, sw_as_peers, sw_as_sms, sw_as_gpu_staging, sw_as_slot_size;
 
 /* Append the kind's words, as in "a, b or c". */
 void sw_value_words(const sw_value_kind *kind, char words[SW_SETTING_SIZE]);

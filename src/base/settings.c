@@ -70,6 +70,11 @@ static const setting table[] = {
       "Selection avoids plans in which a rank has more peers than this, where it can." },
     { "SW_P2P_DISABLE", FIELD(p2p_disable), &sw_as_switch, "0",
       "This rank's GPU maps no peer's memory, as without nvlink in SW_TRANSPORTS." },
+    { "SW_P2P_LEVEL", FIELD(p2p_level), &sw_as_p2p_level, "auto",
+      "The farthest peer that a GPU maps: loc (none), nvl, pix, pxb, phb or sys. auto is pxb, or "
+      "sys for two GPUs on AMD." },
+    { "SW_MNNVL", FIELD(mnnvl), &sw_as_switch, "1",
+      "Use NVLink between nodes, where the GPUs are in one clique and IMEX runs." },
     { "SW_GPU_VMM", FIELD(gpu_vmm), &sw_as_switch, "1",
       "Share GPU memory through VMM handles. With 0, or without them, legacy IPC is used." },
     { "SW_MULTICAST", FIELD(multicast), &sw_as_switch, "1",

@@ -16,11 +16,22 @@ typedef enum {
     SW_COPY_AUTO,        /* whichever is measured to be fastest, for each pair and size */
 } sw_copy_method;
 
+/* How far apart two GPUs of a node are, as NCCL names it. Each includes those before it. */
+typedef enum {
+    SW_P2P_AUTO, /* only as a setting */
+    SW_P2P_LOC,  /* one GPU; as a setting, no mapping at all */
+    SW_P2P_NVL,  /* NVLink */
+    SW_P2P_PIX,  /* one PCIe switch */
+    SW_P2P_PXB,  /* a tree of them */
+    SW_P2P_PHB,  /* a CPU */
+    SW_P2P_SYS,  /* the link between sockets */
+} sw_p2p_level;
+
 /* Lists, the log's path and the host id have room for what NCCL takes. */
 enum {
     SW_SETTING_TEXT_SIZE = SW_SETTING_SIZE,
     SW_LONGEST_SETTING = PATH_MAX,
-    SW_NUM_ALIASES = 26,
+    SW_NUM_ALIASES = 27,
 };
 
 typedef struct {
@@ -48,7 +59,8 @@ typedef struct {
     sw_simd simd;       /* the highest level to use */
     uint64_t slot_size; /* 0 chooses by rank count; otherwise a power of two, 4 KiB to 16 MiB */
     uint64_t max_peers;
-    bool p2p_disable, gpu_vmm, multicast, gpudirect;
+    int p2p_level; /* an sw_p2p_level */
+    bool p2p_disable, mnnvl, gpu_vmm, multicast, gpudirect;
     uint64_t proxy_spin_ns;
     int max_sms; /* -1 for no cap */
     bool gpu_on_demand;

@@ -1,4 +1,4 @@
-sw_part(driver SOURCES driver/driver.c driver/module.c USES base)
+sw_part(driver SOURCES driver/driver.c driver/module.c driver/nvml.c USES base)
 target_compile_definitions(sw_driver PRIVATE SW_CUDA_MAJOR=${SW_CUDA_MAJOR})
 sw_part(gpu SOURCES memory/allocations.c memory/flat.c memory/export.c memory/memory.c memory/multicast.c memory/pinned.c
         runtime/launch.c runtime/lifetime.c runtime/pending.c runtime/proxy.c runtime/watch.c runtime/window.c
@@ -12,7 +12,8 @@ sw_kernels(sw_executor executor kernels/executor.cu)
 sw_kernels(sw_executor tuned_all_reduce kernels/all_reduce.cu HOST kernels/all_reduce.c)
 
 sw_part(gpu_backend
-        SOURCES attach/attach.c attach/paths.c runtime/drain.c runtime/hold.c runtime/reaper.c
+        SOURCES attach/attach.c attach/paths.c attach/probe.c attach/report.c
+                runtime/drain.c runtime/hold.c runtime/reaper.c
                 streams/calls.c streams/cpu_reduce.c streams/groups.c streams/state.c
                 streams/growth.c streams/slots.c streams/suspend.c streams/vote.c
                 windows/create.c windows/flat.c windows/gpudirect.c windows/handles.c windows/multicast.c

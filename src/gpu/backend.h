@@ -30,8 +30,10 @@ sw_status sw_check_gpu_memory(const char *role, const void *buffer, uint64_t siz
 
 /* ---- Windows ---- */
 
-/* Whose kernels may read what a NIC has written to a rank's part. */
-typedef enum { SW_READ_BY_OWNER, SW_READ_BY_DOMAIN } sw_gpu_readers;
+/* Whose kernels may read what a NIC has written to a rank's part. The last is as the first, for
+ * channels: their kernels read what an unmapped peer on the node has sent where it lies, in the
+ * host staging, so that path needs no proxy. */
+typedef enum { SW_READ_BY_OWNER, SW_READ_BY_DOMAIN, SW_READ_IN_PLACE } sw_gpu_readers;
 
 /* Both are collective. */
 sw_status sw_gpu_window_create(sw_rank_group *group, const sw_window_shape *shape,

@@ -81,9 +81,12 @@ sw_gpu_test(window_direct RACES SOURCES window_test.c LINK sw_test_traffic sw_te
 sw_gpu_test(leader RACES SOURCES leader_test.c)
 sw_gpu_test(leader_direct RACES SOURCES leader_test.c LINK sw_test_direct ARGS direct)
 add_subdirectory(streams)
+sw_gpu_test(paths RACES SOURCES paths_test.c LINK sw_test_streams sw_test_traffic switchyard)
 add_subdirectory(moe)
 add_subdirectory(fusion)
 add_subdirectory(costs)
+sw_gpu_test(rack SOURCES rack_test.c LINK sw_test_gpu_norm sw_test_gpu_moe sw_test_traffic switchyard
+            LABELS slow TIMEOUT 300)
 
 find_program(SW_MPIRUN mpirun)
 if(TARGET gpusim AND SW_MPIRUN)

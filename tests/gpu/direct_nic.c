@@ -5,6 +5,7 @@
  *
  *   DIRECT_NIC=refuse       rank 1 cannot register
  *   DIRECT_NIC=unflushable  the driver has no flush
+ *   DIRECT_NIC=grace        the GPUs use the host's page tables
  *   DIRECT_ORDERING         the GPUs' ordering of remote writes: 0 (the default), 100 or 200
  */
 #include "bootstrap/descriptor.h"
@@ -111,6 +112,8 @@ static CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = (int)ordering();
     else if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS)
         *value = !is_mode("unflushable");
+    else if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
+        *value = is_mode("grace");
     else if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED ||
              attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
         *value = 1;
@@ -122,7 +125,8 @@ static CUresult get_attribute(int *value, CUdevice_attribute attribute, CUdevice
 static CUresult get_dmabuf(void *fd, CUdeviceptr start, size_t size, CUmemRangeHandleType type,
                            unsigned long long flags)
 {
-    (void)type, (void)flags;
+    (void)type;
+    CHECK_EQ(flags, 0); /* the driver's flush covers no other mapping */
     CHECK_EQ((start | size) % (size_t)sysconf(_SC_PAGESIZE), 0);
     *(int *)fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
     return CUDA_SUCCESS;

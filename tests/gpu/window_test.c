@@ -313,6 +313,9 @@ static void run_on_every_path(const char *name, void (*test)(gpu_rank *), int ra
     run_gpus(name, test, &(gpu_options){ ranks, .hosts = hosts, .seeds = 2, .races = races });
     run_gpus(name, test, &(gpu_options){ ranks, .env = "SW_TRANSPORTS=shm,tcp" });
     run_gpus(name, test,
+             &(gpu_options){ ranks, .env = ranks == 2 ? NO_PEERS : BRIDGED_PAIRS, .simulated = true,
+                             .races = races });
+    run_gpus(name, test,
              &(gpu_options){ ranks, .env = "SW_GPU_VMM=0 GPUSIM_PEER_ATOMICS=0", .races = races });
     run_gpus(name, test, &(gpu_options){ ranks, .threads = true, .env = "SW_GPU_VMM=0" });
     run_gpus(name, test, &(gpu_options){ ranks, .threads = true, .gpus = 1 });
@@ -393,6 +396,9 @@ static int run_on_direct_nic(void)
     ON_TWO_NODES(a_neighbour_reads_what_a_nic_wrote, "DIRECT_ORDERING=100");
     ON_TWO_NODES(a_neighbour_reads_what_a_nic_wrote, "DIRECT_ORDERING=200");
     ON_TWO_NODES(a_neighbour_reads_what_a_nic_wrote, "DIRECT_ORDERING=100 DIRECT_NIC=unflushable");
+    /* Two racks of two trays. */
+    ON_TWO_NODES(a_neighbour_reads_what_a_nic_wrote,
+                 "TEST_HOSTS=abcd GPUSIM_CLIQUES=aabb DIRECT_NIC=grace DIRECT_ORDERING=100");
     ON_TWO_NODES(collectives_need_only_the_owners_order,
                  "DIRECT_ORDERING=100 DIRECT_NIC=unflushable");
     return job_result();
@@ -428,6 +434,8 @@ int main(int argc, char **argv)
     ON_EVERY_PATH(destroying_lands_every_put, 4, false);
     ON_EVERY_PATH(registered_memory_is_mapped, 4, false);
     RUN_GPUS(kernels_pass_words_round_a_ring, 8, .hosts = "aaaabbbb", .seeds = 2);
+    RUN_GPUS(kernels_pass_words_round_a_ring, 4, .hosts = "aabb", .env = ONE_CLIQUE,
+             .simulated = true);
     RUN_GPUS(what_is_not_pending_has_landed, 2, .hosts = "ab", .races = true);
     RUN_GPUS(a_long_wait_is_shown_whole, 2, .races = true);
     RUN_GPUS(streams_take_different_signals, 1, .races = true);
@@ -441,6 +449,8 @@ int main(int argc, char **argv)
     RUN_GPUS(multicast_reaches_a_domain, 3, .threads = true, .simulated = true, .argument = "aaa");
     RUN_GPUS(multicast_reaches_a_domain, 5, .hosts = "abacb", .simulated = true,
              .argument = "aba-b");
+    RUN_GPUS(multicast_reaches_a_domain, 6, .hosts = "aabcde", .env = "GPUSIM_CLIQUES=aaabbc",
+             .simulated = true, .argument = "aaabb-");
     RUN_GPUS(multicast_reaches_a_domain, 2, .gpus = 1, .argument = "--");
     RUN_GPUS(multicast_reaches_a_domain, 2, .env = "SW_MULTICAST=0", .argument = "--");
     for (size_t i = 0; i < sizeof bad_calls / sizeof *bad_calls; i++)

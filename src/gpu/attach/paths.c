@@ -2,88 +2,131 @@
  */
 #include "gpu/attach/paths.h"
 
+#include "gpu/driver/nvml.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-/* A rank tells whom it can map in one word, so no domain is larger. */
-enum { LARGEST_DOMAIN = 64 };
-
-/* The ranks that might form a domain: those of a node, in batches. `bits` gets each one's place
- * in its batch, and has as much room again. */
-static void propose_domains(const sw_rank_group *group, sw_gpu_properties *properties, bool allowed,
-                            int *bits)
+static bool is_same_clique(const sw_clique *a, const sw_clique *b)
 {
-    int n = group->fabric.size, *latest = bits + n; /* by node, plus one */
+    return !memcmp(a, b, sizeof *a);
+}
 
-    for (int rank = 0; rank < n; rank++) {
-        int previous = latest[group->topology.node[rank]] - 1;
-        bool follows = allowed && previous >= 0 && bits[previous] + 1 < LARGEST_DOMAIN;
+/* A node whose GPUs are not all in one clique stays by itself. `first` is by node. */
+static void find_families(const sw_topology *topology, sw_clique *cliques, int *first,
+                          sw_domain_candidate *candidates)
+{
+    for (int rank = topology->size; rank--;)
+        first[topology->node[rank]] = rank;
+    for (int rank = 0; rank < topology->size; rank++)
+        if (!is_same_clique(&cliques[rank], &cliques[first[topology->node[rank]]]))
+            cliques[first[topology->node[rank]]] = (sw_clique){ 0 };
+    for (int rank = 0; rank < topology->size; rank++) {
+        int own = first[topology->node[rank]], family = own;
 
-        bits[rank] = follows ? bits[previous] + 1 : 0;
-        properties[rank].domain = follows ? properties[previous].domain : rank;
-        latest[group->topology.node[rank]] = rank + 1;
+        if (own == rank && !is_same_clique(&cliques[own], &(sw_clique){ 0 }))
+            for (int node = 0; node < topology->node_count; node++)
+                if (first[node] < family && is_same_clique(&cliques[first[node]], &cliques[own]))
+                    family = first[node];
+        candidates[rank].family = own == rank ? family : candidates[own].family;
     }
+}
+
+/* `latest` is by family. */
+static void cut_batches(sw_domain_candidate *candidates, int n, int *latest)
+{
+    for (int rank = 0; rank < n; rank++) {
+        sw_domain_candidate *own = &candidates[rank];
+        const sw_domain_candidate *previous =
+            own->family == rank ? NULL : &candidates[latest[own->family]];
+        bool follows = previous && previous->place + 1 < SW_GPU_MAX_DOMAIN;
+
+        own->place = follows ? previous->place + 1 : 0;
+        own->batch = follows ? previous->batch : rank;
+        latest[own->family] = rank;
+    }
+}
+
+static void set_spans_nodes(sw_gpu *gpu)
+{
+    gpu->spans_nodes = false;
+    for (int rank = 0; rank < gpu->fabric->size; rank++)
+        gpu->spans_nodes |= sw_is_domain_peer(gpu, rank) && !sw_gpu_same_node(gpu, rank);
+}
+
+/* Collective. `candidates` is NULL if there was no memory for it. */
+static sw_status propose_domains(const sw_gpu_hold *hold, sw_domain_candidate *candidates)
+{
+    const sw_topology *topology = &hold->group->topology;
+    const sw_gpu_properties *own = &hold->gpu->properties[hold->group->fabric.rank];
+    sw_clique *cliques = calloc((size_t)topology->size, sizeof *cliques), clique = { 0 };
+    int *scratch = calloc((size_t)topology->size, sizeof *scratch);
+    bool allocated = candidates && cliques && scratch;
+
+    if (topology->node_count > 1 && hold->group->settings.mnnvl && own->vmm)
+        clique = sw_nvml_clique(own->bus_id);
+    sw_status status = sw_group_all_gather(hold->group, allocated ? SW_OK : sw_fail_memory("a GPU"),
+                                           &clique, cliques, sizeof clique);
+    if (!status && allocated) {
+        find_families(topology, cliques, scratch, candidates);
+        cut_batches(candidates, topology->size, scratch);
+        for (int rank = 0; rank < topology->size; rank++)
+            hold->gpu->properties[rank].domain = candidates[rank].batch;
+        set_spans_nodes(hold->gpu);
+    }
+    free(cliques);
+    free(scratch);
+    return status;
 }
 
 /* Each rank joins the first domain of its batch in which it and every member map each other. */
-static void settle_domains(sw_gpu_properties *properties, int n, const int *bits,
-                           const uint64_t *reach)
+static void settle_batch(sw_gpu_properties *properties, const sw_domain_candidate *candidates,
+                         const int *batch, int count)
 {
-    for (int first = 0; first < n; first++) {
-        int batch[LARGEST_DOMAIN], count = 0;
+    for (int i = 0; i < count; i++) {
+        bool refusing[SW_GPU_MAX_DOMAIN] = {
+            false
+        }; /* domains, by the place of their first rank */
+        int leader = 0;
 
-        for (int rank = first; !bits[first] && rank < n; rank++)
-            if (properties[rank].domain == first)
-                batch[count++] = rank;
-        for (int i = 0; i < count; i++) {
-            uint64_t refusing = 0; /* domains, by the bit of their first rank */
-            int leader = 0;
-
-            for (int j = 0; j < i; j++)
-                if (!(reach[batch[i]] >> j & reach[batch[j]] >> i & 1))
-                    refusing |= UINT64_C(1) << bits[properties[batch[j]].domain];
-            while (leader < i &&
-                   (properties[batch[leader]].domain != batch[leader] || refusing >> leader & 1))
-                leader++;
-            properties[batch[i]].domain = batch[leader];
-        }
+        for (int j = 0; j < i; j++)
+            if (sw_refusal_between(&candidates[batch[i]], &candidates[batch[j]]))
+                refusing[candidates[properties[batch[j]].domain].place] = true;
+        while (leader < i &&
+               (properties[batch[leader]].domain != batch[leader] || refusing[leader]))
+            leader++;
+        properties[batch[i]].domain = batch[leader];
     }
 }
 
-static sw_status probe_peers(const sw_gpu_hold *hold, sw_status status, const int *bits,
-                             uint64_t *reach)
+static void settle_domains(sw_gpu *gpu, const sw_domain_candidate *candidates)
 {
-    sw_gpu *gpu = hold->gpu;
-    uint64_t own = 0;
-    sw_handle_exchange exchange;
+    for (int first = 0; first < gpu->fabric->size; first++) {
+        int batch[SW_GPU_MAX_DOMAIN], count = 0;
 
-    status = sw_exchange_memory(hold, status, gpu->control.base, 1, &gpu->control, &exchange);
-    for (int peer = 0; peer < exchange.count && !status && bits; peer++)
-        if (sw_is_domain_peer(gpu, peer) && !hold->group->settings.p2p_disable &&
-            sw_gpu_probe(gpu, peer, &exchange.handles[peer], exchange.fds[peer]))
-            own |= UINT64_C(1) << bits[peer];
-    sw_handle_exchange_free(&exchange);
-    return sw_group_all_gather(hold->group, status, &own, reach, sizeof own);
+        for (int rank = first; !candidates[first].place && rank < gpu->fabric->size; rank++)
+            if (candidates[rank].batch == first)
+                batch[count++] = rank;
+        settle_batch(gpu->properties, candidates, batch, count);
+    }
+    set_spans_nodes(gpu);
 }
 
 static sw_status find_domains(const sw_gpu_hold *hold)
 {
-    const sw_settings *settings = &hold->group->settings;
-    int n = hold->group->fabric.size, *bits = calloc(2 * (size_t)n, sizeof *bits);
-    uint64_t *reach = calloc((size_t)n, sizeof *reach);
-    sw_status status = bits && reach ? SW_OK : sw_fail_memory("a GPU");
+    sw_domain_candidate *candidates = calloc((size_t)hold->group->fabric.size, sizeof *candidates);
+    sw_status status = propose_domains(hold, candidates);
 
-    if (!status)
-        propose_domains(hold->group, hold->gpu->properties,
-                        settings->transports & SW_TRANSPORTS_NVLINK, bits);
-    if (!(status = probe_peers(hold, status, bits, reach)) && bits && reach)
-        settle_domains(hold->gpu->properties, n, bits, reach);
-    free(bits);
-    free(reach);
+    if (!status && candidates && !(status = sw_gpu_probe_peers(hold, candidates))) {
+        settle_domains(hold->gpu, candidates);
+        sw_gpu_report_paths(hold, candidates);
+    }
+    free(candidates);
     return status;
 }
 
-/* NVSwitch takes each GPU once, and a NIC is used by all ranks or by none. */
+/* NVSwitch takes each GPU once, and a NIC is used by all ranks or by none. One domain needs none.
+ */
 static void settle_features(sw_gpu *gpu)
 {
     int n = gpu->fabric->size;
@@ -105,7 +148,7 @@ static void settle_features(sw_gpu *gpu)
     }
     for (int rank = 0; rank < n; rank++) {
         properties[rank].multicast = properties[properties[rank].domain].multicast;
-        properties[rank].gpudirect = gpudirect;
+        properties[rank].gpudirect = gpudirect && !gpu->one_domain;
     }
 }
 

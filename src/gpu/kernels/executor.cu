@@ -35,7 +35,10 @@ SW_KERNEL(SW_GPU_THREADS) sw_ends_kernel(const sw_gpu_channels channels)
         end.watched = other.arrived + sw_signal_of(channels, number ^ 1, stripe);
         end.raised =
             other.signals ? other.signals + sw_signal_of(channels, number, stripe) : nullptr;
-        end.slots = window->data + sw_slots_offset(channels, peer, channels.rank, number, stripe);
+        char *own = other.signals && other.flags & SW_DEVICE_SHARES_HOST
+                        ? window->host_stagings[channels.rank]
+                        : window->data;
+        end.slots = own + sw_slots_offset(channels, peer, channels.rank, number, stripe);
         if (number % 2 == SW_GPU_SENDING)
             end.slots = other.signals ? other.data + sw_slots_offset(channels, channels.rank, peer,
                                                                      number, stripe)

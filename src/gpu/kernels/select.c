@@ -80,8 +80,8 @@ sw_gpu_machine sw_gpu_machine_of(const sw_settings *settings, const sw_topology 
         .settings = settings,
         .topology = topology,
         .gpus = gpus,
-        .staging =
-            sw_gpu_staging_shape_for(topology->size, one_domain, blocks, least->staging_size),
+        .staging = sw_gpu_staging_shape_for(topology->size, one_domain || topology->node_count == 1,
+                                            blocks, least->staging_size),
         .cpu_reduce = least->cpu_reduce,
         .staging_size = least->staging_size,
         .blocks = blocks,
@@ -91,6 +91,38 @@ sw_gpu_machine sw_gpu_machine_of(const sw_settings *settings, const sw_topology 
         machine.tuned = sw_tuned_shape_for(gpus, topology->size, blocks, least->staging_size);
     machine.tuned.multicast = machine.tuned.stripes && least->multicast;
     return machine;
+}
+
+/* For plans, a domain that spans nodes is one node, with the NICs of all of them. */
+static sw_status merge_nodes(sw_gpu_selector *selector)
+{
+    const sw_gpu_properties *gpus = selector->machine.gpus;
+    const int *hosts = selector->machine.topology->node;
+    sw_topology *stripe = &selector->stripe;
+    int n = stripe->size, host_count = stripe->node_count, count = 0;
+    /* After the nodes come their numbers plus one, by a domain's first rank and then by host. */
+    int *nodes = selector->nodes = calloc(2 * (size_t)n + (size_t)host_count, sizeof(int));
+
+    if (!nodes)
+        return sw_fail_memory("a topology");
+    int *of_domain = nodes + n, *of_host = of_domain + n;
+    for (int rank = 0; rank < n; rank++)
+        if (hosts[rank] != hosts[gpus[rank].domain] && !of_domain[gpus[rank].domain])
+            of_domain[gpus[rank].domain] = ++count;
+    if (!count)
+        return SW_OK;
+    for (int rank = 0; rank < n; rank++) {
+        int *number =
+            of_domain[gpus[rank].domain] ? &of_domain[gpus[rank].domain] : &of_host[hosts[rank]];
+
+        if (!*number)
+            *number = ++count;
+        nodes[rank] = *number - 1;
+    }
+    stripe->node = nodes;
+    stripe->node_count = count;
+    stripe->net.rate = sw_max(stripe->net.rate * (uint64_t)host_count / (uint64_t)count, 1);
+    return SW_OK;
 }
 
 sw_status sw_gpu_selector_init(sw_gpu_selector *selector, const sw_gpu_machine *machine, int rank)
@@ -113,8 +145,11 @@ sw_status sw_gpu_selector_init(sw_gpu_selector *selector, const sw_gpu_machine *
     stripe->net = (sw_link_model){ topology->net.latency_ns + SW_GPU_HOP_NS,
                                    sw_max(topology->net.rate / machine->staging.stripes, 1) };
     stripe->domain_rate = second_ps / SW_GPU_PCIE_BYTE_PS / machine->staging.stripes;
+    sw_status status = merge_nodes(selector);
+    if (status)
+        return status;
     /* Plans have a third level where NVLink joins some GPUs, but not all of each node. */
-    if (domains > topology->node_count && domains < topology->size) {
+    if (domains > stripe->node_count && domains < topology->size) {
         if (!(selector->domains = malloc((size_t)topology->size * sizeof(int))))
             return sw_fail_memory("a topology");
         for (int i = 0; i < topology->size; i++)
@@ -128,6 +163,7 @@ sw_status sw_gpu_selector_init(sw_gpu_selector *selector, const sw_gpu_machine *
 void sw_gpu_selector_free(sw_gpu_selector *selector)
 {
     sw_selector_free(selector->plans);
+    free(selector->nodes);
     free(selector->domains);
 }
 
@@ -142,9 +178,10 @@ static const char *exclusion(const sw_gpu_kernel *kernel, const sw_gpu_machine *
 }
 
 /* Stripes run side by side, so a plan takes as long as one stripe's share. */
-sw_query sw_gpu_query_of(const sw_gpu_machine *machine, const sw_call *call)
+sw_query sw_gpu_query_of(const sw_gpu_selector *selector, const sw_call *call)
 {
-    sw_query query = sw_query_of(machine->settings, machine->topology->node_count, call);
+    const sw_gpu_machine *machine = &selector->machine;
+    sw_query query = sw_query_of(machine->settings, selector->stripe.node_count, call);
 
     if (query.size != SW_SIZE_UNKNOWN)
         query.size = sw_gpu_chunk_size(&machine->staging, query.size, sw_max(query.size, 1));
@@ -175,7 +212,7 @@ sw_status sw_gpu_select(sw_gpu_selector *selector, const sw_call *call, sw_gpu_c
     if (choice->kernel < 0)
         return sw_fail(SW_ERR_INTERNAL, "no GPU kernel runs this %s",
                        sw_collective_names[call->collective]);
-    return best < 0 ? sw_select(selector->plans, sw_gpu_query_of(machine, call), &choice->plan)
+    return best < 0 ? sw_select(selector->plans, sw_gpu_query_of(selector, call), &choice->plan)
                     : SW_OK;
 }
 
@@ -195,7 +232,7 @@ sw_status sw_gpu_select_explain(sw_gpu_selector *selector, const sw_call *call,
     sw_gpu_choice choice;
     sw_status status = sw_gpu_select(selector, call, &choice);
 
-    if (status || (status = sw_select_explain(selector->plans, sw_gpu_query_of(machine, call),
+    if (status || (status = sw_select_explain(selector->plans, sw_gpu_query_of(selector, call),
                                               candidates, count)))
         return status;
     for (int i = 0; i < *count && !choice.plan.plan; i++) {

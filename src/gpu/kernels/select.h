@@ -79,7 +79,7 @@ const sw_gpu_kernel *sw_gpu_kernel_at(int index);
 typedef struct {
     sw_gpu_machine machine;
     sw_topology stripe; /* the machine as one stripe of a plan sees it */
-    int *domains;
+    int *nodes, *domains;
     sw_selector *plans;
 } sw_gpu_selector;
 
@@ -93,7 +93,7 @@ typedef struct {
 } sw_gpu_choice;
 
 /* What selection among plans is asked. */
-sw_query sw_gpu_query_of(const sw_gpu_machine *machine, const sw_call *call);
+sw_query sw_gpu_query_of(const sw_gpu_selector *selector, const sw_call *call);
 
 /* The cheapest hand-written kernel that applies and that the settings admit, or else the cheapest
  * plan. Costs decide only within each kind, since neither model has been measured on a GPU. */

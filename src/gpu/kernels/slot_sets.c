@@ -96,7 +96,7 @@ static sw_status select_tuned(sw_gpu_selector *small, sw_gpu_selector *large, co
     sw_status status = sw_gpu_select(large, call, &choice->large);
     return status || !is_plan
                ? status
-               : sw_select_variant(small->plans, sw_gpu_query_of(&small->machine, call),
+               : sw_select_variant(small->plans, sw_gpu_query_of(small, call),
                                    canonical_variant(call->collective), &choice->small.plan);
 }
 
@@ -109,7 +109,7 @@ static sw_status select_plan(sw_gpu_selector *const *selectors, const sw_call *c
 
     choice->set = SW_SLOTS_ALL_PEERS;
     return status ? status
-                  : sw_select_variant(small->plans, sw_gpu_query_of(&small->machine, call),
+                  : sw_select_variant(small->plans, sw_gpu_query_of(small, call),
                                       choice->large.plan.variant, &choice->small.plan);
 }
 

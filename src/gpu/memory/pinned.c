@@ -31,17 +31,35 @@ sw_status sw_pinned_create(sw_pinned *pinned, uint64_t size)
 
     if (host == MAP_FAILED)
         return sw_fail_memory("a GPU's queues");
-    sw_status status = sw_pinned_adopt(pinned, host, size);
+    *pinned = (sw_pinned){ host, NULL, size, true };
+    sw_status status = sw_pinned_pin(pinned);
     if (status)
-        munmap(host, size);
-    else
-        pinned->owned = true;
+        sw_pinned_release(pinned);
+    return status;
+}
+
+sw_status sw_pinned_remap(sw_pinned *pinned, void *host, uint64_t size)
+{
+    void *again = mremap(host, 0, size, MREMAP_MAYMOVE);
+
+    if (again == MAP_FAILED)
+        return sw_fail_errno("check ulimit -v", "cannot map a peer's host staging");
+    *pinned = (sw_pinned){ again, NULL, size, true };
+    return SW_OK;
+}
+
+sw_status sw_pinned_pin(sw_pinned *pinned)
+{
+    if (!pinned->host)
+        return SW_OK;
+    sw_status status = sw_pinned_adopt(pinned, pinned->host, pinned->size);
+    pinned->owned = true;
     return status;
 }
 
 void sw_pinned_release(sw_pinned *pinned)
 {
-    if (pinned->host)
+    if (pinned->device)
         sw_cu.MemHostUnregister(pinned->host);
     if (pinned->owned)
         munmap(pinned->host, pinned->size);

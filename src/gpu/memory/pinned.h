@@ -21,6 +21,11 @@ sw_status sw_pinned_create(sw_pinned *pinned, uint64_t size);
 /* Pin part of a mapping, which starts on a page and shares its last with nothing else pinned. */
 sw_status sw_pinned_adopt(sw_pinned *pinned, void *host, uint64_t size);
 
+/* The same in two steps, for part of a shared mapping that may go before kernels are done with it.
+ * The first maps it once more, and makes no CUDA call. The second pins that, if there is one. */
+sw_status sw_pinned_remap(sw_pinned *pinned, void *host, uint64_t size);
+sw_status sw_pinned_pin(sw_pinned *pinned);
+
 void sw_pinned_release(sw_pinned *pinned);
 
 /* Words that a kernel reads or writes meanwhile. They pair with its accesses at system scope. */

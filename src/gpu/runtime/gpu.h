@@ -18,7 +18,13 @@
 
 #include <switchyard/device_layout.h>
 
-typedef enum { SW_PATH_SELF, SW_PATH_NVLINK, SW_PATH_GPUDIRECT, SW_PATH_STAGED } sw_gpu_path;
+typedef enum {
+    SW_PATH_SELF,
+    SW_PATH_NVLINK,
+    SW_PATH_GPUDIRECT,
+    SW_PATH_STAGED,
+    SW_PATH_HOST, /* what SW_READ_IN_PLACE makes of a staged peer on the node */
+} sw_gpu_path;
 
 /* The most ranks in one domain: a GB200 NVL72 rack. */
 enum { SW_GPU_MAX_DOMAIN = 72 };
@@ -136,9 +142,6 @@ sw_status sw_gpu_open(sw_fabric *fabric, const sw_settings *settings, CUcontext 
 
 /* The port between nodes, if its NICs can be given GPU memory; otherwise NULL. */
 sw_port *sw_gpu_network(const sw_fabric *fabric);
-
-/* Whether this GPU can map the memory that `peer` has exported, and then whether with atomics. */
-bool sw_gpu_probe(sw_gpu *gpu, int peer, const sw_gpu_memory_handle *exported, int fd);
 
 /* Give kernels a proxy, whose queue is at the start of the host window `area`. The caller sets
  * gpu->proxy under the progress lock. */

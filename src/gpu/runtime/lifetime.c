@@ -19,9 +19,8 @@ SW_DECLARE_IMAGE(window);
 #define LONGEST_NAP_NS SW_MS
 enum { IDLE_PER_NAP = 1024 };
 
-/* Whether a signal can be made to follow what a NIC has written to this GPU. Where the CPU's link
- * is not PCIe, as on Grace, the two take different paths, which the driver's flush does not order.
- */
+/* Whether a signal can be made to follow what a NIC has written to this GPU. The driver's answer
+ * holds on Grace too, as long as writes take only its default path; see gpudirect.c. */
 static bool can_order_writes(sw_gpu *gpu)
 {
     int device = gpu->device;
@@ -31,9 +30,7 @@ static bool can_order_writes(sw_gpu *gpu)
     gpu->can_flush =
         sw_cuda_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS) &
         CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST;
-    return !sw_cuda_attribute(device,
-                              CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) &&
-           (gpu->can_flush || gpu->ordered_scope >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER);
+    return gpu->can_flush || gpu->ordered_scope >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
 }
 
 sw_port *sw_gpu_network(const sw_fabric *fabric)
@@ -134,44 +131,6 @@ sw_status sw_gpu_open(sw_fabric *fabric, const sw_settings *settings, CUcontext 
         return status;
     retain_if_primary(gpu);
     return make_handle(gpu);
-}
-
-/* -1 if this process cannot see it. */
-static CUdevice find_device(const sw_gpu_properties *properties)
-{
-    int count = 0;
-    CUuuid uuid;
-
-    sw_cu.DeviceGetCount(&count);
-    while (count-- && (sw_cu.DeviceGetUuid(&uuid, count) ||
-                       memcmp(uuid.bytes, properties->uuid, sizeof uuid) != 0))
-        continue;
-    return count;
-}
-
-/* The driver has no query for a GPU that CUDA_VISIBLE_DEVICES hides, so the mapping is the test. */
-bool sw_gpu_probe(sw_gpu *gpu, int peer, const sw_gpu_memory_handle *exported, int fd)
-{
-    CUdevice other = find_device(&gpu->properties[peer]);
-    int reachable = 1, atomics = other == gpu->device;
-    sw_gpu_memory mapping;
-
-    if (other >= 0 && other != gpu->device) {
-        sw_cu.DeviceCanAccessPeer(&reachable, gpu->device, other);
-        sw_cu.DeviceGetP2PAttribute(&atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
-                                    gpu->device, other);
-    }
-    if (!reachable || !exported->kind)
-        return false;
-    if (sw_gpu_memory_import(&mapping, gpu->device, exported, fd)) {
-        sw_log(SW_LOG_INFO, "rank %d cannot map the GPU memory of rank %d: %s",
-               sw_job_rank(gpu->fabric, gpu->fabric->rank), sw_job_rank(gpu->fabric, peer),
-               sw_last_error());
-        return false;
-    }
-    sw_gpu_memory_unmap(&mapping);
-    gpu->atomics[peer] = atomics;
-    return true;
 }
 
 sw_status sw_gpu_open_proxy(sw_gpu *gpu, sw_window *area, sw_proxy **opened)

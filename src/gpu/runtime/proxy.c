@@ -50,6 +50,7 @@ static sw_gpu_window *find_target(const sw_fabric *fabric, const put_header *put
                : NULL;
 }
 
+/* `source` is NULL if the kernel has written the bytes to the host staging itself. */
 static sw_status put_staged(sw_proxy *proxy, sw_window *host_staging, int peer,
                             const put_header *put, const char *source)
 {
@@ -59,8 +60,9 @@ static sw_status put_staged(sw_proxy *proxy, sw_window *host_staging, int peer,
         return SW_BLOCKED;
     uint64_t slot = to->sent++ % RING_SIZE;
     put_header *completion = &rings_of(proxy, peer)->to[slot];
-    sw_status status =
-        put->size ? sw_window_queue(host_staging, peer, put->offset, source, put->size) : SW_OK;
+    sw_status status = put->size && source
+                           ? sw_window_queue(host_staging, peer, put->offset, source, put->size)
+                           : SW_OK;
 
     *completion = *put;
     return status
@@ -92,7 +94,8 @@ static sw_status start_request(sw_gpu *gpu, const sw_device_work_request *reques
         proxy->readers[slot] = peer;
     return state->peers[peer].out == SW_PATH_GPUDIRECT
                ? sw_window_put(state->direct, peer, put.offset, source, put.size, put.index)
-               : put_staged(proxy, state->host_staging, peer, &put, source);
+               : put_staged(proxy, state->host_staging, peer, &put,
+                            request->source ? NULL : source);
 }
 
 static sw_device_work_request *next_request(const sw_proxy *proxy)

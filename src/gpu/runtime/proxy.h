@@ -2,7 +2,8 @@
  *
  * It turns kernels' work requests into puts on host windows. With GPUDirect, that window is the
  * GPU's memory, and kernels read its signals where the wire raises them. Otherwise it is the host
- * staging, and a completion follows each put to say what has landed. The receiver keeps completions
+ * staging, and a completion follows each put to say what has landed. On the node, kernels write to
+ * the host staging themselves, and only the completion passes here. The receiver keeps completions
  * for as long as its kernels do not take them, so a put needs nothing of its target's GPU. The
  * caller holds the progress lock.
  */

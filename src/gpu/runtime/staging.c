@@ -57,14 +57,14 @@ static void lay_out(sw_gpu_staging_shape *shape, int size)
     shape->signal_count = (uint64_t)2 * SW_GPU_CHANNELS * shape->stripes;
 }
 
-sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool one_domain, unsigned max_blocks,
+sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool without_proxy, unsigned max_blocks,
                                               uint64_t budget)
 {
     uint64_t incoming = (uint64_t)(size - 1) * SW_GPU_CHANNELS;
     sw_gpu_staging_shape shape = { .stripes = (unsigned)sw_min(max_blocks, MAX_STRIPES),
                                    .depth = 4,
                                    .incoming = incoming,
-                                   .copied = one_domain ? 0 : incoming,
+                                   .copied = without_proxy ? 0 : incoming,
                                    .slot_size = LARGEST_SLOT };
 
     while (slots_in(&shape) * shape.slot_size > budget && shrink(&shape))

@@ -17,7 +17,7 @@ typedef struct {
 } sw_gpu_staging_shape;
 
 /* Fit the slots into `budget` bytes, unless that would make them smaller than 4 KiB. */
-sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool one_domain, unsigned max_blocks,
+sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool without_proxy, unsigned max_blocks,
                                               uint64_t budget);
 
 /* The same channels with fewer and smaller slots, in a window of at most `room` bytes, unless that

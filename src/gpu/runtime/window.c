@@ -8,7 +8,7 @@
 
 /* Where things are in the control memory. Peers write only the signals, at its start. */
 typedef struct {
-    uint64_t block_size, counters, handle, peers, size;
+    uint64_t block_size, counters, handle, peers, host_stagings, size;
 } control_layout;
 
 static control_layout layout_of(const sw_gpu *gpu, uint32_t signal_count)
@@ -20,7 +20,8 @@ static control_layout layout_of(const sw_gpu *gpu, uint32_t signal_count)
     at.counters = n * at.block_size;
     at.handle = sw_round_up(at.counters + n * signal_count * sizeof(sw_device_counters), 128);
     at.peers = at.handle + sizeof(sw_device_window);
-    at.size = at.peers + n * sizeof(sw_device_peer);
+    at.host_stagings = at.peers + n * sizeof(sw_device_peer);
+    at.size = at.host_stagings + n * sizeof(char *);
     return at;
 }
 
@@ -82,12 +83,37 @@ sw_status sw_gpu_window_open(sw_gpu *gpu, const sw_window_shape *shape, sw_gpu_w
                                          layout_of(gpu, shape->signal_count).size, vmm);
 }
 
-bool sw_gpu_window_has_staged_source(const sw_gpu *gpu, const sw_gpu_window *window)
+bool sw_gpu_window_has_source_by(const sw_gpu *gpu, const sw_gpu_window *window, sw_gpu_path path)
 {
     for (int peer = 0; peer < gpu->fabric->size; peer++)
-        if (window->state->peers[peer].in == SW_PATH_STAGED)
+        if (window->state->peers[peer].in == path)
             return true;
     return false;
+}
+
+/* The signals of a host window fill the pages before its data. */
+static uint64_t signals_size(const sw_window *host)
+{
+    return (uint64_t)(host->data - host->segment.base);
+}
+
+sw_status sw_gpu_window_share_host(const sw_gpu *gpu, sw_gpu_window *window)
+{
+    const sw_window *host = window->state->host_staging;
+    uint64_t own_block = (uint64_t)gpu->fabric->rank * host->signal_stride;
+    sw_status status = SW_OK;
+
+    for (int rank = 0; rank < gpu->fabric->size && !status; rank++) {
+        sw_gpu_window_peer *peer = &window->state->peers[rank];
+        const sw_part *part = &host->parts[rank];
+
+        if (part->data && (peer->out == SW_PATH_STAGED || peer->out == SW_PATH_HOST))
+            status = sw_pinned_remap(&peer->host_data, part->data, part->size);
+        if (!status && peer->out == SW_PATH_HOST)
+            status =
+                sw_pinned_remap(&peer->host_signals, part->signals - own_block, signals_size(host));
+    }
+    return status;
 }
 
 static sw_status pin(const sw_gpu *gpu, sw_gpu_window *window)
@@ -95,12 +121,18 @@ static sw_status pin(const sw_gpu *gpu, sw_gpu_window *window)
     sw_gpu_window_state *state = window->state;
     sw_status status = SW_OK;
 
-    if (sw_gpu_window_has_staged_source(gpu, window))
+    if (sw_gpu_window_has_source_by(gpu, window, SW_PATH_STAGED))
         status = sw_pinned_create(&state->completion_queues,
                                   (size_t)gpu->fabric->size * sizeof(sw_device_completion_queue));
     if (!status && state->host_staging->size)
         status = sw_pinned_adopt(&state->host_staging_data, state->host_staging->data,
                                  state->host_staging->size);
+    if (!status && sw_gpu_window_has_source_by(gpu, window, SW_PATH_HOST))
+        status = sw_pinned_adopt(&state->host_staging_signals, state->host_staging->segment.base,
+                                 signals_size(state->host_staging));
+    for (int peer = 0; peer < gpu->fabric->size && !status; peer++)
+        if (!(status = sw_pinned_pin(&state->peers[peer].host_data)))
+            status = sw_pinned_pin(&state->peers[peer].host_signals);
     if (!status && state->direct)
         status = sw_pinned_adopt(&state->direct_signals, state->direct->segment.base,
                                  state->direct->segment.size);
@@ -126,11 +158,20 @@ static sw_device_peer describe_peer(const sw_gpu *gpu, const sw_gpu_window *wind
         out.flags = gpu->atomics[rank] ? SW_DEVICE_ATOMICS : 0;
     } else if (peer->out == SW_PATH_GPUDIRECT) {
         out.flags = SW_DEVICE_NIC_READS;
+    } else if (peer->host_data.device) {
+        out.flags = SW_DEVICE_SHARES_HOST;
     }
     out.arrived = state->direct && peer->in == SW_PATH_GPUDIRECT
                       ? signals_in(state->direct_signals.device,
                                    state->direct->signal_stride * sizeof(sw_counter), rank)
                       : signals_in(state->control.base, block_size, rank);
+    if (peer->out == SW_PATH_HOST) {
+        uint64_t host_block_size = state->host_staging->signal_stride * sizeof(sw_counter);
+
+        out.data = peer->host_data.device;
+        out.signals = signals_in(peer->host_signals.device, host_block_size, gpu->fabric->rank);
+        out.arrived = signals_in(state->host_staging_signals.device, host_block_size, rank);
+    }
     if (peer->in == SW_PATH_STAGED)
         out.completion_queue = (sw_device_completion_queue *)state->completion_queues.device + rank;
     return out;
@@ -158,10 +199,16 @@ sw_status sw_gpu_window_describe(sw_gpu *gpu, sw_gpu_window *window)
             .id = state->host_staging->id,
             .signal_count = window->leader ? 0 : state->signal_count,
             .flags = state->direct ? SW_DEVICE_NIC_READS : 0,
+            .host_stagings = (void *)(control + at.host_stagings),
         };
-        for (int rank = 0; rank < fabric->size; rank++)
-            ((sw_device_peer *)(handle + 1))[rank] =
-                describe_peer(gpu, window, rank, at.block_size);
+        sw_device_peer *peers = (sw_device_peer *)(handle + 1);
+        char **host_stagings = (char **)(peers + fabric->size);
+
+        for (int rank = 0; rank < fabric->size; rank++) {
+            peers[rank] = describe_peer(gpu, window, rank, at.block_size);
+            host_stagings[rank] = state->peers[rank].host_data.device;
+        }
+        host_stagings[fabric->rank] = state->host_staging_data.device;
         window->handle = (void *)(control + at.handle);
         status = sw_gpu_memory_fill(window->handle, handle, at.size - at.handle);
     }
@@ -278,8 +325,11 @@ void sw_gpu_window_unmap(sw_gpu *gpu, sw_gpu_window *window)
     for (int peer = 0; peer < gpu->fabric->size; peer++) {
         sw_gpu_memory_unmap(&state->peers[peer].control);
         sw_gpu_memory_unmap(&state->peers[peer].data);
+        sw_pinned_release(&state->peers[peer].host_data);
+        sw_pinned_release(&state->peers[peer].host_signals);
     }
     sw_pinned_release(&state->host_staging_data);
+    sw_pinned_release(&state->host_staging_signals);
     sw_pinned_release(&state->completion_queues);
     sw_pinned_release(&state->direct_signals);
     for (int i = 0; i < 2; i++)

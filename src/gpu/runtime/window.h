@@ -12,6 +12,7 @@
 typedef struct {
     sw_gpu_path out, in; /* they differ where only one of the two parts can be mapped */
     sw_gpu_memory control, data;
+    sw_pinned host_data, host_signals; /* of its host staging, where kernels write to that */
     sw_queue kept; /* of sw_device_completion, for which its completion queue has no room */
 } sw_gpu_window_peer;
 
@@ -24,20 +25,23 @@ typedef struct sw_gpu_window_state {
     atomic_bool handed_out; /* the program has its device handle */
     sw_multicast multicast;
     sw_mapped_range *range; /* this rank's part, for calls on buffers in it; or NULL */
-    sw_flat flat; /* these two are sw_window_map_flat's */
+    sw_flat flat;           /* these two are sw_window_map_flat's */
     CUdeviceptr scratch;
     /* Host windows. The first is the caller's handle, and is empty unless some peer's way in is
      * staged. The second is the GPU's memory as the NIC sees it, or NULL. */
     sw_window *host_staging, *direct;
     sw_segment segments[2]; /* theirs once they are closed, until those are no longer pinned */
-    sw_pinned host_staging_data, completion_queues, direct_signals;
+    sw_pinned host_staging_data, host_staging_signals, completion_queues, direct_signals;
     sw_gpu_window_peer peers[];
 } sw_gpu_window_state;
 
 /* Make or check this rank's part. On failure too, the caller frees *window unless it is NULL. */
 sw_status sw_gpu_window_open(sw_gpu *gpu, const sw_window_shape *shape, sw_gpu_window **window);
 
-bool sw_gpu_window_has_staged_source(const sw_gpu *gpu, const sw_gpu_window *window);
+bool sw_gpu_window_has_source_by(const sw_gpu *gpu, const sw_gpu_window *window, sw_gpu_path path);
+
+/* With the lock held: map for kernels the host staging of the unmapped peers on the node. */
+sw_status sw_gpu_window_share_host(const sw_gpu *gpu, sw_gpu_window *window);
 
 /* With the paths, mappings and host windows in place: pin what kernels read, and fill in the
  * handle. */

@@ -1,4 +1,4 @@
-/* The kernels behind a window's stream calls. */
+/* The kernels behind a window's stream calls, and the trial of a mapping. */
 #include "gpu/runtime/window_kernels.h"
 
 #include <switchyard/device.cuh>
@@ -21,4 +21,10 @@ SW_KERNEL(SW_WINDOW_THREADS) sw_window_wait_kernel(const sw_wait_parameters p)
         p.relative && sw_thread_index() == 0 ? sw_atomic_add<SW_SCOPE_GPU>(taken, p.value) : 0);
 
     sw_device_wait(p.window, p.source, p.index, base + p.value);
+}
+
+SW_KERNEL(SW_PROBE_THREADS) sw_probe_kernel(const __grid_constant__ sw_probe_parameters p)
+{
+    if (uint64_t *word = p.words[sw_thread_index()])
+        *word = SW_PROBE_WORD;
 }

@@ -15,7 +15,7 @@ static sw_status create_window(const sw_gpu_slots *slots, sw_slot_set set, sw_wi
         .flags = SW_WINDOW_GPU | (machine->tuned.multicast ? SW_WINDOW_MULTICAST : 0),
     };
 
-    return sw_gpu_window_create(slots->group, &shape, SW_READ_BY_OWNER, window);
+    return sw_gpu_window_create(slots->group, &shape, SW_READ_IN_PLACE, window);
 }
 
 static char *own_part(const sw_window *window)

@@ -13,8 +13,9 @@ static bool is_mappable(const sw_gpu *gpu, const sw_gpu_window *window,
     return !window->parts[owner].size || sw_gpu_can_map(gpu, &handles[owner], owner, mapper);
 }
 
-static void choose_paths(const sw_gpu *gpu, sw_gpu_window *window,
-                         const sw_gpu_memory_handle *handles)
+/* The library's own kernels count on their domain's parts, so there a mapping may only fail. */
+static void choose_paths(const sw_gpu *gpu, sw_gpu_window *window, bool for_program,
+                         sw_gpu_readers readers, const sw_gpu_memory_handle *handles)
 {
     int own = gpu->fabric->rank;
 
@@ -25,7 +26,11 @@ static void choose_paths(const sw_gpu *gpu, sw_gpu_window *window,
 
         if (path == SW_PATH_GPUDIRECT && !window->state->direct)
             path = SW_PATH_STAGED;
+        if (path == SW_PATH_STAGED && readers == SW_READ_IN_PLACE && sw_gpu_same_node(gpu, rank))
+            path = SW_PATH_HOST;
         peer->out = peer->in = path;
+        if (!for_program)
+            continue;
         if (path == SW_PATH_NVLINK && !is_mappable(gpu, window, handles, rank, own))
             peer->out = SW_PATH_STAGED;
         if (path == SW_PATH_NVLINK && !is_mappable(gpu, window, handles, own, rank))
@@ -51,7 +56,8 @@ static sw_status map_peer(const sw_gpu *gpu, sw_gpu_window *window, int rank,
                   : SW_OK;
 }
 
-static sw_status map_peers(const sw_gpu_hold *hold, sw_gpu_window *window, uint64_t flags)
+static sw_status map_peers(const sw_gpu_hold *hold, sw_gpu_window *window,
+                           const sw_window_shape *shape, sw_gpu_readers readers)
 {
     const sw_gpu *gpu = hold->gpu;
     sw_gpu_window_state *state = window->state;
@@ -63,13 +69,13 @@ static sw_status map_peers(const sw_gpu_hold *hold, sw_gpu_window *window, uint6
     status = sw_exchange_memory(hold, status, own->data, own->size,
                                 state->registered ? NULL : &state->data, &data);
     if (!status) {
-        choose_paths(gpu, window, data.handles);
+        choose_paths(gpu, window, shape->for_program, readers, data.handles);
         for (int rank = 0; rank < gpu->fabric->size && !status; rank++)
             if (state->peers[rank].out == SW_PATH_NVLINK)
                 status = map_peer(gpu, window, rank, &control, &data);
         status = sw_group_agree(hold->group, status);
     }
-    if (!status && flags & SW_WINDOW_MULTICAST)
+    if (!status && shape->flags & SW_WINDOW_MULTICAST)
         status = sw_gpu_window_multicast(hold, window, data.handles);
     sw_handle_exchange_free(&control);
     sw_handle_exchange_free(&data);
@@ -103,7 +109,8 @@ static sw_status open_host_staging(const sw_gpu_hold *hold, sw_gpu_window *windo
     const sw_gpu *gpu = hold->gpu;
     sw_window_shape shape = { .signal_count = window->state->signal_count };
 
-    if (sw_gpu_window_has_staged_source(gpu, window))
+    if (sw_gpu_window_has_source_by(gpu, window, SW_PATH_STAGED) ||
+        sw_gpu_window_has_source_by(gpu, window, SW_PATH_HOST))
         shape.size = window->parts[gpu->fabric->rank].size;
     return sw_host_window_create(hold->group, SW_OK, &shape, &window->state->host_staging);
 }
@@ -168,8 +175,8 @@ static sw_status exchange_addresses(const sw_gpu_hold *hold, sw_gpu_window *wind
     return sw_group_agree(hold->group, status);
 }
 
-static sw_status connect_window(const sw_gpu_hold *hold, sw_gpu_window *window, uint64_t flags,
-                                sw_gpu_readers readers)
+static sw_status connect_window(const sw_gpu_hold *hold, sw_gpu_window *window,
+                                const sw_window_shape *shape, sw_gpu_readers readers)
 {
     sw_gpu *gpu = hold->gpu;
     sw_gpu_window_state *state = window->state;
@@ -179,12 +186,18 @@ static sw_status connect_window(const sw_gpu_hold *hold, sw_gpu_window *window, 
         status = sw_gpu_register(hold, &window->parts[gpu->fabric->rank], state->signal_count,
                                  readers, &state->direct);
     if (!status)
-        status = map_peers(hold, window, flags);
-    if (!status && !window->all_mapped && !gpu->proxy)
+        status = map_peers(hold, window, shape, readers);
+    if (!status && !window->all_mapped && !gpu->proxy &&
+        (readers != SW_READ_IN_PLACE || hold->group->topology.node_count > 1))
         status = start_proxy(hold);
     if (status || (status = open_host_staging(hold, window)))
         return status;
-    status = sw_gpu_window_describe(gpu, window);
+    if (!(status = sw_group_enter(hold->group))) {
+        status = sw_gpu_window_share_host(gpu, window);
+        sw_group_leave(hold->group, SW_OK);
+    }
+    if (!status)
+        status = sw_gpu_window_describe(gpu, window);
     sw_progress_lock(&gpu->fabric->progress);
     sw_gpu_window_list(gpu, window);
     sw_progress_unlock(&gpu->fabric->progress);
@@ -203,7 +216,7 @@ sw_status sw_gpu_window_create(sw_rank_group *group, const sw_window_shape *shap
         return exchange_sizes(&hold, status, shape, NULL);
     status = sw_gpu_window_open(hold.gpu, shape, &window);
     if (!(status = exchange_sizes(&hold, status, shape, window)) &&
-        !(status = connect_window(&hold, window, shape->flags, readers)) &&
+        !(status = connect_window(&hold, window, shape, readers)) &&
         !(shape->for_program && (status = exchange_addresses(&hold, window))))
         *created = window->state->host_staging;
     else if (window)

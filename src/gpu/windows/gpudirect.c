@@ -56,7 +56,12 @@ static sw_status choose_flush(const sw_gpu *gpu, sw_gpu_readers readers, sw_wind
     return SW_OK;
 }
 
-/* A dma-buf covers whole pages of the host. Without one, the NIC needs nvidia_peermem. */
+/* A dma-buf covers whole pages of the host. Without one, the NIC needs nvidia_peermem.
+ *
+ * On Grace the default mapping leads through the CPU's link to the GPU, as our signals do, and the
+ * driver's ordering and flush cover it. They do not cover
+ * CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE, which ConnectX's Data Direct uses: that would need
+ * an RDMA read after each write. */
 static sw_gpu_range describe(const sw_gpu *gpu, const sw_part *own)
 {
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
@@ -94,6 +99,7 @@ static sw_status adopt(const sw_gpu_hold *hold, sw_port *port, sw_window *direct
 sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t signal_count,
                           sw_gpu_readers readers, sw_window **direct)
 {
+    static atomic_bool warned;
     sw_fabric *fabric = &hold->group->fabric;
     sw_port *port = sw_gpu_network(fabric);
     sw_window_shape shape = { own->size, own->data, signal_count, .on_gpu = true };
@@ -105,7 +111,7 @@ sw_status sw_gpu_register(const sw_gpu_hold *hold, const sw_part *own, uint32_t 
     if (!status)
         return SW_OK;
     if (!sw_fabric_failed(fabric) && fabric->rank == 0)
-        sw_log(SW_LOG_WARN,
+        sw_log(atomic_exchange(&warned, true) ? SW_LOG_INFO : SW_LOG_WARN,
                "GPU memory crosses the network through the host, since %s; SW_GPUDIRECT=0 asks for "
                "that",
                sw_last_error());

@@ -188,6 +188,7 @@ int main(void)
     IN_WINDOWS(4, "SW_GPU_STAGING=4M SW_MAX_SMS=12", .argument = ROUNDS(3), .races = true);
     IN_WINDOWS(3, STRIPED, .argument = ROUNDS(2), .threads = true, .races = true);
     IN_WINDOWS(7, STRIPED CANONICAL, .argument = ROUNDS(1, true));
+    IN_WINDOWS(4, STRIPED ONE_CLIQUE, .hosts = "aabb", .argument = ROUNDS(1), .simulated = true);
     IN_WINDOWS(8, SMALL, .argument = ROUNDS(1));
 
     /* On plans. */
@@ -195,6 +196,7 @@ int main(void)
     FUSED(2, STRIPED, .hosts = "ab", .argument = ROUNDS(5, true), .seeds = 2);
     FUSED(4, STRIPED "SW_ALGO=hierarchical " CANONICAL, .hosts = "aabb",
           .argument = ROUNDS(3, true), .seeds = 2);
+    FUSED(4, STRIPED BRIDGED_PAIRS, .argument = ROUNDS(2), .simulated = true);
     FUSED(5, SMALL "SW_WIRE=fp8", .hosts = "aaabb", .argument = ROUNDS(2));
     FUSED(8, STRIPED "SW_ALGO=hierarchical", .hosts = "aaaabbbb", .argument = ROUNDS(1));
     return job_result();

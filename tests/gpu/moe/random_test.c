@@ -265,6 +265,9 @@ int main(int argc, char **argv)
     }
     RUN_GPUS(every_shape_matches_the_model, .ranks = 1);
     RUN_GPUS(every_shape_matches_the_model, .ranks = 2, .seeds = 2, .races = true);
+    RUN_GPUS(every_shape_matches_the_model, .ranks = 4, .env = BRIDGED_PAIRS, .simulated = true);
+    RUN_GPUS(every_shape_matches_the_model, .ranks = 4, .hosts = "aabc",
+             .env = "GPUSIM_CLIQUES=aaab", .simulated = true);
     RUN_GPUS(every_shape_matches_the_model, .ranks = 8);
     RUN_GPUS(every_shape_matches_the_model, .ranks = 4, .hosts = "abab", .seeds = 2);
     RUN_GPUS(every_shape_matches_the_model, .ranks = 7, .hosts = "abcbcbb");

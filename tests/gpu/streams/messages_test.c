@@ -176,6 +176,10 @@ int main(void)
     RUN_GPUS(groups_deliver_in_any_order, .ranks = 5, .env = SMALL, .seeds = 2);
     RUN_GPUS(groups_deliver_in_any_order, .ranks = 4, .hosts = "aabb", .env = STRIPED,
              .races = true);
+    RUN_GPUS(groups_deliver_in_any_order, .ranks = 4, .env = STRIPED BRIDGED_PAIRS,
+             .simulated = true, .races = true);
+    RUN_GPUS(groups_deliver_in_any_order, .ranks = 3, .hosts = "aab", .env = SMALL ONE_CLIQUE,
+             .simulated = true);
     /* More items than one block's first warp has threads. */
     RUN_GPUS(a_group_may_outgrow_a_kernels_parameter, .ranks = 18, .threads = true, .env = SMALL);
     RUN_GPUS(a_group_may_outgrow_a_kernels_parameter, .ranks = 2, .env = SMALL);

@@ -61,6 +61,12 @@ typedef struct {
     const void *argument;
 } gpu_options;
 
+/* Machines for `env`. Four GPUs on two sockets, with an NVLink bridge for each pair; GPUs that
+ * reach only the host; and NVLink between all `hosts`. */
+#define BRIDGED_PAIRS "GPUSIM_NVLINK=aabb GPUSIM_PCIE_SWITCHES=abcd GPUSIM_SOCKETS=aabb "
+#define NO_PEERS "GPUSIM_PEER_ACCESS=0 "
+#define ONE_CLIQUE "GPUSIM_CLIQUES=a "
+
 /* Returns as job_run does. The parent process must not have used CUDA. */
 #define RUN_GPUS(test, ...) run_gpus(#test, test, &(gpu_options){ __VA_ARGS__ })
 int run_gpus(const char *name, void (*test)(gpu_rank *self), const gpu_options *options);

@@ -52,7 +52,13 @@ static void numbers_are_read_as_strtoll_reads_them(int rank)
         { "NCCL_GRAPH_MIXING_SUPPORT=0", "SW_GRAPH_MIXING", "0" },
         { "NCCL_P2P_DISABLE=01", "SW_P2P_DISABLE", "1" },
         { "NCCL_P2P_DISABLE=True", "SW_P2P_DISABLE", "1" },
-        { "NCCL_P2P_DISABLE=0 NCCL_P2P_LEVEL=LOC", "SW_P2P_DISABLE", "1" },
+        { "NCCL_P2P_DISABLE=0 NCCL_P2P_LEVEL=LOC", "SW_P2P_LEVEL", "loc" },
+        { "NCCL_P2P_LEVEL=NVB", "SW_P2P_LEVEL", "nvl" },
+        { "NCCL_P2P_LEVEL=0", "SW_P2P_LEVEL", "loc" },
+        { "NCCL_P2P_LEVEL=1", "SW_P2P_LEVEL", "pix" },
+        { "NCCL_P2P_LEVEL=3", "SW_P2P_LEVEL", "phb" },
+        { "NCCL_P2P_LEVEL=9", "SW_P2P_LEVEL", "sys" }, { "NCCL_MNNVL_ENABLE=0", "SW_MNNVL", "0" },
+        { "NCCL_MNNVL_ENABLE=2", "SW_MNNVL", "1" },
         { "NCCL_NET_GDR_LEVEL=0", "SW_GPUDIRECT", "0" });
 }
 
@@ -67,7 +73,7 @@ static void a_value_that_cannot_be_followed_is_named_and_no_error(int rank)
         { "NCCL_COMM_BLOCKING", "2", "SW_NCCL_BLOCKING", "auto" },
         { "NCCL_GRAPH_MIXING_SUPPORT", "2", "SW_GRAPH_MIXING", "1" },
         { "NCCL_P2P_DISABLE", "2", "SW_P2P_DISABLE", "0" },
-        { "NCCL_P2P_LEVEL", "NVL", "SW_P2P_DISABLE", "0" },
+        { "NCCL_P2P_LEVEL", "FAR", "SW_P2P_LEVEL", "auto" },
         { "NCCL_NET_GDR_LEVEL", "PHB", "SW_GPUDIRECT", "1" },
         { "NCCL_SHM_DISABLE", "maybe", "SW_TRANSPORTS", "auto" },
         { "NCCL_NET", "FasTrak", "SW_TRANSPORTS", "auto" },
