@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from switchyard import communicator, compiler, futures
+from switchyard import communicator, compiler, flight_recorder, futures
 
 _LAZY_KEYS = ("Conjugate", "Negative", "ZeroTensor")
 
@@ -62,6 +62,7 @@ def _correct_shrunk_groups() -> None:
 @functools.cache  # which also keeps the library, and so its kernels
 def apply() -> torch.library.Library:
     futures.track(compiler.binding())
+    flight_recorder.attach_to_new_groups()
     if hasattr(c10d, "_finalize_shrunk_group"):
         _correct_shrunk_groups()
     library = torch.library.Library("c10d", "IMPL")

@@ -35,6 +35,13 @@ def _within(name: str, value: int, limit: int) -> int:
     return whole
 
 
+def map_part(address: int, size: int, device: torch.device) -> torch.Tensor:
+    """The bytes of a peer's part. On the host they outlast the window."""
+    if device.type == "cpu":
+        return memory.map_again(address, size)
+    return memory.wrap(address, size, device, lambda: None)
+
+
 class Window:
     """Memory that the ranks of a group may write to, as `tensor`, which starts as zeros.
 
@@ -158,11 +165,7 @@ class Window:
         address, size = _pointer(self.handle, self._rank(rank)), _size(self.handle, rank)
         if rank == self._comm.rank:
             return self._memory.view(-1)
-        if not address:
-            return None
-        if self._device.type == "cpu":
-            return memory.map_again(address, size).view(self._memory.dtype)
-        return memory.wrap(address, size, self._device, lambda: None).view(self._memory.dtype)
+        return map_part(address, size, self._device).view(self._memory.dtype) if address else None
 
     def close(self) -> None:
         """Collective. Every put to this rank has then landed, and `tensor` stays usable."""

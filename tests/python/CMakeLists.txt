@@ -17,7 +17,7 @@ function(sw_python_test name)
   set_tests_properties(python_${name} PROPERTIES WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endfunction()
 
-foreach(name collectives deep_ep dispatcher examples rmsnorm groups operators package requests tensors timeouts
+foreach(name collectives deep_ep dispatcher examples rmsnorm groups operators package requests recorder tensors timeouts
              takeover window)
   sw_python_test(${name} test_${name}.py)
 endforeach()

@@ -124,5 +124,21 @@ def direct_operators(rank: int, size: int, device: torch.device) -> None:
     torch.testing.assert_close(x.cpu(), torch.rms_norm(2 * expected, (500,), eps=1e-5))
 
 
+def pytorchs_windows(rank: int, size: int, device: torch.device) -> None:
+    if not hasattr(dist.distributed_c10d, "_new_window"):
+        return
+    after, before = (rank + 1) % size, (rank - 1) % size
+    tensor = switchyard.zeros((2, 500), torch.int32, device)
+    window = dist.distributed_c10d._new_window(tensor)
+    for row, is_async in enumerate((False, True)):
+        window.put(values(rank + row, 500, torch.int32).to(device), after, 500 * row, is_async)
+        window.wait_signal(before, is_async).wait()
+        same(tensor[row].cpu(), values(before + row, 500, torch.int32))
+    window.signal(before, False)
+    window.wait_signal(after, False)
+    same(window.map_remote_tensor(after).view(-1)[:500].cpu(), values(rank, 500, torch.int32))
+    window.tensor_deregister()
+
+
 ON_ANY_BACKEND = (reductions, operators, lists, futures, messages)
-ON_OURS = (*ON_ANY_BACKEND, views, windows, direct_operators)
+ON_OURS = (*ON_ANY_BACKEND, views, windows, direct_operators, pytorchs_windows)

@@ -2,6 +2,7 @@
 
 import os
 import unittest
+from pathlib import Path
 
 import moe_checks
 import torch
@@ -89,6 +90,10 @@ class Example(unittest.TestCase):
     def test_the_layer_matches_that_of_transformers(self) -> None:
         output = torchrun(3, EXAMPLES / "expert_parallel.py")
         self.assertIn("outputs and gradients equal those of transformers", output)
+
+    def test_transformers_runs_its_models_on_it(self) -> None:
+        output = torchrun(4, Path(__file__).with_name("transformers_ep.py"))
+        self.assertIn("logits and gradients agree", output)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,15 @@
 
 import os
 import unittest
+from datetime import timedelta
 
+import cuda_checks
 import torch
 import torch.distributed as dist
 from forked import meet, new_store, on_ranks, same, strided, values
 from switchyard import Window
+from torch._C._distributed_c10d import WindowAccessType
+from torch.distributed.distributed_c10d import _new_window, _supports_window
 
 
 class Windows(unittest.TestCase):
@@ -63,6 +67,55 @@ class Windows(unittest.TestCase):
         same(window.tensor, torch.zeros(4 * rank))
         self.assertRaisesRegex(ValueError, "closed", window.signal, 0)
         window.close()
+
+
+class PytorchsWindows(unittest.TestCase):
+    @on_ranks(1, 3)
+    def test_puts_signals_and_mappings(self, rank: int, size: int) -> None:
+        self.assertTrue(_supports_window())
+        cuda_checks.pytorchs_windows(rank, size, torch.device("cpu"))
+
+    @on_ranks(2)
+    def test_an_asynchronous_wait_ends_only_with_its_signal(self, rank: int, size: int) -> None:
+        tensor = torch.zeros(3)
+        window = _new_window(tensor)
+        self.assertEqual(window.get_attr(1 - rank).access_type, WindowAccessType.SEPARATE)
+        first, second = (window.wait_signal(1 - rank, True) for _ in range(2))
+        self.assertRaisesRegex(dist.DistBackendError, "5 ms", first.wait, timedelta(seconds=0.005))
+        meet()
+        window.put(torch.tensor([rank + 1.0]), 1 - rank, 2, True).wait()
+        first.wait()
+        same(tensor, torch.tensor([0, 0, 2.0 - rank]))
+        self.assertFalse(second.is_completed())
+        window.tensor_deregister()
+        self.assertRaisesRegex(ValueError, "no registered tensor", second.wait)
+
+    @on_ranks(2)
+    def test_a_dropped_window_keeps_its_memory(self, rank: int, size: int) -> None:
+        tensor = torch.zeros(1 << 20)
+        window, storage = _new_window(tensor), tensor.untyped_storage()._weak_ref()
+        del tensor, window
+        self.assertFalse(torch.UntypedStorage._expired(storage))
+        dist.destroy_process_group()
+        self.assertTrue(torch.UntypedStorage._expired(storage))
+
+    @on_ranks(2)
+    def test_bad_input_is_named_and_writes_nothing(self, rank: int, size: int) -> None:
+        tensor, window, one = torch.zeros(4), _new_window(), torch.ones(1)
+        self.assertRaisesRegex(ValueError, "no registered tensor", window.signal, 0, False)
+        self.assertRaisesRegex(ValueError, "contiguous", window.tensor_register, tensor[::2])
+        window.tensor_register(tensor)
+        for text, call in {
+            "has a tensor already": lambda: window.tensor_register(tensor),
+            "registered Float, but the source is Int": lambda: window.put(one.int(), 1, 0, False),
+            "switchyard:put.*16": lambda: window.put(torch.ones(2), 1, 3, False),
+            "offset is -1": lambda: window.put(one, 1, -1, False),
+            "4294967297 is not a rank": lambda: window.put(one, (1 << 32) + 1, 0, False),
+            "cannot map the tensor": lambda: window.map_remote_tensor(1 - rank),
+        }.items():
+            self.assertRaisesRegex((ValueError, TypeError), text, call)
+        window.tensor_deregister()
+        same(tensor, torch.zeros(4))
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ Backend::Backend(std::shared_ptr<Communicator> comm, Duration timeout)
       options_(c10::make_intrusive<BackendOptions>(timeout)), timeout_(timeout),
       comm_(std::move(comm))
 {
+    options_->global_ranks_in_group.assign(comm_->job_ranks.begin(), comm_->job_ranks.end());
     init();
 }
 

@@ -77,6 +77,10 @@ class Backend : public c10d::Backend
     void suspend() override;
     void resume() override;
     std::unordered_map<std::string, uint64_t> getMemoryStats() override;
+#ifdef C10D_BACKEND_HAS_WINDOW
+    // window.cpp
+    bool supportsWindow() const override;
+    c10::intrusive_ptr<c10d::Window> new_window(const std::optional<at::Tensor> &tensor) override;
 #endif
 
     // backend.cpp

@@ -33,6 +33,16 @@ Communicator::Communicator(sw_comm *comm, std::vector<int> members, std::string 
     sw_comm_set_interrupt(handle, while_asleep, nullptr);
 }
 
+void Communicator::keep_for_window(sw_window *window, c10::Storage memory)
+{
+    std::lock_guard lock(mutex_);
+
+    // Freeing may take the GIL, so the old memory goes with the argument, after the lock.
+    std::swap(window_memory_[window], memory);
+    if (!window_memory_[window])
+        window_memory_.erase(window);
+}
+
 Communicator::~Communicator()
 {
     if (is_inherited())

@@ -5,11 +5,13 @@
 #include "interrupt.hpp"
 #include "timeouts.hpp"
 
+#include <c10/core/Storage.h>
 #include <c10/util/Exception.h>
 #include <switchyard.h>
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -60,6 +62,10 @@ class Communicator : public std::enable_shared_from_this<Communicator>
     // End all listed work. Receives that have no message by then are cancelled.
     void drain();
 
+    // Peers may write to a window until it is destroyed, even if the program has dropped it. An
+    // empty `memory` lets go.
+    void keep_for_window(sw_window *window, c10::Storage memory);
+
     Completer &completer(bool for_messages)
     {
         return for_messages ? message_completer_ : collective_completer_;
@@ -78,6 +84,7 @@ class Communicator : public std::enable_shared_from_this<Communicator>
     const int owner_pid_;
     std::mutex mutex_;
     Works collectives_, messages_;
+    std::map<sw_window *, c10::Storage> window_memory_;
     size_t sweep_at_ = 0;
     Completer collective_completer_{ true }, message_completer_{ false };
 };
