@@ -132,12 +132,15 @@ typedef struct {
     uint64_t network_bytes; /* bytes handed to network transports, puts included */
     uint64_t gpu_size;      /* GPU memory that the library holds, windows included */
     /* Collectives, sends, receives and MoE calls (each half of a split one) that were put on a
-     * stream. A captured call counts once, since replays do not pass through the library. */
+     * stream. A captured call counts once here. */
     uint64_t stream_calls;
     uint64_t stream_bytes;     /* in the send buffers of those; MoE's rows are not counted */
     uint64_t suspendable_size; /* the part of gpu_size that sw_comm_suspend would free */
     uint64_t suspended;        /* 1 between sw_comm_suspend and sw_comm_resume */
     uint64_t pinned_size;      /* this rank's host memory that is pinned for its GPU */
+    /* Launches of graphs that hold stream calls, and those calls, once they have ended. They stay 0
+     * with SW_GRAPH_MIXING=0. */
+    uint64_t replays, replayed_calls;
 } sw_comm_stats;
 
 /* Fill in `stats`, whose `size` the caller has set. */

@@ -43,7 +43,7 @@ sw_status sw_gpu_window_destroy(sw_window *window);
 /* Whether it is a GPU window that has no leader itself. */
 bool sw_gpu_window_can_lead(const sw_window *window);
 
-/* ---- Progress: these four are called with the lock held ---- */
+/* ---- Progress: these are called with the lock held ---- */
 
 /* Serve kernels, and set how soon the progress thread comes back. */
 sw_status sw_gpu_advance(sw_gpu *gpu, bool *moved);
@@ -55,7 +55,7 @@ void sw_gpu_halt(sw_gpu *gpu);
 bool sw_gpu_has_sent_all(const sw_gpu *gpu);
 
 /* Fill in the fields on GPU memory and pinned memory. */
-void sw_gpu_get_stats(const sw_gpu *gpu, sw_comm_stats *stats);
+void sw_gpu_get_stats(sw_gpu *gpu, sw_comm_stats *stats);
 
 /* ---- Ending ---- */
 

@@ -29,6 +29,8 @@ extern const fact our_facts[];
     FIELD(CUlaunchAttribute, value.memSyncDomain) \
     TYPE(CUlaunchConfig) FIELD(CUlaunchConfig, blockDimX) FIELD(CUlaunchConfig, sharedMemBytes) \
     FIELD(CUlaunchConfig, hStream) FIELD(CUlaunchConfig, attrs) FIELD(CUlaunchConfig, numAttrs) \
+    TYPE(CUDA_KERNEL_NODE_PARAMS_v1) FIELD(CUDA_KERNEL_NODE_PARAMS_v1, blockDimX) \
+    FIELD(CUDA_KERNEL_NODE_PARAMS_v1, kernelParams) \
     TYPE(CUmemAccessDesc) FIELD(CUmemAccessDesc, location) FIELD(CUmemAccessDesc, flags) \
     TYPE(CUmulticastObjectProp) FIELD(CUmulticastObjectProp, numDevices) \
     FIELD(CUmulticastObjectProp, size) FIELD(CUmulticastObjectProp, handleTypes) \

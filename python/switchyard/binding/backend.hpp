@@ -77,6 +77,8 @@ class Backend : public c10d::Backend
     void suspend() override;
     void resume() override;
     std::unordered_map<std::string, uint64_t> getMemoryStats() override;
+#endif
+
 #ifdef C10D_BACKEND_HAS_WINDOW
     // window.cpp
     bool supportsWindow() const override;

@@ -121,6 +121,9 @@
     X(GraphAddEventRecordNode, 11010, CUgraphNode *, CUgraph, const CUgraphNode *, size_t,         \
       CUevent)                                                                                     \
     X(GraphAddEventWaitNode, 11010, CUgraphNode *, CUgraph, const CUgraphNode *, size_t, CUevent)  \
+    X(GraphAddKernelNode, 10000, CUgraphNode *, CUgraph, const CUgraphNode *, size_t,              \
+      const CUDA_KERNEL_NODE_PARAMS_v1 *)                                                          \
+    X(GraphKernelNodeSetParams, 10000, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS_v1 *)            \
     X(GraphUpload, 11010, CUgraphExec, CUstream)                                                   \
     X(GraphAddDependencies, 10000, CUgraph, const CUgraphNode *, const CUgraphNode *, size_t)      \
     X(GraphRemoveDependencies, 10000, CUgraph, const CUgraphNode *, const CUgraphNode *, size_t)   \
@@ -322,6 +325,12 @@ typedef struct {
     CUlaunchAttribute *attrs;
     unsigned numAttrs;
 } CUlaunchConfig;
+
+typedef struct {
+    CUfunction func;
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void **kernelParams, **extra;
+} CUDA_KERNEL_NODE_PARAMS_v1;
 
 #endif
 #endif

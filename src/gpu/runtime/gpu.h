@@ -85,6 +85,7 @@ struct sw_gpu {
     uint64_t spin_ns, active_ns;
     atomic_bool expecting;
     sw_pending pending; /* puts, signals and waits on streams */
+    sw_replays replays;
     sw_gpu_client *clients;
     struct sw_gpu_window *windows;
     sw_views *views; /* NULL early in attaching */

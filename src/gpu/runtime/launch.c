@@ -13,7 +13,7 @@ enum { CAPTURES = 4 };
 typedef struct {
     uint64_t id;
     CUevent last;       /* orders its calls among themselves */
-    CUgraphNode record; /* the node that records the launcher's event, */
+    sw_replay_node end; /* the node after which the launcher's event is recorded, */
     CUgraphNode *tips;  /* and those that it follows */
     size_t tip_count;
 } capture;
@@ -21,6 +21,7 @@ typedef struct {
 struct sw_launcher {
     unsigned max_blocks;
     bool mixing;
+    const sw_replays *replays;
     atomic_bool has_captured;
     CUevent last; /* follows the latest call, be it in a graph's launch */
     CUevent link;
@@ -29,7 +30,8 @@ struct sw_launcher {
     CUstream sides[2][2];
 };
 
-sw_status sw_launcher_create(sw_launcher **launcher, unsigned max_blocks, bool mixing)
+sw_status sw_launcher_create(sw_launcher **launcher, const sw_replays *replays, unsigned max_blocks,
+                             bool mixing)
 {
     sw_launcher *made = *launcher = calloc(1, sizeof *made);
 
@@ -37,6 +39,7 @@ sw_status sw_launcher_create(sw_launcher **launcher, unsigned max_blocks, bool m
         return sw_fail_memory("a launcher");
     made->max_blocks = max_blocks;
     made->mixing = mixing;
+    made->replays = replays;
     sw_status status = SW_CU(EventCreate, &made->last, CU_EVENT_DISABLE_TIMING);
     if (!status)
         status = SW_CU(EventCreate, &made->link, CU_EVENT_DISABLE_TIMING);
@@ -129,21 +132,20 @@ static bool is_among(CUgraphNode node, const CUgraphNode *nodes, size_t count)
 }
 
 /* A graph that allocates memory refuses to lose an edge, which the new ones imply anyway. */
-static sw_status move_record(const capture *in, CUgraph graph, const CUgraphNode *tips,
-                             size_t count)
+static sw_status move_end(const capture *in, CUgraph graph, const CUgraphNode *tips, size_t count)
 {
     sw_status status = SW_OK;
 
     for (size_t i = 0; i < count && !status; i++)
         if (!is_among(tips[i], in->tips, in->tip_count))
-            status = SW_CU(GraphAddDependencies, graph, &tips[i], &in->record, 1);
+            status = SW_CU(GraphAddDependencies, graph, &tips[i], &in->end.node, 1);
     for (size_t i = 0; i < in->tip_count && !status; i++)
         if (!is_among(in->tips[i], tips, count))
-            sw_cu.GraphRemoveDependencies(graph, &in->tips[i], &in->record, 1);
+            sw_cu.GraphRemoveDependencies(graph, &in->tips[i], &in->end.node, 1);
     return status;
 }
 
-/* One node follows the capture's latest call, beside the stream's own chain. A node for each call
+/* One branch follows the capture's latest call, beside the stream's own chain. One for each call
  * would fork the graph at every call, and its branches would take hardware queues of their own. */
 static sw_status record_in_graph(sw_launcher *launcher, capture *in, void *stream)
 {
@@ -160,9 +162,11 @@ static sw_status record_in_graph(sw_launcher *launcher, capture *in, void *strea
     if (!tips)
         return sw_fail_memory("a graph's node");
     memcpy(tips, current, count * sizeof(CUgraphNode));
-    status = in->record
-                 ? move_record(in, graph, tips, count)
-                 : SW_CU(GraphAddEventRecordNode, &in->record, graph, tips, count, launcher->last);
+    CUgraphNode record;
+    if (in->end.node)
+        status = move_end(in, graph, tips, count);
+    else if (!(status = sw_replay_node_add(launcher->replays, &in->end, graph, tips, count)))
+        status = SW_CU(GraphAddEventRecordNode, &record, graph, &in->end.node, 1, launcher->last);
     free(in->tips);
     in->tips = tips;
     in->tip_count = count;
@@ -182,6 +186,14 @@ sw_status sw_launch_end(sw_launcher *launcher, void *stream, uint64_t id)
     }
     sw_status status = launcher->mixing ? record_in_graph(launcher, in, stream) : SW_OK;
     return status ? status : SW_CU(EventRecord, in->last, stream);
+}
+
+sw_status sw_launch_count(sw_launcher *launcher, uint64_t id, uint64_t calls, uint64_t number)
+{
+    capture *in = id ? find_capture(launcher, id) : NULL;
+
+    return in && in->end.node ? sw_replay_node_count(launcher->replays, &in->end, calls, number)
+                              : SW_OK;
 }
 
 sw_status sw_launch_follow(sw_launcher *launcher, void *stream, void *other)

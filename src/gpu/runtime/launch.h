@@ -9,7 +9,7 @@
 #ifndef SW_GPU_RUNTIME_LAUNCH_H
 #define SW_GPU_RUNTIME_LAUNCH_H
 
-#include "gpu/driver/driver.h"
+#include "gpu/runtime/replays.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -24,7 +24,8 @@ typedef struct {
 } sw_launch;
 
 /* `mixing` is SW_GRAPH_MIXING. */
-sw_status sw_launcher_create(sw_launcher **launcher, unsigned max_blocks, bool mixing);
+sw_status sw_launcher_create(sw_launcher **launcher, const sw_replays *replays, unsigned max_blocks,
+                             bool mixing);
 
 /* NULL is ignored. */
 void sw_launcher_free(sw_launcher *launcher);
@@ -48,6 +49,10 @@ sw_status sw_launch_kernel(void *stream, const sw_launch *launch);
 
 /* Make all that is on `stream` the previous call. */
 sw_status sw_launch_end(sw_launcher *launcher, void *stream, uint64_t capture);
+
+/* After that: a capture's replays are to report `calls` more. The next collective before them was
+ * call `number`. */
+sw_status sw_launch_count(sw_launcher *launcher, uint64_t capture, uint64_t calls, uint64_t number);
 
 /* Have `stream` wait for all that is on `other`. */
 sw_status sw_launch_follow(sw_launcher *launcher, void *stream, void *other);

@@ -127,6 +127,7 @@ sw_status sw_gpu_open(sw_fabric *fabric, const sw_settings *settings, CUcontext 
     if ((status = SW_CU(CtxGetDevice, &gpu->device)) ||
         (status = sw_cuda_kernel(sw_image_window, "sw_window_put_kernel", &gpu->put_kernel)) ||
         (status = sw_cuda_kernel(sw_image_window, "sw_window_wait_kernel", &gpu->wait_kernel)) ||
+        (status = sw_replays_open(&gpu->replays)) ||
         (status = read_properties(gpu, settings, &gpu->properties[fabric->rank])))
         return status;
     retain_if_primary(gpu);
@@ -156,6 +157,7 @@ void sw_gpu_free_proxy(sw_proxy *proxy)
 void sw_gpu_free_memory(sw_gpu *gpu)
 {
     sw_pending_free(&gpu->pending);
+    sw_replays_close(&gpu->replays);
     sw_gpu_memory_destroy(&gpu->control);
     if (gpu->watch)
         sw_pinned_release(&gpu->watch->status_block);
@@ -240,6 +242,7 @@ sw_status sw_gpu_advance(sw_gpu *gpu, bool *moved)
     bool served = false;
     sw_status status = sw_watch_faults(gpu);
 
+    sw_replays_collect(&gpu->replays, sw_fabric_group(gpu->fabric));
     if (!status && gpu->proxy)
         status = sw_proxy_advance(gpu, &served);
     for (sw_gpu_client *client = gpu->clients; client && !status; client = client->next)
@@ -256,6 +259,7 @@ sw_status sw_gpu_advance(sw_gpu *gpu, bool *moved)
 
 void sw_gpu_halt(sw_gpu *gpu)
 {
+    sw_replays_collect(&gpu->replays, sw_fabric_group(gpu->fabric));
     sw_watch_halt(gpu);
     if (gpu->proxy)
         sw_stall_end(gpu->fabric, &gpu->proxy->stall, 0);

@@ -216,6 +216,7 @@ static sw_status launch_in_turn(sw_streams *streams, const sw_unordered_call *ca
 
     if (status)
         return status;
+    uint64_t number = sw_sequence_next(&group->sequence);
     if (call && call->begins)
         sw_call_log_add_unordered(group->sequence.log, call->signature);
     sw_group_leave(group, SW_OK);
@@ -227,6 +228,8 @@ static sw_status launch_in_turn(sw_streams *streams, const sw_unordered_call *ca
         status = sw_launch_kernel(stream, &launches[i]);
     if (!status)
         status = sw_launch_end(streams->gpu->launcher, stream, capture);
+    if (!status && call)
+        status = sw_launch_count(streams->gpu->launcher, capture, 1, number);
     return status ? sw_group_give_up(group, status) : SW_OK;
 }
 

@@ -25,6 +25,7 @@ struct batch {
     sw_request *due;         /* the first that may be a collective not yet launched */
     sw_request *same_stream; /* from here on, no call changes the stream; may be NULL */
     size_t collective_count, message_count, launched_count;
+    uint64_t first_number; /* that its first collective has, or would have */
     bool forks;
     unsigned concurrent;   /* kernels of the group that run side by side in its context */
     void *main, *side;     /* the streams of its collectives and its messages */
@@ -69,6 +70,7 @@ static sw_status take_calls(batch *b, sw_request *last)
 
     if (status)
         return status;
+    b->first_number = sw_sequence_next(&b->group->sequence);
     b->calls = b->group->grouped;
     b->group->grouped = (sw_requests){ 0 };
     if (last)
@@ -306,6 +308,9 @@ static sw_status join_streams(batch *b)
 
     if (!status)
         status = sw_launch_end(launcher, b->main, b->capture);
+    if (!status)
+        status = sw_launch_count(launcher, b->capture, b->collective_count + b->message_count,
+                                 b->first_number);
     for (const sw_request *call = b->calls.first; call != b->same_stream && !status;
          call = call->next)
         if (brings_a_stream(b, call))

@@ -87,12 +87,15 @@ sw_status sw_comm_resume(sw_comm *comm)
     return change_slots(comm, __func__, resume);
 }
 
-void sw_gpu_get_stats(const sw_gpu *gpu, sw_comm_stats *stats)
+void sw_gpu_get_stats(sw_gpu *gpu, sw_comm_stats *stats)
 {
+    sw_replays_collect(&gpu->replays, sw_fabric_group(gpu->fabric));
+    stats->replays = gpu->replays.count;
+    stats->replayed_calls = gpu->replays.calls;
     stats->gpu_size = sw_gpu_allocated_size(gpu);
     stats->suspendable_size = gpu->suspendable_size;
     stats->suspended = gpu->suspended;
-    stats->pinned_size = sizeof(sw_device_status) + (gpu->proxy ? gpu->proxy->queue.size : 0);
+    stats->pinned_size = sizeof(sw_device_status) + gpu->replays.log.size + (gpu->proxy ? gpu->proxy->queue.size : 0);
     for (const sw_gpu_window *window = gpu->windows; window; window = window->next)
         stats->pinned_size += window->state->host_staging_data.size +
                               window->state->completion_queues.size +

@@ -21,6 +21,15 @@ static void check_stats(const gpu_rank *self, uint64_t calls, uint64_t bytes)
     CHECK_EQ(stats.stream_bytes, bytes);
 }
 
+static void check_replays(const gpu_rank *self, uint64_t replays, uint64_t calls)
+{
+    sw_comm_stats stats = { sizeof stats };
+
+    CHECK_OK(sw_comm_get_stats(self->comm, &stats));
+    CHECK_EQ(stats.replays, replays);
+    CHECK_EQ(stats.replayed_calls, calls);
+}
+
 /* Each slice is a line. One that overlaps another also has a line for its end, which is skipped. */
 static int count_slices(FILE *trace, const char *name, const char *detail)
 {
@@ -53,6 +62,29 @@ static void make_collectives(gpu_rank *self, float *words, const sw_call_options
     gpu_sync(self);
     CHECK_CU(cu.GraphExecDestroy(graph));
     check_stats(self, 2, 32);
+    check_replays(self, 2, 2);
+}
+
+/* More replays than the host may have room for between two looks. */
+static void replays_are_all_counted(gpu_rank *self)
+{
+    enum { REPLAYS = 300 };
+    sw_call_options on_stream = { sizeof on_stream, .flags = SW_CALL_STREAM,
+                                  .stream = self->stream };
+    float *words = gpu_alloc(self, NULL, 8);
+
+    job_barrier();
+    gpu_begin_capture(self);
+    CHECK_OK(sw_all_reduce(self->comm, words, words, 1, SW_F32, SW_SUM, &on_stream));
+    CHECK_OK(self->rank ? sw_recv(self->comm, words, 4, 0, 0, NULL, &on_stream)
+                        : sw_send(self->comm, words, 4, 1, 0, &on_stream));
+    CUgraphExec graph = gpu_end_capture(self);
+    check_replays(self, 0, 0);
+    for (int replay = 0; replay < REPLAYS; replay++)
+        CHECK_CU(cu.GraphLaunch(graph, self->stream));
+    gpu_sync(self);
+    check_replays(self, REPLAYS, 2 * REPLAYS);
+    CHECK_CU(cu.GraphExecDestroy(graph));
 }
 
 static void stream_calls_are_traced_and_counted(gpu_rank *self)
@@ -88,6 +120,8 @@ static void stream_calls_are_traced_and_counted(gpu_rank *self)
     CHECK_EQ(count_slices(trace, "sw_moe_combine_send", "on a stream (call 2 of sw_moe 1)"), 1);
     CHECK_EQ(count_slices(trace, "sw_moe_combine_receive", "on a stream (call 2 of sw_moe 1)"), 1);
     CHECK_EQ(count_slices(trace, "all_reduce", "on a stream"), 2);
+    CHECK_EQ(count_slices(trace, "replay", "of a graph with 1 call that was captured at call"), 2);
+    CHECK_EQ(count_slices(trace, "replay", "replay 2,"), 1);
     fclose(trace);
 }
 
@@ -95,5 +129,6 @@ int main(void)
 {
     RUN_GPUS(stream_calls_are_traced_and_counted, .ranks = 2, .prepare = trace_to_own_file,
              .processes = true);
+    RUN_GPUS(replays_are_all_counted, .ranks = 2);
     return job_result();
 }

@@ -85,7 +85,7 @@ static void a_graph_has_two_nodes_more_than_calls(gpu_rank *self)
         add_up(self->comm, buffer, ON_STREAM(self->stream));
     CHECK_CU(cu.StreamEndCapture(self->stream, &graph));
     CHECK_CU(cu.GraphGetNodes(graph, NULL, &count));
-    CHECK_EQ(count, CALLS + 2);
+    CHECK_EQ(count, CALLS + 3); /* a wait, the replay's report, and an event */
     CHECK_CU(cu.GraphInstantiateWithFlags(&replay, graph, 0));
     job_barrier();
     CHECK_CU(cu.GraphLaunch(replay, r.streams[1]));

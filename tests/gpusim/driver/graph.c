@@ -155,18 +155,48 @@ CUresult cuGraphAddEventWaitNode(CUgraphNode *node, CUgraph graph, const CUgraph
                     (work){ .type = CU_GRAPH_NODE_TYPE_WAIT_EVENT, .event = event });
 }
 
-/* Nodes stay in an order in which they can run, so only one that none follows can fall behind. */
-static CUresult move_to_end(CUgraphNode node)
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS_v1 *launch)
 {
-    list *nodes = &node->graph->nodes;
+    TRY(cuGraphAddEmptyNode(node, graph, after, count));
+    return cuGraphKernelNodeSetParams(*node, launch);
+}
 
-    for (size_t i = node->index; i < nodes->count; i++)
-        REQUIRE(!list_has(&((CUgraphNode)nodes->at[i])->after, node), NOT_SUPPORTED);
-    list_remove(nodes, node);
-    list_add(nodes, node);
-    for (size_t i = node->index; i < nodes->count; i++)
-        ((CUgraphNode)nodes->at[i])->index = i;
+CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS_v1 *launch)
+{
+    work what;
+
+    ENTER();
+    REQUIRE(node && launch && !launch->extra, INVALID_VALUE);
+    CUlaunchConfig shape = { launch->gridDimX,      launch->gridDimY,  launch->gridDimZ,
+                             launch->blockDimX,     launch->blockDimY, launch->blockDimZ,
+                             launch->sharedMemBytes };
+    TRY(kernel_work(&what, node->context, &shape, launch->func, launch->kernelParams));
+    free(node->work.data);
+    node->work = what;
     return CUDA_SUCCESS;
+}
+
+/* Nodes stay in an order in which they can run, so those that follow this one go with it. */
+static void move_to_end(CUgraphNode node)
+{
+    list *nodes = &node->graph->nodes, moved = { 0 };
+
+    list_add(&moved, node);
+    for (size_t i = node->index + 1; i < nodes->count; i++) {
+        CUgraphNode later = nodes->at[i];
+
+        for (size_t j = 0; j < later->after.count && !list_has(&moved, later); j++)
+            if (list_has(&moved, later->after.at[j]))
+                list_add(&moved, later);
+    }
+    for (size_t i = 0; i < moved.count; i++) {
+        list_remove(nodes, moved.at[i]);
+        list_add(nodes, moved.at[i]);
+    }
+    for (size_t i = 0; i < nodes->count; i++)
+        ((CUgraphNode)nodes->at[i])->index = i;
+    list_clear(&moved);
 }
 
 CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
@@ -178,7 +208,8 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
                     !list_has(&to[i]->after, from[i]),
                 INVALID_VALUE);
         if (to[i]->index < from[i]->index)
-            TRY(move_to_end(to[i]));
+            move_to_end(to[i]);
+        REQUIRE(from[i]->index < to[i]->index, INVALID_VALUE); /* a cycle */
         list_add(&to[i]->after, from[i]);
     }
     return CUDA_SUCCESS;

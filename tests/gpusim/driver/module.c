@@ -191,18 +191,16 @@ static CUresult copy_parameters(work *launch, void **parameters)
     return CUDA_SUCCESS;
 }
 
-static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction function, void **parameters,
-                              bool cooperative, unsigned domain)
+CUresult kernel_work(work *launch, CUcontext context, const CUlaunchConfig *shape,
+                     CUfunction function, void **parameters)
 {
-    CUstream stream = shape->hStream;
     unsigned blocks = shape->gridDimX, threads = shape->blockDimX,
              shared_size = shape->sharedMemBytes;
-    work launch = { run_grid, CU_GRAPH_NODE_TYPE_KERNEL,
-                    .kernel = { function, blocks, threads, shared_size, domain } };
 
-    ENTER_STREAM(stream);
+    *launch = (work){ run_grid, CU_GRAPH_NODE_TYPE_KERNEL,
+                      .kernel = { function, blocks, threads, shared_size } };
     TRY(function_check(function));
-    REQUIRE(function->module->context == stream->context, INVALID_HANDLE);
+    REQUIRE(function->module->context == context, INVALID_HANDLE);
     REQUIRE(shape->gridDimY == 1 && shape->gridDimZ == 1 && shape->blockDimY == 1 &&
                 shape->blockDimZ == 1,
             NOT_SUPPORTED);
@@ -210,9 +208,23 @@ static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction function, 
                 threads <= function->kernel->max_threads &&
                 shared_size <= (unsigned)function->max_shared_size,
             INVALID_VALUE);
-    REQUIRE(!cooperative || blocks <= machine.sms * blocks_per_sm(threads, shared_size),
-            COOPERATIVE_LAUNCH_TOO_LARGE);
-    TRY(copy_parameters(&launch, parameters));
+    return copy_parameters(launch, parameters);
+}
+
+static CUresult launch_kernel(const CUlaunchConfig *shape, CUfunction function, void **parameters,
+                              bool cooperative, unsigned domain)
+{
+    CUstream stream = shape->hStream;
+    work launch;
+
+    ENTER_STREAM(stream);
+    TRY(kernel_work(&launch, stream->context, shape, function, parameters));
+    if (cooperative &&
+        shape->gridDimX > machine.sms * blocks_per_sm(shape->blockDimX, shape->sharedMemBytes)) {
+        free(launch.data);
+        return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
+    }
+    launch.kernel.domain = domain;
     return stream_add(stream, launch);
 }
 

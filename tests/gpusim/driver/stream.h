@@ -67,6 +67,10 @@ void stream_add_after(CUstream stream, work what, operation *other);
 /* Outside a capture: wait for what has been added. */
 CUresult stream_wait(CUstream stream);
 
+/* A checked launch of `function` in `context`, with a copy of its parameters. */
+CUresult kernel_work(work *launch, CUcontext context, const CUlaunchConfig *shape,
+                     CUfunction function, void **parameters);
+
 CUgraph graph_new(void);
 CUgraphNode graph_add(CUgraph graph, CUcontext context, work what, const list *after);
 void graph_free(CUgraph graph);
