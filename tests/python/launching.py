@@ -9,6 +9,7 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 EXAMPLES = SOURCE / "examples" / "pytorch"
+TRAINERS = SOURCE / "build-trainers"  # accelerate and DeepSpeed
 DEADLINE_S = 600
 TORCHRUN_FLAGS = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
 

@@ -8,7 +8,7 @@ import moe_checks
 import torch
 import torch.distributed as dist
 from forked import new_store, on_ranks, same
-from launching import EXAMPLES, torchrun
+from launching import EXAMPLES, TRAINERS, torchrun
 from moe_checks import gradient_step
 from moe_reference import Batch, expert_function
 from switchyard.moe import Dispatcher
@@ -91,8 +91,10 @@ class Example(unittest.TestCase):
         output = torchrun(3, EXAMPLES / "expert_parallel.py")
         self.assertIn("outputs and gradients equal those of transformers", output)
 
+    @unittest.skipUnless((TRAINERS / "complete").exists(), "scripts/test installs accelerate")
     def test_transformers_runs_its_models_on_it(self) -> None:
-        output = torchrun(4, Path(__file__).with_name("transformers_ep.py"))
+        env = os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{TRAINERS}"}
+        output = torchrun(4, Path(__file__).with_name("transformers_ep.py"), env=env)
         self.assertIn("logits and gradients agree", output)
 
 

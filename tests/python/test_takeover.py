@@ -8,11 +8,10 @@ import unittest
 from pathlib import Path
 
 import torch
-from launching import SOURCE, TORCHRUN_FLAGS, run
+from launching import TORCHRUN_FLAGS, TRAINERS, run
 
 RUN = (sys.executable, "-m", "switchyard", "run")
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run", *TORCHRUN_FLAGS, "--nproc-per-node=2")
-TRAINERS = SOURCE / "build-trainers"
 
 GROUPS = """
 import importlib.util, os, sys

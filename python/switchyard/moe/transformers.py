@@ -1,9 +1,9 @@
 """Expert parallelism for Hugging Face transformers. Importing this module registers it:
 
-    import switchyard.moe.transformers
+import switchyard.moe.transformers
 
-    config = DistributedConfig(tp_size=8, ep_size=8, ep_implementation="switchyard")
-    model = AutoModelForCausalLM.from_pretrained(name, distributed_config=config)
+config = DistributedConfig(tp_size=8, ep_size=8, ep_implementation="switchyard")
+model = AutoModelForCausalLM.from_pretrained(name, distributed_config=config)
 """
 
 import weakref
