@@ -19,8 +19,9 @@ all_reduce(sw_executor *executor, const sw_call *call, const sw_plan *plan, int 
 {
     /* The signature's other fields are zero in such a call, and need not be loaded. */
     const sw_call plain = { SW_ALL_REDUCE, call->type, call->op, .count = call->count };
+    /* Without `spin` the ranks share cores, and would wait long for a zero-copy send to end. */
     sw_message message = { sw_sequence_sign(executor->sequence, &plain), call->buffers[SW_INPUT],
-                           call->size, .zcopy = !call->in_place };
+                           call->size, .zcopy = !call->in_place && spin };
     const sw_step *steps = plan->steps;
     bool sampled = false;
     sw_status status = SW_OK;
@@ -42,7 +43,8 @@ all_reduce(sw_executor *executor, const sw_call *call, const sw_plan *plan, int 
     executor->sources[plan->rank] = message.data;
     for (int i = peers; i < 2 * peers; i++) {
         sw_channel *channel = sw_executor_channel(executor, steps[i].peer, 0);
-        const sw_descriptor *desc = sw_channel_await(channel, message.size, spin ? SW_SPINS : 0);
+        const sw_descriptor *desc =
+            sw_channel_await(channel, message.size, spin ? SW_SPINS : 0, i == peers);
 
         if (SW_UNLIKELY(!desc || !sw_header_equal(desc->header, message.header) ||
                         sw_channel_hold(channel, desc) || channel->held.size != message.size ||

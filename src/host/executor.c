@@ -9,6 +9,8 @@
 
 /* After so many chunks, the caller looks at its lock, its errors and its other work. */
 enum { CHUNKS_PER_ADVANCE = 4 };
+enum { CHUNKS_PER_SAMPLE = 8 }; /* see copy_and_refill */
+enum { SMALLEST_CROWDED_ZCOPY = 256 << 10 };
 
 /* Where a lane is. */
 typedef struct {
@@ -102,6 +104,21 @@ static sw_use use_of(sw_collective collective)
     return sw_collective_has_root(collective) ? SW_USE_ONE_WAY : SW_USE_EXCHANGE;
 }
 
+/* In shared memory. Zero-copy moves the cache lines to the reader, and writing them again then
+ * costs more than a copy to a warm slot. So two ranks use it only for what they do not overwrite.
+ * More ranks save a copy for each reader, which in place pays only for a buffer that the cache
+ * cannot hold. It also ends with a wait for the readers, which is long where they share cores. */
+static inline bool all_reduce_gains_by_zcopy(const sw_executor *executor, bool is_input)
+{
+    const sw_call *call = executor->call;
+
+    if (executor->topology->crowding > 1 && call->size < SMALLEST_CROWDED_ZCOPY)
+        return false;
+    if (executor->schedule.plan->size == 2)
+        return is_input && !call->in_place;
+    return !call->in_place || call->size > executor->nontemporal_output_size;
+}
+
 static inline sw_status put(const place *at, const sw_step *step, sw_extent extent)
 {
     sw_executor *executor = at->executor;
@@ -116,11 +133,8 @@ static inline sw_status put(const place *at, const sw_step *step, sw_extent exte
         .use = use_of(call->collective),
     };
 
-    /* Zero-copy moves the cache lines to the reader, and writing them again then costs more than
-     * one copy to a warm slot. With more readers, it saves a copy for each. */
-    if (executor->schedule.plan->size == 2 && channel->peer_signals &&
-        call->collective == SW_ALL_REDUCE && (!is_input || call->in_place))
-        message.zcopy = false;
+    if (call->collective == SW_ALL_REDUCE && channel->peer_signals)
+        message.zcopy &= all_reduce_gains_by_zcopy(executor, is_input);
     if (SW_UNLIKELY(executor->scales && is_input)) {
         if (!sw_channel_has_room(channel, extent.size))
             return blocked_on(executor, channel);
@@ -143,8 +157,9 @@ static inline sw_status wait(const place *at, const sw_step *step, sw_extent ext
     sw_executor *executor = at->executor;
     sw_channel *channel = sw_executor_channel(executor, step->peer, step->channel);
     sw_header expected = header_of(executor, step->slice);
-    const sw_descriptor *desc =
-        sw_channel_await(channel, extent.size, at->spin && channel->peer_signals ? SW_SPINS : 0);
+    bool has_just_sent = step != executor->schedule.plan->steps && step[-1].kind == SW_STEP_PUT;
+    const sw_descriptor *desc = sw_channel_await(
+        channel, extent.size, at->spin && channel->peer_signals ? SW_SPINS : 0, has_just_sent);
 
     if (!desc)
         return blocked_on(executor, channel);
@@ -306,6 +321,28 @@ static inline sw_status copy(sw_executor *executor, const sw_step *step, char *o
     return SW_OK;
 }
 
+/* In a two-shot all-reduce, a peer's sum is followed by the put of the next chunk's block to that
+ * peer, in the same slot. One pass then does both, so that the loads from the peer's cache overlap
+ * those from memory. Such a put is not timed, so some chunks are left to the tuner. */
+static bool copy_and_refill(const place *at, const sw_step *step, char *out, uint64_t size,
+                            bool nontemporal)
+{
+    sw_executor *executor = at->executor;
+    sw_slice source = executor->schedule.plan->sources[step->first_source];
+    sw_channel *channel = sw_executor_channel(executor, source.block, source.span);
+
+    if (at->chunk + 1 == executor->schedule.chunk_count || executor->scales ||
+        (at->chunk + 1) % CHUNKS_PER_SAMPLE == 0 || channel->held.sender_ticks)
+        return false;
+    place next = place_of(executor, at->lane, at->chunk + 1, false);
+    sw_extent block = extent_of(&next, (sw_slice){ SW_INPUT, source.block, 1 });
+    if (block.size != size || !sw_channel_reply_in_place(channel))
+        return false;
+    executor->staging->copy.refill(out, (char *)channel->held.data,
+                                   address_of(&next, SW_INPUT, block), size, nontemporal);
+    return true;
+}
+
 /* The epilogue adds two sources itself, which saves it a pass. */
 static __attribute__((noinline)) void run_epilogue(sw_executor *executor, const sw_step *step,
                                                    sw_extent extent)
@@ -354,7 +391,8 @@ static inline sw_status compute(const place *at, const sw_step *step, sw_extent 
         reduce_and_reply(executor, step, out, extent.size);
     else if (step->kind == SW_STEP_REDUCE)
         reduce(executor, step, out, extent.size, nontemporal, 0);
-    else
+    else if (!executor->schedule.refills ||
+             !copy_and_refill(at, step, out, extent.size, nontemporal))
         status = copy(executor, step, out, extent.size, nontemporal);
     if (sampled)
         charge_sources(executor, step, sw_ticks() - ticks);

@@ -18,6 +18,7 @@ typedef struct {
     uint8_t payload;
     bool single_step;
     bool direct;         /* a one-shot all-reduce of one chunk within a node */
+    bool refills;        /* a two-shot all-reduce of several chunks, with no attributes */
     bool fused, sharded; /* as the call is */
     bool cuts_chunks;    /* into blocks, rather than blocks into chunks */
     bool keeps_granule;  /* only an epilogue can do without */

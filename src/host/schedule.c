@@ -133,6 +133,8 @@ static sw_status make_schedule(sw_executor *executor, const sw_call *call, uint6
     made.direct = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_ONESHOT &&
                   made.chunk_count == 1 && size && executor->topology->node_count == 1 &&
                   !executor->staging->fabric->trace && !call->attributes;
+    made.refills = call->collective == SW_ALL_REDUCE && choice.plan->algo == SW_ALGO_TWOSHOT &&
+                   made.chunk_count > 1 && !call->attributes;
     *entry = made;
     return SW_OK;
 }

@@ -76,6 +76,39 @@ static void copy_nontemporal(void *to, const void *from, size_t size)
     fence_nontemporal();
 }
 
+INLINE void refill_lines(char *out, char *slot, const char *next, size_t size, bool nontemporal)
+{
+    for (size_t line = 0; line < size; line += CACHE_LINE) {
+#pragma GCC unroll 4
+        for (size_t at = line, i = 0; i < CACHE_LINE / VECTOR_SIZE; i++, at += VECTOR_SIZE) {
+            if (nontemporal)
+                store_nontemporal(out + at, load(slot + at));
+            else
+                store(out + at, load(slot + at));
+            store(slot + at, load(next + at));
+        }
+    }
+}
+
+static void refill(void *to, void *through, const void *from, size_t size, bool nontemporal)
+{
+    char *out = to, *slot = through;
+    const char *next = from;
+    size_t head = smaller(to_line_start(out), size), tail = (size - head) % CACHE_LINE;
+    size_t end = size - tail;
+
+    copy_cached(out, slot, head);
+    copy_cached(slot, next, head);
+    if (nontemporal) {
+        refill_lines(out + head, slot + head, next + head, end - head, true);
+        fence_nontemporal();
+    } else {
+        refill_lines(out + head, slot + head, next + head, end - head, false);
+    }
+    copy_cached(out + end, slot + end, tail);
+    copy_cached(slot + end, next + end, tail);
+}
+
 /* Later stores are ordered after those of a string instruction, so it needs no fence. */
 static void copy_string(void *to, const void *from, size_t size)
 {

@@ -35,7 +35,7 @@ const sw_simd_level LEVEL = {
                  EACH_GENERIC_KERNEL(GENERIC_ENTRY) },
     .mixed = reduce_mixed,
     .scale = scale,
-    .copiers = { copy_cached, copy_nontemporal, copy_string },
+    .copiers = { copy_cached, copy_nontemporal, copy_string, refill },
 };
 
 #endif

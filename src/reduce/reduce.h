@@ -95,6 +95,8 @@ void sw_scale(sw_simd simd, sw_type type, void *out, const void *in, size_t coun
 typedef void (*sw_copy_fn)(void *out, const void *in, size_t size);
 typedef struct {
     sw_copy_fn cached, nontemporal, string;
+    /* Copy `slot` to `out`, and `next` to `slot`, in one pass. `nontemporal` applies to `out`. */
+    void (*refill)(void *out, void *slot, const void *next, size_t size, bool nontemporal);
 } sw_copiers;
 
 sw_copiers sw_copy_kernels(sw_simd simd);

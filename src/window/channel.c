@@ -10,13 +10,14 @@
 enum {
     SW_ADVICE_TRIAL = 4,
     SMALLEST_TUNED_LOG2 = 10,
-    /* Timing a message costs about 50 ns, so small ones are timed only now and then. */
+    /* Timing a message costs up to 200 ns, so small ones are timed only now and then. */
     ALWAYS_SAMPLED_SIZE = 32 << 10,
-    SAMPLE_EVERY = 16,
+    SAMPLE_EVERY = 64,
     /* Zero-copy ends with a wait for the peer, and SW_METHOD_READ also costs a system call, so
      * neither pays for smaller messages. */
     SMALLEST_MAPPED = 8 << 10,
     SMALLEST_READ = 16 << 10,
+    CLAIMED_SIZE = 2 << 10, /* about as many lines as a core can have in flight */
 };
 
 static int size_class(uint64_t size)
@@ -199,7 +200,7 @@ static sw_status publish_zcopy(sw_channel *channel, const sw_message *message, p
     channel->zcopy_sent++;
     channel->staging->direct_bytes += message->size;
     mark_unsettled(channel);
-    return sw_channel_publish(channel, fill_descriptor(channel, message, how));
+    return sw_channel_publish(channel, fill_descriptor(channel, message, how), message);
 }
 
 /* Relaxed, since every method is correct, and stale advice only costs time. */
@@ -248,7 +249,7 @@ static sw_status publish_slot(sw_channel *channel, const sw_message *message, pl
 {
     channel->recent_slots[0] = channel->recent_slots[1];
     channel->recent_slots[1] = address;
-    return sw_channel_publish(channel, fill_descriptor(channel, message, how));
+    return sw_channel_publish(channel, fill_descriptor(channel, message, how), message);
 }
 
 static sw_status send_in_memory(sw_channel *channel, const sw_message *message)
@@ -284,6 +285,8 @@ static sw_status send_in_memory(sw_channel *channel, const sw_message *message)
             channel, message,
             (placement){ SW_METHOD_READ, .use = use, .ticks = sampled, .offset = address });
 
+    /* If the receiver has begun to poll, this miss overlaps those of the copy. */
+    sw_prefetch_for_writing(&channel->out->descriptors[channel->sent % SW_DESCRIPTORS]);
     uint64_t ticks = sampled ? sw_ticks() : 0;
     unsigned slot = sw_slots_take(&channel->slots);
     sw_copy_fn kernel = method == SW_COPY_CACHED   ? copy->cached
@@ -309,8 +312,8 @@ sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message)
         return send_on_network(channel, message);
     if (message->size > SW_INLINE_SIZE)
         return send_in_memory(channel, message);
-    return sw_channel_publish(channel,
-                              fill_descriptor(channel, message, (placement){ SW_METHOD_INLINE }));
+    return sw_channel_publish(
+        channel, fill_descriptor(channel, message, (placement){ SW_METHOD_INLINE }), message);
 }
 
 sw_status sw_channel_hold_any(sw_channel *channel, const sw_descriptor *desc)
@@ -340,6 +343,12 @@ sw_status sw_channel_hold_any(sw_channel *channel, const sw_descriptor *desc)
         status = sw_link_map(channel->link, desc->segment, held->address, held->size, &data);
     else if (held->method != SW_METHOD_READ)
         status = find_slot(channel, held->slot, held->size, &data);
+    /* Our next send will overwrite this slot. Taking its first lines for writing saves that send a
+     * trip to the peer's cache, and they arrive before the hardware prefetcher has started. */
+    if (!status && channel->peer_signals && held->method != SW_METHOD_NONTEMPORAL &&
+        held->method < SW_METHOD_READ && sw_slots_keeps_next(&channel->slots))
+        for (uint64_t at = 0; at < sw_min(held->size, CLAIMED_SIZE); at += 64)
+            sw_prefetch_for_writing(data + at);
     held->data = data;
     return status;
 }

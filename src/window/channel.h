@@ -202,15 +202,28 @@ sw_status sw_channel_send_any(sw_channel *channel, const sw_message *message);
 sw_status sw_channel_hold_any(sw_channel *channel, const sw_descriptor *desc);
 sw_status sw_channel_release_any(sw_channel *channel);
 
-/* Release pairs with the acquire in sw_channel_peek. */
-static inline sw_status sw_channel_publish(sw_channel *channel, sw_descriptor *desc)
+/* Release pairs with the acquire in sw_channel_peek. Then start to take the cache lines of a later
+ * descriptor from the receiver, which has read them, so that the send which fills it need not wait
+ * for that. In an exchange it is the next one. A rank that only sends must look further ahead. */
+static inline sw_status sw_channel_publish(sw_channel *channel, sw_descriptor *desc,
+                                           const sw_message *message)
 {
     atomic_store_explicit(&desc->sequence, (uint32_t)++channel->sent, memory_order_release);
+    uint64_t later = channel->sent + (message->use == SW_USE_ONE_WAY ? 3 : 0);
+
+    if (later < channel->sent_limit) {
+        desc = &channel->out->descriptors[later % SW_DESCRIPTORS];
+        sw_prefetch_for_writing(desc);
+        if (message->size > SW_FIRST_LINE_SIZE && message->size <= SW_INLINE_SIZE)
+            for (uint64_t at = 0; at < message->size; at += 64)
+                sw_prefetch_for_writing(desc->later_lines + at);
+    }
     return sw_link_doorbell(channel->link);
 }
 
 /* SW_BLOCKED if there is no room. */
-static inline sw_status sw_channel_send(sw_channel *channel, const sw_message *message)
+static inline __attribute__((always_inline)) sw_status sw_channel_send(sw_channel *channel,
+                                                                       const sw_message *message)
 {
     if (message->size > SW_INLINE_SIZE || channel->sent == channel->sent_limit ||
         !channel->peer_signals)
@@ -222,15 +235,7 @@ static inline sw_status sw_channel_send(sw_channel *channel, const sw_message *m
     desc->method = SW_METHOD_INLINE;
     desc->header = message->header;
     channel->staging->staged_bytes += message->size;
-    /* Prefetch a later descriptor, or a rank that only sends would miss the cache on each one. */
-    if (message->use == SW_USE_ONE_WAY && channel->sent + 4 < channel->sent_limit) {
-        sw_descriptor *later = &channel->out->descriptors[(channel->sent + 4) % SW_DESCRIPTORS];
-
-        sw_prefetch_for_writing(later);
-        for (uint64_t at = 0; message->size > SW_FIRST_LINE_SIZE && at < message->size; at += 64)
-            sw_prefetch_for_writing(later->later_lines + at);
-    }
-    return sw_channel_publish(channel, desc);
+    return sw_channel_publish(channel, desc, message);
 }
 
 /* The next message's descriptor, or NULL if it has not arrived. */
@@ -247,22 +252,29 @@ static inline const sw_descriptor *sw_channel_peek(sw_channel *channel)
     return sequence == (uint32_t)(channel->received + 1) ? desc : NULL;
 }
 
-/* As sw_channel_peek, for shared memory, but retry up to `spins` times. It also prefetches where a
- * small payload of `size` bytes is expected, so that the two cache misses overlap. */
-static inline const sw_descriptor *sw_channel_await(sw_channel *channel, uint64_t size, int spins)
+/* As sw_channel_peek, for shared memory, but retry up to `spins` times. Each retry also prefetches
+ * where a small payload of `size` bytes is expected, so that the two cache misses overlap.
+ *
+ * A rank that `has_just_sent` expects its peer to be writing now, and pauses first. A load that
+ * comes too early takes a line from the writer, which costs two more trips between the cores. For a
+ * message of one line, the pause loses more where cores share a cache than it gains elsewhere. */
+static inline const sw_descriptor *sw_channel_await(sw_channel *channel, uint64_t size, int spins,
+                                                    bool has_just_sent)
 {
     const char *likely =
         size <= SW_INLINE_SIZE
             ? channel->in->descriptors[channel->received % SW_DESCRIPTORS].later_lines
             : channel->recent_slots[0];
-    const sw_descriptor *desc;
+    const sw_descriptor *desc =
+        has_just_sent && spins && size > SW_FIRST_LINE_SIZE ? NULL : sw_channel_peek(channel);
 
     if (size <= SW_FIRST_LINE_SIZE || size > SW_POLLED_SIZE)
         size = 0;
-    while (!(desc = sw_channel_peek(channel)) && spins-- > 0) {
+    for (; !desc && spins > 0; spins--) {
         sw_pause();
         for (uint64_t at = 0; at < size; at += 64)
             __builtin_prefetch(likely + at);
+        desc = sw_channel_peek(channel);
     }
     return desc;
 }

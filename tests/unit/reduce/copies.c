@@ -18,6 +18,17 @@ static void check_copy(size_t size, size_t out_gap, size_t in_gap, bool at_end)
                    size);
         check_margins(1, out, size);
     }
+    for (int nontemporal = 0; nontemporal < 2; nontemporal++) {
+        const char *held = bytes + 1 + random_below(&seed, 64);
+        unsigned char *out = place(1, size, out_gap, at_end);
+        unsigned char *slot = memcpy(place(2, size, 0, at_end), held, size);
+
+        copiers.refill(out, slot, in, size, nontemporal);
+        check_same("refill's output", SW_U8, out, held, size);
+        check_same("refill's slot", SW_U8, slot, bytes, size);
+        check_margins(1, out, size);
+        check_margins(2, slot, size);
+    }
 }
 
 static void every_small_size_is_copied_at_any_alignment(void)
