@@ -204,7 +204,7 @@ static sw_status open_socket(sw_connector *connector, uint64_t timeout_ns)
         return errno == EAFNOSUPPORT ? unreachable(connector)
                                      : sw_fail_errno(NULL, "cannot open a socket");
     if (is_tcp(connector)) {
-        sw_socket_enable(connector->fd, IPPROTO_TCP, TCP_NODELAY);
+        sw_socket_tune(connector->fd, &connector->address);
         sw_socket_survive_outages(connector->fd, timeout_ns);
         /* Fail after one SYN retry and reconnect, which avoids the kernel's long backoff. */
         setsockopt(connector->fd, IPPROTO_TCP, TCP_SYNCNT, &(int){ 1 }, sizeof(int));

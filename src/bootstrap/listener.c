@@ -109,7 +109,7 @@ static bool listen_at(sw_listener *listener, sw_address *address, uint64_t timeo
     if (listener->listen_fd < 0)
         return false;
     if (listener->tcp) { /* accepted sockets inherit these */
-        sw_socket_enable(listener->listen_fd, IPPROTO_TCP, TCP_NODELAY);
+        sw_socket_tune(listener->listen_fd, address);
         sw_socket_survive_outages(listener->listen_fd, timeout_ns);
     }
     if (listener->tcp && !address->port) /* the address may vanish while its link is down */

@@ -26,6 +26,15 @@ void sw_socket_enable(int fd, int level, int option)
     setsockopt(fd, level, option, &on, sizeof on);
 }
 
+/* Loopback has no congestion to control. BBR, where it is the default, would still pace what is
+ * sent and take time over each acknowledgement. Reno does neither, and every user may choose it. */
+void sw_socket_tune(int fd, const sw_address *address)
+{
+    sw_socket_enable(fd, IPPROTO_TCP, TCP_NODELAY);
+    if (sw_address_is_private(address))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
+}
+
 /* By default Linux drops a silent connection after about 15 minutes, and doubles the retransmission
  * timeout until then, so recovery can take as long as the outage did. So lift the limit and cap
  * that timeout (kernels before 6.15 ignore the cap). The cap cannot be lower, since 15 unanswered

@@ -33,6 +33,9 @@ sw_address_text sw_route_format(const sw_address *to);
 /* Turn on an option whose absence costs only speed or convenience. */
 void sw_socket_enable(int fd, int level, int option);
 
+/* Set up a TCP socket that is about to listen at, or connect to, this address. */
+void sw_socket_tune(int fd, const sw_address *address);
+
 /* Have a TCP connection, or those that a listener accepts, outlast an outage of `timeout_ns`. */
 void sw_socket_survive_outages(int fd, uint64_t timeout_ns);
 

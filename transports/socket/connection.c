@@ -15,6 +15,7 @@ enum {
      * read straight into its window. */
     BUFFER_SIZE = 16 << 10,
     READS_PER_CALL = 4,
+    PACKED_SIZE = 4 << 10,     /* up to which a copy costs less than the kernel's walk over parts */
     LOW_WATER_FROM = 64 << 10, /* the largest segment */
     HIGHEST_LOW_WATER = 512 << 10,
 };
@@ -44,7 +45,7 @@ static void close_fd(int *fd)
 
 void sw_connection_init(sw_connection *conn, int peer)
 {
-    *conn = (sw_connection){ .fd = -1, .passed_fd = -1, .parser.peer = peer };
+    *conn = (sw_connection){ .fd = -1, .passed_fd = -1, .parser.peer = peer, .segment_size = 1 };
 }
 
 static void refuse(sw_connection *conn)
@@ -118,6 +119,17 @@ static void attach_fd(struct msghdr *message, fd_message *control, int fd)
     message->msg_controllen = sizeof *control;
 }
 
+static ssize_t send_parts(int fd, const struct msghdr *message, uint64_t size)
+{
+    char packed[PACKED_SIZE], *end = packed;
+
+    if (size > sizeof packed || message->msg_control)
+        return sendmsg(fd, message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        end = mempcpy(end, message->msg_iov[i].iov_base, message->msg_iov[i].iov_len);
+    return send(fd, packed, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 static void retire(sw_connection *conn, uint64_t size)
 {
     close_fd(&outgoing_at(conn, 0)->fd);
@@ -148,7 +160,7 @@ sw_status sw_connection_send(sw_connection *conn, bool *moved)
 
         if (outgoing_at(conn, 0)->fd >= 0)
             attach_fd(&message, &control, outgoing_at(conn, 0)->fd);
-        ssize_t sent = sendmsg(conn->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+        ssize_t sent = send_parts(conn->fd, &message, size);
         if (sent < 0) {
             /* ETOOMANYREFS: this user's descriptors in flight will be fewer once peers read. */
             if (errno == EAGAIN || errno == EINTR || errno == ENOBUFS || errno == ETOOMANYREFS)
@@ -159,7 +171,8 @@ sw_status sw_connection_send(sw_connection *conn, bool *moved)
             return SW_OK;
         }
         *moved = true;
-        conn->segments_left -= (sent + SW_SMALL_SEGMENT - 1) / SW_SMALL_SEGMENT;
+        conn->segments_left -= (int64_t)sw_divide_up((uint64_t)sent, conn->segment_size);
+        conn->bytes_left -= sent;
         retire(conn, (uint64_t)sent);
         if ((uint64_t)sent < size)
             break;

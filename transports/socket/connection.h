@@ -5,8 +5,6 @@
 #include "base/queue.h"
 #include "transports/socket/frame.h"
 
-enum { SW_SMALL_SEGMENT = 512 }; /* less than any path's limit */
-
 typedef struct {
     int fd; /* -1 before and after the connection */
     sw_queue outgoing;
@@ -14,9 +12,9 @@ typedef struct {
     bool refused;       /* the peer takes no more, though what it sent can still be read */
     bool lost;          /* some write's bytes were dropped */
     sw_parser parser;
-    /* How many more segments of SW_SMALL_SEGMENT bytes TCP is known to send at once, if not
-     * negative. */
-    int64_t segments_left;
+    /* TCP is known to send so many more segments and bytes at once, if neither is negative. */
+    int64_t segments_left, bytes_left;
+    uint32_t segment_size;
     int low_water; /* the SO_RCVLOWAT that is set, or 0 */
     int passed_fd; /* came with the latest bytes, or -1 */
 } sw_connection;

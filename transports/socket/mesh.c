@@ -240,7 +240,7 @@ static sw_status handle(sw_mesh *mesh, const struct epoll_event *event, bool *mo
 
 sw_status sw_mesh_progress(sw_port *port, bool *moved)
 {
-    enum { BATCH = 32, POLLS_PER_EPOLL = 16 };
+    enum { BATCH = 32, POLLS_PER_EPOLL = 64 };
     sw_mesh *mesh = (sw_mesh *)port;
     struct epoll_event events[BATCH];
     sw_status status = SW_OK;

@@ -41,18 +41,22 @@ static uint64_t tcp_unsent(const sw_port *port, int peer)
     sw_mesh_peer *state = mesh->peers[peer];
     struct tcp_info info = { 0 };
 
-    if (!state || state->conn.fd < 0 || state->conn.refused || state->conn.segments_left >= 0)
+    if (!state || state->conn.fd < 0 || state->conn.refused ||
+        (state->conn.segments_left >= 0 && state->conn.bytes_left >= 0))
         return 0;
     getsockopt(state->conn.fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info });
     int64_t in_flight =
         (int64_t)(info.tcpi_bytes_sent - info.tcpi_bytes_retrans - info.tcpi_bytes_acked);
-    int64_t by_network = (int64_t)sw_min(info.tcpi_snd_cwnd, INITIAL_WINDOW) - info.tcpi_unacked;
-    int64_t by_peer = (info.tcpi_snd_wnd - in_flight) / SW_SMALL_SEGMENT - 1;
 
     /* Before Linux 5.4 the window reads as 0. */
-    if (!info.tcpi_notsent_bytes && info.tcpi_snd_wnd &&
-        sw_address_is_private(&mesh->own_endpoint.address))
-        state->conn.segments_left = by_network < by_peer ? by_network : by_peer;
+    if (!info.tcpi_notsent_bytes && info.tcpi_snd_wnd && info.tcpi_snd_mss &&
+        sw_address_is_private(&mesh->own_endpoint.address)) {
+        state->conn.segment_size = info.tcpi_snd_mss;
+        state->conn.segments_left =
+            (int64_t)sw_min(info.tcpi_snd_cwnd, INITIAL_WINDOW) - info.tcpi_unacked;
+        /* Half, since the peer's window may shrink by the overhead of what it holds. */
+        state->conn.bytes_left = (info.tcpi_snd_wnd - in_flight) / 2;
+    }
     return info.tcpi_notsent_bytes;
 }
 
