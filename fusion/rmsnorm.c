@@ -28,6 +28,8 @@ typedef struct {
     sw_matrix sent; /* where what travels is kept */
     bool sends_r;
     bool nontemporal_r, nontemporal_out; /* whether they may go past the cache, in a large call */
+    /* With experts: the input that `find` last left in its room, which several peers may get. */
+    sw_extent in_room;
 } fused;
 
 /* The part of an extent that lies in one row. */
@@ -61,24 +63,51 @@ static char *piece_of(sw_matrix m, uint64_t first_row, piece p)
     return m.data ? m.data + (p.row - first_row) * m.stride + p.column : NULL;
 }
 
+/* MoE finalize. The call has checked the indices, but a request reads them again later. */
+static void mix_experts(const fused *f, piece p, char *to)
+{
+    const sw_experts *e = &f->norm.experts;
+    const sw_row_kernels *of_weights = sw_row_kernels_of(f->setting.simd, e->weight_type);
+    sw_row_mixture mixture = {
+        .scale = e->scale, .shared = piece_of(f->norm.x, 0, p), .out = to, .size = p.size
+    };
+
+    for (uint64_t i = p.row * e->top_k; i < (p.row + 1) * e->top_k; i++) {
+        int32_t index = e->indices[i];
+
+        if (index >= (int32_t)e->row_count) {
+            mixture.scale = NAN;
+        } else if (index >= 0) {
+            mixture.rows[mixture.count] = row_of(e->rows, (uint64_t)index) + p.column;
+            mixture.weights[mixture.count++] =
+                e->weights ? of_weights->widen(e->weights + i * sw_type_sizes[e->weight_type]) : 1;
+        }
+    }
+    f->kernels->mix(&mixture);
+}
+
 static void quantize(const fused *f, uint64_t row, const char *out)
 {
     const sw_norm *norm = &f->norm;
     float factor;
 
-    if (norm->fp8_scale) {
-        memcpy(&factor, norm->fp8_scale, sizeof factor);
+    if (norm->scales.data) {
+        f->kernels->quantize_groups(norm, (uint32_t)row, out);
+        return;
+    }
+    if (norm->given_scale) {
+        memcpy(&factor, norm->given_scale, sizeof factor);
         factor = 1.0f / factor;
     } else {
         factor = sw_norm_row_scale(f->kernels->largest(out, norm->row_size));
-        memcpy((char *)norm->fp8_row_scales + row * sizeof factor, &factor, sizeof factor);
+        memcpy((char *)norm->row_scales + row * sizeof factor, &factor, sizeof factor);
     }
-    f->kernels->quantize(row_of(norm->fp8, row), out, norm->row_size, factor, !norm->fp8_scale);
+    f->kernels->quantize(row_of(norm->codes, row), out, norm->row_size, factor, !norm->given_scale);
 }
 
 static void deliver(const fused *f, uint64_t row)
 {
-    if (f->norm.fp8.data)
+    if (f->norm.codes.data)
         quantize(f, row, row_of(f->out, row));
     if (f->setting.arrivals)
         sw_tiles_arrive(f->setting.arrivals,
@@ -92,7 +121,7 @@ static void choose_stores(fused *f)
     const char *r = norm->residual_out.data;
 
     f->nontemporal_r = r && r != norm->residual.data && r != norm->x.data;
-    f->nontemporal_out = f->out.data != norm->x.data && !norm->fp8.data && !f->setting.arrivals;
+    f->nontemporal_out = f->out.data != norm->x.data && !norm->codes.data && !f->setting.arrivals;
 }
 
 /* Both passes over a row. If r is stored past the cache, the second reads its extra copy, or else
@@ -177,12 +206,25 @@ static void close_rows(sw_epilogue *epilogue, sw_extent extent)
         normalize(f, row, (sw_row_sum){ row_of(f->sent, row), .size = row_size }, NULL, false);
 }
 
+static const char *find_mixed(fused *f, sw_extent extent, char *room)
+{
+    if (extent.offset != f->in_room.offset || extent.size != f->in_room.size)
+        for (piece p = first_piece(f, extent); p.size; p = next_piece(f, p))
+            mix_experts(f, p, room + p.done);
+    f->in_room = extent;
+    return room;
+}
+
 static const char *find(sw_epilogue *epilogue, sw_buffer buffer, sw_extent extent, char *room,
                         bool *stays)
 {
-    const fused *f = (fused *)epilogue;
+    fused *f = (fused *)epilogue;
     sw_matrix m = buffer == SW_INPUT ? f->norm.x : f->sent;
 
+    if (buffer == SW_INPUT && f->norm.experts.top_k) {
+        *stays = false;
+        return find_mixed(f, extent, room);
+    }
     if (buffer == SW_OUTPUT && f->sends_r && m.data == f->out.data)
         *stays = false;
     if (m.stride == f->norm.row_size)
@@ -192,6 +234,7 @@ static const char *find(sw_epilogue *epilogue, sw_buffer buffer, sw_extent exten
         return piece_of(m, 0, p);
     for (; p.size; p = next_piece(f, p))
         f->setting.copy.cached(room + p.done, piece_of(m, 0, p), p.size);
+    f->in_room.size = 0;
     *stays = false;
     return room;
 }
@@ -212,11 +255,12 @@ static sw_status start(sw_epilogue *epilogue, const sw_epilogue_setting *setting
     const sw_norm *norm = &f->norm;
     bool keeps_r = !norm->sharded && norm->residual_out.data;
     bool own_partials = setting->has_partials && norm->out.stride != norm->row_size;
-    /* Nothing but FP8 comes of `out` then, so one row of it will do. */
+    /* Nothing but codes come of `out` then, so one row of it will do. */
     bool one_row = keeps_r && !own_partials;
     sw_status status = SW_OK;
 
     f->setting = *setting;
+    f->in_room = (sw_extent){ 0 };
     f->kernels = sw_row_kernels_of(setting->simd, norm->type);
     f->sends_r = !norm->sharded || !setting->whole_rows;
     f->base.needs_closing = !setting->whole_rows || (f->sends_r && !keeps_r);
@@ -233,6 +277,17 @@ static sw_status start(sw_epilogue *epilogue, const sw_epilogue_setting *setting
 
 static const sw_epilogue_ops ops = { start, find, finish, receive, close_rows };
 
+/* Ranks compare the scale in the place of the tiles' size. */
+static sw_status check_experts(const char *name, const sw_norm *norm, const sw_options *opts)
+{
+    if (norm->experts.scale != 1 && sw_options_have_tiles(opts))
+        return sw_fail(
+            SW_ERR_UNSUPPORTED,
+            "%s: with tiles the experts' scale must be 1, not %g; multiply their weights by it",
+            name, (double)norm->experts.scale);
+    return opts->flags & SW_CALL_STREAM ? SW_OK : sw_norm_check_indices(name, norm);
+}
+
 sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
                                 const sw_call_options *options)
 {
@@ -243,13 +298,15 @@ sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
     fused f;
     sw_status status = sw_check_start(__func__, group, options, &opts);
 
-    if (status ||
-        (status = sw_norm_read(__func__, args, group->fabric.rank, group->fabric.size, &f.norm)))
+    if (status)
         return status;
     bool on_stream = opts.flags & SW_CALL_STREAM;
-    if (sw_group_has_gpu(group) &&
-        (status =
-             sw_norm_check_memory(&f.norm, on_stream ? sw_check_gpu_memory : sw_check_host_memory)))
+    sw_memory_check check = !sw_group_has_gpu(group) ? NULL
+                            : on_stream              ? sw_check_gpu_memory
+                                                     : sw_check_host_memory;
+    if ((status = sw_norm_read(__func__, args, group->fabric.rank, group->fabric.size, check,
+                               &f.norm)) ||
+        (f.norm.experts.top_k && (status = check_experts(__func__, &f.norm, &opts))))
         return status;
     int n = group->fabric.size;
     if (f.norm.sharded && n > FEW_RANKS && !(blocks = malloc((size_t)n * sizeof *blocks)))
@@ -267,15 +324,19 @@ sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
 
 _Static_assert(offsetof(fused, norm) == offsetof(sw_norm_epilogue, norm), "a GPU reads it so");
 
+static sw_status load_and_check(const char *role, const void *buffer, uint64_t size)
+{
+    sw_status status = sw_cuda_load();
+
+    return status ? status : sw_check_gpu_memory(role, buffer, size);
+}
+
 sw_status sw_rmsnorm_on_stream(const sw_rmsnorm_args *args, void *stream)
 {
     sw_norm norm;
-    sw_status status = sw_norm_read(__func__, args, 0, 1, &norm);
+    sw_status status = sw_norm_read(__func__, args, 0, 1, load_and_check, &norm);
 
-    if (status || !norm.tokens || (status = sw_cuda_load()) ||
-        (status = sw_norm_check_memory(&norm, sw_check_gpu_memory)))
-        return status;
-    return sw_gpu_normalize(&norm, stream);
+    return status || !norm.tokens ? status : sw_gpu_normalize(&norm, stream);
 }
 
 static sw_simd best_simd;
@@ -292,15 +353,15 @@ sw_status sw_rmsnorm(const sw_rmsnorm_args *args)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     sw_workspace workspace = { 0 };
     fused f;
-    sw_status status = sw_norm_read(__func__, args, 0, 1, &f.norm);
+    sw_status status = sw_norm_read(__func__, args, 0, 1, NULL, &f.norm);
     const sw_norm *norm = &f.norm;
 
-    if (status || !norm->tokens ||
+    if (status || !norm->tokens || (status = sw_norm_check_indices(__func__, norm)) ||
         (!norm->out.data && (status = reserve(&workspace, norm->row_size))))
         return status;
     pthread_once(&once, ask_the_cpu);
     f.kernels = sw_row_kernels_of(best_simd, norm->type);
-    f.setting.arrivals = NULL;
+    f.setting = (sw_epilogue_setting){ .simd = best_simd };
     f.out = norm->out.data ? norm->out : (sw_matrix){ workspace.data };
     choose_stores(&f);
     bool nontemporal = f.nontemporal_r && norm->tokens * norm->row_size >= nontemporal_size;
@@ -315,6 +376,10 @@ sw_status sw_rmsnorm(const sw_rmsnorm_args *args)
                            nontemporal ? row_of(f.out, row) : NULL,
                            nontemporal };
 
+        if (norm->experts.top_k) {
+            mix_experts(&f, (piece){ row, 0, norm->row_size }, row_of(f.out, row));
+            sum.first = row_of(f.out, row);
+        }
         normalize(&f, row, sum, NULL, false);
     }
     sw_fp_leave(mode);

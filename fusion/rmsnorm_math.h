@@ -9,7 +9,7 @@
  *      down to 1. sums[0] is the sum of squares.
  *   4. out[i] = round(sw_norm_scaled(r[i], sw_norm_factor(...), weight[i], bias)).
  *   5. fp8[i] = e4m3(out[i] * (1 / scale)), or e4m3(out[i] / sw_norm_row_scale(largest |out[i]|)),
- *      saturating. The largest leaves NaNs out.
+ *      saturating. The largest leaves NaNs out. group_math.h has the formats with groups.
  *
  * 256 columns are one 16-byte load of a 16-bit type by each thread of a warp, so a warp can take a
  * row with eight sums in each thread and shuffle only at the end. A block that shares one row gives

@@ -3,12 +3,13 @@
 #ifndef SW_FUSION_ROW_KERNELS_H
 #define SW_FUSION_ROW_KERNELS_H
 
+#include "fusion/group_kernels.h"
 #include "fusion/rmsnorm_math.h"
 #include "fusion/rows.h"
 
 #include <string.h>
 
-enum { LANES = VECTOR_SIZE / 4, STEP = 2 * LANES, COLUMN_STEPS = SW_NORM_COLUMNS / STEP };
+enum { STEP = 2 * LANES, COLUMN_STEPS = SW_NORM_COLUMNS / STEP };
 
 typedef struct {
     char bytes[2 * VECTOR_SIZE];
@@ -259,6 +260,40 @@ INLINE void scale_row(sw_type type, sw_row_scaling row)
     }
 }
 
+/* Whole steps are read where they lie, and a last part from a padded copy. */
+INLINE wide load_rest(sw_type type, const char *row, size_t at, size_t size)
+{
+    padded room;
+
+    return load_step(type, size - at < step_size(type) ? pad(&room, row, at, size) : row + at);
+}
+
+INLINE wide mix_step(sw_type type, const sw_row_mixture *row, size_t at, size_t size)
+{
+    wide sum = { 0 };
+
+    for (int k = 0; k < row->count; k++) {
+        wide w = load_rest(type, row->rows[k], at, size);
+
+        sum = plus(sum, (wide){ w.a * row->weights[k], w.b * row->weights[k] });
+    }
+    sum = (wide){ sum.a * row->scale, sum.b * row->scale };
+    return settle_nans(type, row->shared ? plus(sum, load_rest(type, row->shared, at, size)) : sum);
+}
+
+INLINE void mix_row(sw_type type, const sw_row_mixture *row)
+{
+    size_t at = 0;
+    padded room;
+
+    for (; at + step_size(type) <= row->size; at += step_size(type))
+        store_step(type, row->out + at, mix_step(type, row, at, at + step_size(type)), false);
+    if (at < row->size) {
+        store_step(type, room.bytes, mix_step(type, row, at, row->size), false);
+        memcpy(row->out + at, room.bytes, row->size - at);
+    }
+}
+
 INLINE vf32 larger_magnitude(vf32 most, vf32 x)
 {
     vf32 magnitude = (vf32)((vector)x & ~F32_SIGN);
@@ -270,10 +305,9 @@ INLINE float largest_in_row(sw_type type, const char *in, size_t size)
 {
     wide most = { 0 };
     float result = 0;
-    padded room;
 
     for (size_t at = 0; at < size; at += step_size(type)) {
-        wide w = load_step(type, size - at < step_size(type) ? pad(&room, in, at, size) : in + at);
+        wide w = load_rest(type, in, at, size);
 
         most = (wide){ larger_magnitude(most.a, w.a), larger_magnitude(most.b, w.b) };
     }
@@ -313,7 +347,26 @@ INLINE void quantize_row(sw_type type, char *out, const char *in, size_t size, f
     }
 }
 
+INLINE float widen_one(sw_type type, const char *element)
+{
+    padded room;
+
+    return load_step(type, pad(&room, element, 0, type == SW_F32 ? 4 : 2)).a[0];
+}
+
 #define DEFINE_KERNELS(type)                                                                       \
+    static float widen_##type(const char *element)                                                 \
+    {                                                                                              \
+        return widen_one(type, element);                                                           \
+    }                                                                                              \
+    static void mix_##type(const sw_row_mixture *row)                                              \
+    {                                                                                              \
+        mix_row(type, row);                                                                        \
+    }                                                                                              \
+    static void quantize_groups_##type(const sw_norm *norm, uint32_t row, const char *in)          \
+    {                                                                                              \
+        quantize_groups(type, norm, row, in);                                                      \
+    }                                                                                              \
     static float add_##type(const sw_row_sum *row)                                                 \
     {                                                                                              \
         return add_row(type, *row);                                                                \
@@ -330,7 +383,10 @@ INLINE void quantize_row(sw_type type, char *out, const char *in, size_t size, f
     {                                                                                              \
         quantize_row(type, out, in, size, factor, divide);                                         \
     }
-#define KERNELS(type) [type] = { add_##type, scale_##type, largest_##type, quantize_##type }
+#define KERNELS(type)                                                  \
+    [type] = { widen_##type,          mix_##type,     add_##type,      \
+               scale_##type,          largest_##type, quantize_##type, \
+               quantize_groups_##type }
 
 DEFINE_KERNELS(SW_F32)
 DEFINE_KERNELS(SW_BF16)

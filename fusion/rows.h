@@ -4,6 +4,7 @@
 #define SW_FUSION_ROWS_H
 
 #include "base/types.h"
+#include "fusion/norm.h"
 
 /* r = round(round(first + second) + residual). */
 typedef struct {
@@ -24,12 +25,27 @@ typedef struct {
     bool nontemporal; /* as above, for out */
 } sw_row_scaling;
 
+/* out = round((the sum of rows[k] * weights[k]) * scale + shared). */
 typedef struct {
+    const char *rows[SW_MOE_MAX_TOP_K];
+    float weights[SW_MOE_MAX_TOP_K];
+    int count;
+    float scale;
+    const char *shared; /* may be NULL */
+    char *out;          /* may equal `shared` */
+    size_t size;
+} sw_row_mixture;
+
+typedef struct {
+    float (*widen)(const char *element);
+    void (*mix)(const sw_row_mixture *row);
     float (*add)(const sw_row_sum *row); /* returns the sum of squares of r */
     void (*scale)(const sw_row_scaling *row);
     float (*largest)(const char *in, size_t size); /* magnitude that is not a NaN */
     /* out = e4m3(in / factor), or e4m3(in * factor). */
     void (*quantize)(char *out, const char *in, size_t size, float factor, bool divide);
+    /* Write the codes and the group scales of this row of the call. */
+    void (*quantize_groups)(const sw_norm *norm, uint32_t row, const char *in);
 } sw_row_kernels;
 
 extern const sw_row_kernels sw_rows_portable[], sw_rows_avx2[], sw_rows_avx512[];

@@ -1,10 +1,11 @@
 /* One-shot and two-shot on a message that is partitioned by rows, for epilogues that need whole
  * ones. A kernel is a call of sw_one_shot_by_rows or sw_two_shot_by_rows. Of the call's `norm`,
- * these read only the shape, `sharded`, x and out. A row fits in SW_ROW_ROOM, and in a slot. */
+ * these read only the shape, `sharded`, x and out, and `experts` if they are compiled
+ * `with_experts`. A row fits in SW_ROW_ROOM, and in a slot. */
 #ifndef SW_FUSION_GPU_BY_ROWS_CUH
 #define SW_FUSION_GPU_BY_ROWS_CUH
 
-#include "fusion/gpu/held_rows.cuh"
+#include "fusion/gpu/experts.cuh"
 #include "fusion/rmsnorm_math.h"
 #include "gpu/device/one_shot.cuh"
 #include "gpu/device/two_shot.cuh"
@@ -14,8 +15,18 @@ SW_DEVICE unsigned sw_first_row_of(const sw_stripes_call &call, int rank)
     return (unsigned)sw_norm_first_row(call.norm.tokens, rank, call.area.size);
 }
 
+/* Hold this rank's term of the sum. */
+template <bool with_experts>
+SW_DEVICE void sw_read_input(const sw_held_rows &rows, const sw_norm &norm)
+{
+    if (with_experts && norm.experts.top_k)
+        sw_read_experts(rows, norm, sw_no_epilogue());
+    else
+        rows.read(norm.x);
+}
+
 /* A block holds one row at a time, which may take the packets of several stripes. */
-template <typename Epilogue> class sw_one_shot_row
+template <bool with_experts, typename Epilogue> class sw_one_shot_row
 {
   public:
     __device__ __forceinline__ sw_one_shot_row(const sw_stripes_call &of, const Epilogue &with,
@@ -30,7 +41,7 @@ template <typename Epilogue> class sw_one_shot_row
         if (sw_thread_index() < call.parts)
             counts[sw_thread_index()] =
                 sw_stripe::counts_of(call.area, row * call.parts + sw_thread_index());
-        rows.read(call.norm.x);
+        sw_read_input<with_experts>(rows, call.norm);
         sw_block_sync();
     }
 
@@ -107,21 +118,22 @@ template <typename Epilogue> class sw_one_shot_row
     int row_owner;
 };
 
-template <typename Epilogue>
+template <bool with_experts = false, typename Epilogue>
 SW_DEVICE void sw_one_shot_by_rows(const sw_stripes_call &call, const Epilogue &epilogue)
 {
     __shared__ sw_vec16 room[SW_ROW_ROOM / SW_UNIT];
     __shared__ sw_pair64 counts[SW_ROW_PARTS];
 
     for (unsigned row = sw_block_index(); row < call.norm.tokens; row += sw_block_count())
-        if (!sw_one_shot(call.area, sw_one_shot_row<Epilogue>(call, epilogue, room, counts, row),
+        if (!sw_one_shot(call.area,
+                         sw_one_shot_row<with_experts, Epilogue>(call, epilogue, room, counts, row),
                          epilogue))
             return;
 }
 
 /* A slice is adjacent rows. In a sharded call they are among those that their rank owns, and it
  * completes them. Otherwise any rank may sum a row, and all complete it. */
-class sw_two_shot_rows
+template <bool with_experts> class sw_two_shot_rows
 {
   public:
     /* It may lower `call_stripes`, once the headers have shown where the buffers lie. */
@@ -166,7 +178,7 @@ class sw_two_shot_rows
             char *to = round.input_for(owner, run.staged_at);
 
             rows.each_batch(run.first, run.end, [&] {
-                rows.read(norm.x);
+                sw_read_input<with_experts>(rows, norm);
                 rows.each([&](const sw_row_unit &u) {
                     sw_store16(to + (u.row - run.first) * pitch() + u.at, rows[u]);
                 });
@@ -265,13 +277,13 @@ class sw_two_shot_rows
     unsigned share = 0, per_round = 0, done = 0;
 };
 
-template <typename Epilogue>
+template <bool with_experts = false, typename Epilogue>
 SW_DEVICE void sw_two_shot_by_rows(const sw_stripes_call &call, const Epilogue &epilogue)
 {
     __shared__ sw_vec16 room[SW_ROW_ROOM / SW_UNIT];
 
     for (unsigned i = sw_block_index(), stripes = call.stripes; i < stripes; i += sw_block_count())
-        if (!sw_two_shot(call, i, sw_two_shot_rows(call, room, i, stripes), epilogue))
+        if (!sw_two_shot(call, i, sw_two_shot_rows<with_experts>(call, room, i, stripes), epilogue))
             return;
 }
 

@@ -9,6 +9,7 @@
 #include "gpu/kernels/all_reduce.h"
 #include "gpu/kernels/executor.h"
 
+SW_DECLARE_IMAGE(fusion_extended_stripes);
 SW_DECLARE_IMAGE(fusion_plan);
 SW_DECLARE_IMAGE(fusion_rows);
 SW_DECLARE_IMAGE(fusion_stripes);
@@ -31,6 +32,18 @@ static unsigned threads_for(uint64_t size)
     return (unsigned)sw_min(sw_round_up(threads, 32), SW_ROW_THREADS);
 }
 
+/* Whether this rank needs a kernel's extended form, which follows the plain one in `kernels`. */
+static bool is_extended(const sw_norm *norm)
+{
+    return norm->scales.data || norm->experts.top_k;
+}
+
+/* The step of a call's first pass, if it has experts. */
+static uint32_t input_step(const sw_norm *norm)
+{
+    return norm->experts.top_k ? SW_ROW_FINALIZE : 0;
+}
+
 static sw_status launch_rows(void *kernel, sw_rows_call *call, unsigned max_blocks, void *stream)
 {
     const sw_norm *norm = &call->norm;
@@ -44,12 +57,15 @@ static sw_status launch_rows(void *kernel, sw_rows_call *call, unsigned max_bloc
 sw_status sw_gpu_normalize(const sw_norm *norm, void *stream)
 {
     CUfunction kernel;
-    sw_status status = sw_cuda_kernel(sw_image_fusion_rows, "sw_rows_kernel", &kernel);
+    sw_status status =
+        sw_cuda_kernel(sw_image_fusion_rows,
+                       is_extended(norm) ? "sw_extended_rows_kernel" : "sw_rows_kernel", &kernel);
 
-    return status
-               ? status
-               : launch_rows(kernel, &(sw_rows_call){ *norm, { norm->x, norm->out, SW_ROW_ALL } },
-                             1 << 20, stream);
+    return status ? status
+                  : launch_rows(kernel,
+                                &(sw_rows_call){
+                                    *norm, { norm->x, norm->out, input_step(norm) | SW_ROW_ALL } },
+                                1 << 20, stream);
 }
 
 sw_status sw_gpu_tiles_find_kernel(sw_gpu_tiles *tiles)
@@ -69,6 +85,11 @@ sw_status sw_gpu_tiles_clear(const sw_gpu_tiles *tiles, void *stream)
 static bool is_packed(const sw_norm *norm, sw_matrix m)
 {
     return m.data && (m.stride == norm->row_size || norm->tokens == 1);
+}
+
+static bool has_packed_input(const sw_norm *norm)
+{
+    return is_packed(norm, norm->x) && !norm->experts.top_k;
 }
 
 static bool fits_stripes(const sw_gpu_machine *machine, const sw_call *call)
@@ -121,7 +142,7 @@ static sw_status launch_one_shot(sw_gpu_executor *executor, const sw_gpu_job *jo
 {
     sw_stripes_call call = parameter_of(executor, job);
     sw_launch kernel = {
-        .function = job->functions[0],
+        .function = job->functions[is_extended(&call.norm)],
         .blocks = (unsigned)sw_min(call.norm.tokens, job->max_blocks),
         .threads =
             threads_for(sw_min(call.norm.row_size, call.area.packet_room) * UNITS_PER_THREAD),
@@ -138,11 +159,10 @@ static sw_status launch_two_shot(sw_gpu_executor *executor, const sw_gpu_job *jo
     uint64_t size = job->call->size, stripes = executor->selector.machine.tuned.stripes;
     uint64_t rows = sw_divide_up(norm->tokens, norm->sharded ? (uint64_t)call.area.size : 1);
     uint64_t share = sw_divide_up(rows, sw_min(stripes, sw_divide_up(size, STRIPE_SHARE)));
-    sw_launch kernel = { .function = job->functions[0], .parameters = &call };
+    sw_launch kernel = { .function = job->functions[is_extended(norm)], .parameters = &call };
 
     call.stripes = (uint32_t)sw_divide_up(rows, share);
-    if (is_packed(norm, norm->x) && is_packed(norm, norm->out) &&
-        norm->row_size % SW_TUNED_UNIT == 0)
+    if (has_packed_input(norm) && is_packed(norm, norm->out) && norm->row_size % SW_TUNED_UNIT == 0)
         sw_tuned_find_views(executor->gpu, norm->x.data, norm->out.data, size, call.views);
     kernel.blocks = (unsigned)sw_min(call.stripes, job->max_blocks);
     kernel.threads = threads_for(sw_min(share, SW_ROWS_HELD) * norm->row_size * 2);
@@ -156,7 +176,7 @@ static sw_status launch_two_shot(sw_gpu_executor *executor, const sw_gpu_job *jo
 
 /* ---- On a plan ---- */
 
-enum { PLAN_FUNCTION, ROWS_FUNCTION, TILE_FUNCTION };
+enum { PLAN_FUNCTION, ROWS_FUNCTION, EXTENDED_ROWS_FUNCTION, TILE_FUNCTION };
 
 static sw_call_tiles tiles_of(const sw_call *call)
 {
@@ -191,17 +211,18 @@ static void share_steps(sw_hooked_call *call, bool whole_rows)
         call->owner_steps = SW_ROW_ADD | SW_ROW_KEEP | (whole_rows ? SW_ROW_SCALE : 0);
     call->closing_steps = SW_ROW_ALL & ~call->owner_steps;
     call->closes_rows =
-        whole_rows && (!norm->sharded || norm->fp8.data || !is_packed(norm, norm->out));
+        whole_rows && (!norm->sharded || norm->codes.data || !is_packed(norm, norm->out));
 }
 
-/* The plan runs on packed rows, in `out` if that will do. An x with a stride is copied there first.
- * Rows that the plan cuts are normalised after it. */
+/* The plan runs on packed rows, in `out` if that will do. An x with a stride is copied there first,
+ * and experts' rows are finalized there. Rows that the plan cuts are normalised after it. */
 static sw_status launch_fused_plan(sw_gpu_executor *executor, sw_gpu_job job)
 {
     const sw_norm *norm = norm_of(job.call);
     sw_call all_reduce = *job.call;
     sw_hooked_call call = { .norm = *norm, .tiles = tiles_of(job.call) };
     sw_matrix packed = { norm->out.data, norm->row_size };
+    void *rows_kernel = job.functions[ROWS_FUNCTION + is_extended(norm)];
     bool whole_rows = keeps_rows_whole(norm, job.choice);
     sw_status status = SW_OK;
 
@@ -210,7 +231,7 @@ static sw_status launch_fused_plan(sw_gpu_executor *executor, sw_gpu_job job)
         return status;
     share_steps(&call, whole_rows);
     sw_rows_call before = {
-        *norm, { norm->x, packed }, { call.tiles.send }, job.signature.words[1]
+        *norm, { norm->x, packed, input_step(norm) }, { call.tiles.send }, job.signature.words[1]
     };
     sw_rows_call after = { *norm,
                            { packed, norm->out, call.closing_steps },
@@ -222,17 +243,17 @@ static sw_status launch_fused_plan(sw_gpu_executor *executor, sw_gpu_job job)
         all_reduce.granule = 0;
         call.tiles.recv = NULL;
     }
-    if (norm->tokens && !is_packed(norm, norm->x)) {
+    if (norm->tokens && !has_packed_input(norm)) {
         /* Blocks that wait for tiles on every SM could keep their producer from starting. */
         unsigned most = before.tiles.send ? executor->staging.shape.stripes : job.max_blocks;
 
         all_reduce.buffers[SW_INPUT] = packed.data;
-        status = launch_rows(job.functions[ROWS_FUNCTION], &before,
-                             (unsigned)sw_min(most, job.max_blocks), job.stream);
+        status =
+            launch_rows(rows_kernel, &before, (unsigned)sw_min(most, job.max_blocks), job.stream);
     }
     if (status || (status = launch_plan(executor, &job, &call)) || whole_rows || !norm->tokens)
         return status;
-    return launch_rows(job.functions[ROWS_FUNCTION], &after, job.max_blocks, job.stream);
+    return launch_rows(rows_kernel, &after, job.max_blocks, job.stream);
 }
 
 static bool is_fused_or_tiled(const sw_gpu_machine *machine, const sw_call *call)
@@ -259,24 +280,28 @@ static const sw_gpu_kernel kernels[] = {
       .applies = fits_packets,
       .cost_ps = sw_oneshot_cost_ps,
       .launch = launch_one_shot,
-      .functions = { { sw_image_fusion_stripes, "sw_packet_rows_kernel" } } },
+      .functions = { { sw_image_fusion_stripes, "sw_packet_rows_kernel" },
+                     { sw_image_fusion_extended_stripes, "sw_packet_rows_kernel" } } },
     { .algo = SW_ALGO_TWOSHOT,
       .variant = "rmsnorm kernel",
       .applies = gpus_add,
       .cost_ps = sw_twoshot_cost_ps,
       .launch = launch_two_shot,
-      .functions = { { sw_image_fusion_stripes, "sw_two_shot_rows_kernel" } } },
+      .functions = { { sw_image_fusion_stripes, "sw_two_shot_rows_kernel" },
+                     { sw_image_fusion_extended_stripes, "sw_two_shot_rows_kernel" } } },
     { .algo = SW_ALGO_MULTIMEM,
       .variant = "rmsnorm kernel",
       .applies = switch_adds,
       .cost_ps = sw_twoshot_cost_ps,
       .launch = launch_two_shot,
-      .functions = { { sw_image_fusion_stripes, "sw_two_shot_rows_kernel" } } },
+      .functions = { { sw_image_fusion_stripes, "sw_two_shot_rows_kernel" },
+                     { sw_image_fusion_extended_stripes, "sw_two_shot_rows_kernel" } } },
     /* The tile kernel is listed so that it is loaded before any kernel waits for a peer. */
     { .applies = is_fused_or_tiled,
       .launch = launch_hooked_plan,
       .functions = { [PLAN_FUNCTION] = { sw_image_fusion_plan, "sw_hooked_plan_kernel" },
                      [ROWS_FUNCTION] = { sw_image_fusion_rows, "sw_rows_kernel" },
+                     [EXTENDED_ROWS_FUNCTION] = { sw_image_fusion_rows, "sw_extended_rows_kernel" },
                      [TILE_FUNCTION] = { sw_image_fusion_rows, "sw_tile_kernel" } } },
 };
 

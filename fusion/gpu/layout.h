@@ -19,8 +19,9 @@ enum {
     SW_ROW_ADD = 1,      /* the residual, if there is one */
     SW_ROW_KEEP = 2,     /* store to residual_out, likewise */
     SW_ROW_SCALE = 4,    /* normalise */
-    SW_ROW_QUANTIZE = 8, /* store to fp8_out, likewise */
+    SW_ROW_QUANTIZE = 8, /* store the codes and scales, likewise */
     SW_ROW_ALL = 15,
+    SW_ROW_FINALIZE = 16, /* before those: take the rows from x and the experts, not from `from` */
 };
 
 typedef struct {

@@ -15,7 +15,7 @@ static __device__ __noinline__ void run_rows(const sw_hooked_call &call, sw_pass
     uint64_t row_size = call.norm.row_size;
     sw_matrix packed = { call.plan.buffers[SW_GPU_OUTPUT], row_size };
 
-    sw_pass_rows(
+    sw_pass_rows<sw_rmsnorm_epilogue<true>>(
         call.norm, room,
         { packed, closes ? call.norm.out : packed, closes ? call.closing_steps : call.owner_steps },
         (unsigned)(extent.offset / row_size), (unsigned)((extent.offset + extent.size) / row_size));
@@ -91,7 +91,7 @@ struct hooks {
     /* Where the plan cuts rows, their owner only adds its residual. */
     __device__ __forceinline__ void add_to_pieces(sw_gpu_extent extent) const
     {
-        const sw_rmsnorm_epilogue epilogue = { call.norm, room.statistics, call.owner_steps };
+        const sw_rmsnorm_epilogue<> epilogue = { call.norm, room.statistics, call.owner_steps };
         uint64_t row_size = call.norm.row_size, column = extent.offset % row_size;
         char *data = call.plan.buffers[SW_GPU_OUTPUT] + extent.offset;
 

@@ -3,7 +3,8 @@
 #ifndef SW_FUSION_GPU_RMSNORM_CUH
 #define SW_FUSION_GPU_RMSNORM_CUH
 
-#include "fusion/gpu/held_rows.cuh"
+#include "fusion/gpu/experts.cuh"
+#include "fusion/gpu/groups.cuh"
 #include "fusion/rmsnorm_math.h"
 
 template <sw_type type>
@@ -14,26 +15,6 @@ SW_DEVICE sw_vec16 sw_scale_unit(const sw_vec16 &r, const sw_vec16 &weight, floa
         return sw_norm_scaled(sw_widen<type>(r.word, i), factor, sw_widen<type>(weight.word, i),
                               bias);
     });
-}
-
-/* Store the e4m3 of the first `size` bytes' elements, divided or multiplied by `scale`. */
-template <sw_type type>
-SW_DEVICE void sw_quantize_unit(char *to, const sw_vec16 &out, unsigned size, float scale,
-                                bool divides)
-{
-    const unsigned count = sw_per_unit<type>;
-    sw_vec16 codes = sw_narrow_to_e4m3<count>([&](unsigned i) {
-        float value = sw_widen<type>(out.word, i);
-
-        return divides ? sw_divide(value, scale) : sw_multiply(value, scale);
-    });
-
-    if (size < SW_UNIT || (uintptr_t)to % count)
-        sw_store_any(to, sw_min<unsigned>(size, SW_UNIT) * count / SW_UNIT, codes);
-    else if (type == SW_F32)
-        sw_store_unit(to, codes.word[0]);
-    else
-        sw_store_unit(to, sw_bit_cast<sw_pair64>(codes).word[0]);
 }
 
 /* The two statistics of a row. Each is gathered in SW_NORM_COLUMNS columns, which are then folded.
@@ -100,8 +81,9 @@ struct sw_norm_statistics {
     float factors[SW_ROWS_HELD], scales[SW_ROWS_HELD];
 };
 
-/* The epilogue. `steps` says which of SW_ROW_ADD and SW_ROW_KEEP `apply` takes. */
-struct sw_rmsnorm_epilogue {
+/* The epilogue. `steps` says which of SW_ROW_ADD and SW_ROW_KEEP `apply` takes. Group scales and
+ * experts cost registers, so only the kernels that may meet them are compiled with them. */
+template <bool with_groups = false, bool with_experts = false> struct sw_rmsnorm_epilogue {
     static constexpr bool has_parameters = true;
     const sw_norm &norm;
     sw_norm_statistics &statistics;
@@ -126,6 +108,15 @@ struct sw_rmsnorm_epilogue {
         return r;
     }
 
+    /* Hold the rows of a pass, after `apply`. */
+    __device__ __forceinline__ void read(const sw_held_rows &rows, const sw_matrix &from) const
+    {
+        if (with_experts && steps & SW_ROW_FINALIZE)
+            sw_read_experts(rows, norm, *this);
+        else
+            rows.read(from, *this);
+    }
+
     __device__ __forceinline__ void complete(const sw_held_rows &rows) const
     {
         if (norm.residual_out.data)
@@ -136,12 +127,12 @@ struct sw_rmsnorm_epilogue {
 
     __device__ __forceinline__ bool delivers() const
     {
-        return norm.fp8.data;
+        return norm.codes.data;
     }
 
     __device__ __forceinline__ void deliver(const sw_held_rows &rows) const
     {
-        if (norm.fp8_row_scales)
+        if (norm.row_scales)
             find_scales(rows);
         quantize(rows);
     }
@@ -190,9 +181,9 @@ struct sw_rmsnorm_epilogue {
     {
         measure<sw_largest>(rows, [&](unsigned row, float largest) {
             statistics.scales[row] = sw_norm_row_scale(largest);
-            sw_store_any(
-                (char *)norm.fp8_row_scales + (uint64_t)(rows.first_row + row) * sizeof(float),
-                sizeof(float), sw_vec16{ { sw_bit_cast<uint32_t>(statistics.scales[row]) } });
+            sw_store_any((char *)norm.row_scales + (uint64_t)(rows.first_row + row) * sizeof(float),
+                         sizeof(float),
+                         sw_vec16{ { sw_bit_cast<uint32_t>(statistics.scales[row]) } });
         });
     }
 
@@ -208,14 +199,17 @@ struct sw_rmsnorm_epilogue {
     __device__ __forceinline__ void quantize(const sw_held_rows &rows) const
     {
         sw_vec16 given =
-            sw_load_any((const char *)norm.fp8_scale, norm.fp8_scale ? sizeof(float) : 0);
+            sw_load_any((const char *)norm.given_scale, norm.given_scale ? sizeof(float) : 0);
+
+        if (with_groups && norm.scales.data)
+            return sw_quantize_groups(norm, rows, sw_bit_cast<float>(given.word[0]));
         float inverse = sw_divide(1, sw_bit_cast<float>(given.word[0]));
 
         rows.each([&](const sw_row_unit &u) {
             SW_BY_TYPE(norm.type, sw_quantize_unit,
-                       sw_place_in(norm.fp8, u.row, u.at >> (norm.type == SW_F32 ? 2 : 1)), rows[u],
-                       u.left, norm.fp8_scale ? inverse : statistics.scales[u.held_row],
-                       !norm.fp8_scale);
+                       sw_place_in(norm.codes, u.row, u.at >> (norm.type == SW_F32 ? 2 : 1)),
+                       rows[u], u.left, norm.given_scale ? inverse : statistics.scales[u.held_row],
+                       !norm.given_scale);
         });
     }
 };

@@ -11,7 +11,8 @@ template <unsigned size> struct sw_pass_room {
 };
 
 /* A row that does not fit is read once for each statistic, and once more to be stored. */
-SW_DEVICE void sw_pass_long_row(sw_held_rows rows, sw_rmsnorm_epilogue epilogue, sw_matrix from,
+template <typename Epilogue>
+SW_DEVICE void sw_pass_long_row(sw_held_rows rows, Epilogue epilogue, sw_matrix from,
                                 const sw_matrix &to, unsigned row)
 {
     enum { FACTOR, SCALE, STORE };
@@ -20,11 +21,11 @@ SW_DEVICE void sw_pass_long_row(sw_held_rows rows, sw_rmsnorm_epilogue epilogue,
 
     SW_NO_UNROLL
     for (int turn = epilogue.steps & SW_ROW_SCALE ? FACTOR : SCALE; turn <= STORE; turn++) {
-        if (turn == SCALE && !(quantizes && norm.fp8_row_scales))
+        if (turn == SCALE && !(quantizes && norm.row_scales))
             continue;
         for (uint64_t start = 0; start < norm.row_size; start += rows.room_size) {
             rows.select(row, 1, start);
-            rows.read(from, epilogue);
+            epilogue.read(rows, from);
             if (turn == FACTOR)
                 epilogue.find_factors(rows);
             else if (epilogue.steps & SW_ROW_SCALE)
@@ -39,16 +40,16 @@ SW_DEVICE void sw_pass_long_row(sw_held_rows rows, sw_rmsnorm_epilogue epilogue,
         /* residual_out may have overwritten the inputs, so later turns read the sum from there. */
         if (epilogue.steps & SW_ROW_KEEP && norm.residual_out.data) {
             from = epilogue.kept_rows();
-            epilogue.steps &= ~(unsigned)(SW_ROW_ADD | SW_ROW_KEEP);
+            epilogue.steps &= ~(unsigned)(SW_ROW_FINALIZE | SW_ROW_ADD | SW_ROW_KEEP);
         }
     }
 }
 
-template <unsigned size>
+template <typename Epilogue, unsigned size>
 SW_DEVICE void sw_pass_rows(const sw_norm &norm, sw_pass_room<size> &room, const sw_row_pass &pass,
                             unsigned row, unsigned end)
 {
-    const sw_rmsnorm_epilogue epilogue = { norm, room.statistics, pass.steps };
+    const Epilogue epilogue = { norm, room.statistics, pass.steps };
     sw_held_rows rows = { norm, room.units, size };
 
     if (!rows.capacity()) {
@@ -57,7 +58,7 @@ SW_DEVICE void sw_pass_rows(const sw_norm &norm, sw_pass_room<size> &room, const
         return;
     }
     rows.each_batch(row, end, [&] {
-        rows.read(pass.from, epilogue);
+        epilogue.read(rows, pass.from);
         if (pass.steps & SW_ROW_SCALE) {
             epilogue.find_factors(rows);
             epilogue.scale(rows);

@@ -17,7 +17,7 @@ SW_DEVICE bool await_tiles(const sw_rows_call &call, sw_gpu_extent extent)
     return true;
 }
 
-SW_KERNEL(SW_ROW_THREADS) sw_rows_kernel(const __grid_constant__ sw_rows_call call)
+template <typename Epilogue> SW_DEVICE void run_pass(const sw_rows_call &call)
 {
     __shared__ sw_pass_room<SW_ROW_ROOM> room;
     unsigned tokens = (unsigned)call.norm.tokens, share = call.rows_per_block;
@@ -29,11 +29,21 @@ SW_KERNEL(SW_ROW_THREADS) sw_rows_kernel(const __grid_constant__ sw_rows_call ca
 
         if (call.tiles.send && !sw_block_sync_and(!leads || await_tiles(call, extent)))
             return;
-        sw_pass_rows(call.norm, room, call.pass, row, row + count);
+        sw_pass_rows<Epilogue>(call.norm, room, call.pass, row, row + count);
         sw_block_sync();
         if (call.tiles.recv && leads)
             sw_tiles_arrive(call.tiles, extent);
     }
+}
+
+SW_KERNEL(SW_ROW_THREADS) sw_rows_kernel(const __grid_constant__ sw_rows_call call)
+{
+    run_pass<sw_rmsnorm_epilogue<>>(call);
+}
+
+SW_KERNEL(SW_ROW_THREADS) sw_extended_rows_kernel(const __grid_constant__ sw_rows_call call)
+{
+    run_pass<sw_rmsnorm_epilogue<true, true>>(call);
 }
 
 SW_KERNEL(SW_WARP_SIZE) sw_tile_kernel(const __grid_constant__ sw_tile_call call)

@@ -20,6 +20,68 @@ enum {
     SW_RMSNORM_ONE_PLUS_WEIGHT = 2,
 };
 
+/* Formats in which a group of adjacent elements of a row shares a scale s. A row's last group may
+ * be short. Below, m is the group's largest |out|, the arithmetic is fp32, and up2() rounds up to a
+ * power of two. Codes are rounded to nearest even, and saturate. */
+typedef enum {
+    /* Codes e4m3(out / s). A NaN stays one, and is left out of m. */
+    SW_QUANT_FP8,       /* s = max(m, 1e-10) / 448, in fp32 */
+    SW_QUANT_FP8_POW2,  /* s = up2(max(m / 448, 1e-10)), in fp32 */
+    SW_QUANT_FP8_UE8M0, /* the same as one byte, log2(s) + 127, which is 255 if m is infinite */
+    /* Groups of 32, likewise, with s = up2(m * (1 / 448)) in a byte from 0 to 254. At either end of
+     * that range, the codes are those of out * 0. */
+    SW_QUANT_MXFP8,
+    /* Groups of 16, with an even `hidden`. s = e4m3(g * (m * (1 / 6))), where g is *global_scale,
+     * and is a NaN if the group has one. Codes are e2m1(out * (g / s)), two to a byte with the
+     * first in the low half, or those of out * 0 if s is 0. A NaN has the code 7. */
+    SW_QUANT_NVFP4,
+} sw_quant_format;
+
+/* Where scales lie. A word is 4 bytes: one fp32 scale, or four adjacent one-byte scales of a row.
+ * In the layouts that have words, zeros fill a row's last one. Padding rows are not written. */
+typedef enum {
+    SW_SCALES_ROWS,    /* scale j of row i is number i * scale_stride + j */
+    SW_SCALES_COLUMNS, /* word j of row i is number j * scale_stride + i */
+    /* For one-byte scales, in tiles of 128 rows by one word, as Blackwell's GEMMs take them. Word j
+     * of a row's n is number (i / 128 * n + j) * 128 + i % 32 * 4 + i % 128 / 32. The buffer has
+     * room for whole tiles. */
+    SW_SCALES_SWIZZLED,
+} sw_scale_layout;
+
+/* `out`, after its rounding, is also given in this form. */
+typedef struct {
+    size_t size;
+    sw_quant_format format;
+    sw_scale_layout layout;
+    size_t group_count; /* 16, 32, 64 or 128 elements; 0 means the format's own, or else 128 */
+    void *codes;
+    size_t code_stride; /* bytes from one row to the next; 0 means packed */
+    void *scales;       /* aligned, if they are fp32 */
+    /* 0 means packed. For TMA, columns need `tokens` rounded up to a multiple of 4. */
+    size_t scale_stride;
+    const float *global_scale; /* for SW_QUANT_NVFP4 only; used when the call runs */
+} sw_quant_args;
+
+/* MoE finalize. What a rank adds to the sum for token t is then, in place of x[t],
+ *
+ *     round((sum over k of rows[indices[t][k]] * weights[t][k]) * scale + x[t])
+ *
+ * in fp32, in the order of k, with no FMA. So `x` is the shared expert's output, and may be NULL.
+ * Ranks agree on top_k and scale. A call with tiles takes no scale but 1. Send tiles stand for a
+ * token's x and expert rows; its indices and weights must be ready when the call starts. */
+typedef struct {
+    size_t size;
+    const void *rows; /* of the call's type and `hidden` */
+    size_t row_count, row_stride;
+    size_t top_k; /* from 1 to SW_MOE_MAX_TOP_K */
+    /* [tokens][top_k], aligned. A negative one is skipped, with its weight. A host call refuses one
+     * of row_count or more, and a stream call gives NaNs for that token. */
+    const int32_t *indices;
+    const void *weights; /* the same shape, aligned; NULL for ones */
+    sw_type weight_type; /* SW_F32, SW_BF16 or SW_F16 */
+    float scale;         /* finite; 0 means 1 */
+} sw_expert_rows;
+
 /* For each of `tokens` rows of `hidden` elements, where round() gives `type` and the rest is fp32:
  *
  *     residual_out = r = round(round(sum of x over ranks) + residual)
@@ -45,7 +107,7 @@ typedef struct {
     const void *x;
     const void *residual; /* NULL for none */
     const void *weight;   /* `hidden` elements */
-    void *out;            /* may be NULL if there is an fp8_out */
+    void *out;            /* may be NULL if there is an fp8_out or a quant */
     void *residual_out;   /* may be NULL */
     size_t x_stride, residual_stride, out_stride, residual_out_stride;
 
@@ -56,12 +118,16 @@ typedef struct {
     const float *fp8_scale; /* one for all rows: fp8_out = out * (1 / scale) */
     /* Or one for each row, written as max(largest |out|, 2^-9) / 448: fp8_out = out / scale. */
     float *fp8_row_scales;
+
+    const sw_quant_args *quant;    /* NULL, or what takes the place of the four fields above */
+    const sw_expert_rows *experts; /* NULL for none */
 } sw_rmsnorm_args;
 
-/* Collective. It sends no more than sw_all_reduce of x. `args` is copied. With SW_CALL_STREAM, all
- * buffers are the GPU's. Ranks that differ in shape, type, flags or eps get SW_ERR_USAGE. SW_WIRE
- * does not apply. If `out` is NULL or has a stride, the communicator may allocate room for the
- * message, also during a capture, and keeps it. */
+/* Collective. It sends no more than sw_all_reduce of x. The structs are copied. With
+ * SW_CALL_STREAM, all buffers are the GPU's. Ranks that differ in shape, type, flags, eps or the
+ * experts' top_k or scale get SW_ERR_USAGE. SW_WIRE does not apply. If `out` is NULL or has a
+ * stride, the communicator may allocate room for the message, also during a capture, and keeps it.
+ */
 SW_API sw_status sw_all_reduce_rmsnorm(sw_comm *comm, const sw_rmsnorm_args *args,
                                        const sw_call_options *options);
 
@@ -166,8 +232,8 @@ SW_API uint64_t *sw_tiles_counters(sw_tiles *tiles);
  * end early, and sw_comm_error says why.
  *
  * A consumer kernel that waits must leave SMs for the call, and the call, which takes up to
- * SW_MAX_SMS, must leave SMs for the producer. A fused call packs a strided `x` before it sends any
- * of it, so its send_tiles then overlap nothing. */
+ * SW_MAX_SMS, must leave SMs for the producer. A fused call packs a strided `x`, or finalizes its
+ * experts' rows, before it sends any, so its send_tiles then overlap nothing. */
 
 SW_API sw_status sw_tiles_mark_on_stream(sw_tiles *tiles, size_t tile, void *stream);
 SW_API sw_status sw_tiles_wait_on_stream(sw_tiles *tiles, size_t tile, void *stream);

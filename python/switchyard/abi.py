@@ -15,6 +15,8 @@ SETTING_SIZE, UNIQUE_ID_SIZE = 256, 128
 CALL_CHECK_ONLY, CALL_STREAM = 2, 4
 WINDOW_GPU, NO_SIGNAL = 1, 0xFFFFFFFF
 RMSNORM_SHARDED, RMSNORM_ONE_PLUS_WEIGHT = 1, 2
+QUANT_FP8, QUANT_FP8_POW2, QUANT_FP8_UE8M0, QUANT_MXFP8, QUANT_NVFP4 = range(5)
+SCALES_ROWS, SCALES_COLUMNS, SCALES_SWIZZLED = range(3)
 MOE_MAX_TOP_K, MOE_SCALE_GROUP = 32, 128
 MOE_THROUGHPUT, MOE_LOW_LATENCY = 0, 1
 MOE_PACKED, MOE_FIXED, MOE_BY_TOKEN = 0, 1, 2
@@ -60,7 +62,17 @@ class RmsnormArgs(_Sized):
     _fields_ = _fields("""size_t tokens hidden; int type; float eps; uint64_t flags;
         void* x residual weight out residual_out;
         size_t x_stride residual_stride out_stride residual_out_stride;
-        void* fp8_out; size_t fp8_stride; void* fp8_scale fp8_row_scales""")
+        void* fp8_out; size_t fp8_stride; void* fp8_scale fp8_row_scales quant experts""")
+
+
+class QuantArgs(_Sized):
+    _fields_ = _fields("""int format layout; size_t group_count; void* codes; size_t code_stride;
+        void* scales; size_t scale_stride; void* global_scale""")
+
+
+class ExpertRows(_Sized):
+    _fields_ = _fields("""void* rows; size_t row_count row_stride top_k; void* indices weights;
+        int weight_type; float scale""")
 
 
 class SplitOptions(_Sized):

@@ -9,9 +9,19 @@ import torch.distributed as dist
 from torch import Tensor
 
 from switchyard import abi, capi, communicator, tensors
-from switchyard.rmsnorm_call import Call, check_input, own_rows, residual_type
+from switchyard.quantized import Quantized
+from switchyard.rmsnorm_call import Call, ExpertRows, check_input, own_rows, residual_type
 
-__all__ = ["Pending", "all_reduce_rmsnorm", "own_rows", "split_tokens", "start_all_reduce_rmsnorm"]
+__all__ = [
+    "ExpertRows",
+    "Pending",
+    "Quantized",
+    "all_reduce_rmsnorm",
+    "all_reduce_rmsnorm_into",
+    "own_rows",
+    "split_tokens",
+    "start_all_reduce_rmsnorm",
+]
 
 
 def _flags(sharded: bool, one_plus_weight: bool) -> int:
@@ -142,6 +152,35 @@ def all_reduce_rmsnorm(
     residual = None if residual is None else tensors.local("residual", residual)
     out, new_residual = _operator(x, residual, weight, eps, name, flags)
     return out, new_residual
+
+
+def all_reduce_rmsnorm_into(
+    x: Tensor | ExpertRows,
+    residual: Tensor | None,
+    weight: Tensor,
+    eps: float,
+    group: dist.ProcessGroup | None = None,
+    *,
+    out: Tensor | None = None,
+    residual_out: Tensor | None = None,
+    quantized: Quantized | None = None,
+    sharded: bool = False,
+    one_plus_weight: bool = False,
+) -> None:
+    """`all_reduce_rmsnorm` for inference, into the caller's tensors. The norm goes to `out`,
+    `quantized` or both, which each rank chooses for itself. `out` may be `x`, and `residual_out`
+    may be `residual` or `x`; of an `ExpertRows`, `shared` counts as `x`. If the inputs differ in
+    type, the norm is quantised from fp32.
+
+    It has no gradients. A CUDA graph can capture it, and torch.compile needs an operator around it.
+    """
+    if out is None and quantized is None:
+        raise ValueError("the norm needs a place: give out, quantized or both")
+    call = Call(communicator.of(group), x, residual, weight, eps, _flags(sharded, one_plus_weight))
+    call.set_outputs(out, residual_out)
+    if quantized is not None:
+        call.set_quantized(quantized)
+    call.run()
 
 
 class Pending:

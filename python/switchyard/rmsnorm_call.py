@@ -1,11 +1,12 @@
 """sw_all_reduce_rmsnorm on tensors: the checks, the arguments, and a call that is in flight."""
 
 from ctypes import addressof, byref, c_int, c_size_t, c_void_p
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from switchyard import abi, capi, gpu, tensors
+from switchyard import abi, capi, gpu, quantized, tensors
 from switchyard.communicator import Communicator
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -52,6 +53,34 @@ def _row_stride(tensor: Tensor) -> int | None:
     return int(rows.stride(0)) if packed and rows.stride(0) >= rows.shape[1] else None
 
 
+class ExpertRows(NamedTuple):
+    """An MoE layer's output before its finalize. For token t it stands for
+    `(rows[indices[t]] * weights[t, :, None]).sum(0) * scale + shared[t]`, made in fp32.
+
+    A negative index is skipped. One past the rows is an error on a CPU, and gives that token NaNs
+    on a GPU. Ranks agree on top_k and `scale`.
+    """
+
+    rows: Tensor  # [any, hidden]
+    indices: Tensor  # int32, [..., top_k]
+    weights: Tensor | None = None  # the same shape; None for ones
+    shared: Tensor | None = None  # [..., hidden]
+    scale: float = 1.0
+
+
+def _shape_of(experts: ExpertRows) -> torch.Size:
+    """That of the x that they stand for."""
+    rows, indices = experts.rows, tensors.plain("indices", experts.indices)
+    if indices.dtype != torch.int32:
+        raise TypeError(f"indices must be torch.int32, not {indices.dtype}")
+    if rows.dim() != 2 or not indices.dim():
+        raise ValueError(
+            "rows and indices must have the shapes [any, hidden] and [..., top_k], "
+            f"not {list(rows.shape)} and {list(indices.shape)}"
+        )
+    return torch.Size((*indices.shape[:-1], rows.shape[1]))
+
+
 class Call:
     """One call's arguments. It keeps its tensors alive. The library takes one type for all of them,
     so inputs that differ in type are widened to fp32, and the results are rounded from that."""
@@ -62,32 +91,37 @@ class Call:
     def __init__(
         self,
         comm: Communicator,
-        x: Tensor,
+        x: Tensor | ExpertRows,
         residual: Tensor | None,
         weight: Tensor,
         eps: float,
         flags: int,
     ) -> None:
-        x, weight = tensors.plain("x", x), tensors.plain("weight", weight)
+        experts = x if isinstance(x, ExpertRows) else None
+        x = tensors.plain("x", x) if experts is None else tensors.plain("rows", experts.rows)
+        weight = tensors.plain("weight", weight)
         check_input(x)
         if residual is not None:
             residual = tensors.plain("residual", residual)
         self._comm, self._x, self._residual, self._device = comm, x, residual, x.device
-        self._shape = self._residual_shape = x.shape
+        self._shape = self._residual_shape = x.shape if experts is None else _shape_of(experts)
         self._residual_type = residual_type(x, residual)
         self._type = self._residual_type if weight.dtype == x.dtype else torch.float32
         self._kept: list[Tensor] = []
         self._roundings: list[tuple[Tensor, Tensor]] = []  # a result, and the same in fp32
         hidden = self._shape[-1]
         self._args = args = abi.RmsnormArgs()
-        args.tokens, args.hidden = x.numel() // hidden, hidden
+        args.tokens, args.hidden = self._shape.numel() // hidden, hidden
         args.type, args.eps, args.flags = tensors.TYPES[self._type], eps, flags
         if flags & abi.RMSNORM_SHARDED:
             own = own_rows(args.tokens, comm.rank, comm.size)
             self._residual_shape = torch.Size((own.stop - own.start, hidden))
         self._check("weight", weight, (hidden,))
         args.weight, _ = self._input("weight", weight)
-        args.x, args.x_stride = self._input("x", x)
+        if experts is None:
+            args.x, args.x_stride = self._input("x", x)
+        else:
+            self._set_experts(experts, x)
         if residual is not None:
             self._check("residual", residual, self._residual_shape)
             args.residual, args.residual_stride = self._input("residual", residual)
@@ -110,6 +144,32 @@ class Call:
             tensor, stride = tensor.contiguous(), 0
         self._kept.append(tensor)
         return tensor.data_ptr(), stride
+
+    def _packed(self, name: str, value: Tensor, shape: tuple[int, ...]) -> Tensor:
+        tensor = tensors.plain(name, value).contiguous()
+        self._check(name, tensor, shape)
+        self._kept.append(tensor)
+        return tensor
+
+    def _set_experts(self, experts: ExpertRows, rows: Tensor) -> None:
+        shape = experts.indices.shape
+        self._experts = args = abi.ExpertRows(scale=experts.scale, top_k=shape[-1])
+        if not args.scale:  # which the library takes for 1
+            raise ValueError(f"the experts' scale cannot be {experts.scale}")
+        args.row_count = len(rows)
+        args.rows, args.row_stride = self._input("rows", rows)
+        args.indices = self._packed("indices", experts.indices, shape).data_ptr()
+        if experts.weights is not None:
+            weights = self._packed("weights", experts.weights, shape)
+            _check_type("weights", weights)
+            args.weights, args.weight_type = weights.data_ptr(), tensors.TYPES[weights.dtype]
+        if experts.shared is not None:
+            shared = tensors.plain("shared", experts.shared)
+            self._check("shared", shared, self._shape)
+            if shared.dtype != rows.dtype:
+                raise TypeError(f"shared must be {rows.dtype}, as rows is, not {shared.dtype}")
+            self._args.x, self._args.x_stride = self._input("shared", shared)
+        self._args.experts = addressof(args)
 
     def _output(self, name: str, tensor: Tensor, stride: int = 0) -> tuple[int, int]:
         """The address and row stride at which the library gives this result."""
@@ -144,26 +204,41 @@ class Call:
         self._args.residual_out, _ = self._output("residual_out", residual_out)
         return out, residual_out
 
-    def set_outputs(self, out: Tensor | None, residual_out: Tensor) -> None:
+    def set_outputs(self, out: Tensor | None, residual_out: Tensor | None) -> None:
         args = self._args
         if out is not None:
             tensor, stride = self._writable("out", out, self._shape)
             args.out, args.out_stride = self._output("out", tensor, stride)
-        tensor, stride = self._writable("residual_out", residual_out, self._residual_shape)
-        args.residual_out, args.residual_out_stride = self._output("residual_out", tensor, stride)
-
-    def set_fp8(self, fp8_out: Tensor, scale: Tensor) -> None:
-        fp8_out, stride = self._writable("fp8_out", fp8_out, self._shape)
-        scale = tensors.plain("the FP8 scale", scale)
-        if (fp8_out.dtype, scale.dtype) != (torch.float8_e4m3fn, torch.float32):
-            raise TypeError(
-                "fp8_out and its scale must be torch.float8_e4m3fn and torch.float32, "
-                f"not {fp8_out.dtype} and {scale.dtype}"
+        if residual_out is not None:
+            tensor, stride = self._writable("residual_out", residual_out, self._residual_shape)
+            args.residual_out, args.residual_out_stride = self._output(
+                "residual_out", tensor, stride
             )
-        self._check("the FP8 scale", scale.flatten(), (1,))
-        self._kept += fp8_out, scale
-        self._args.fp8_out, self._args.fp8_stride = fp8_out.data_ptr(), stride
-        self._args.fp8_scale = scale.data_ptr()
+
+    def _scale(self, name: str, value: Tensor, writes: bool) -> Tensor:
+        tensor = tensors.plain(name, value, writes)
+        self._check(name, tensor, tensor.shape)
+        self._kept.append(tensor)
+        return tensor
+
+    def set_quantized(self, output: quantized.Quantized) -> None:
+        args, is_static, scale = self._args, output.format == "fp8_static", output.global_scale
+        width = -(-args.hidden // 2) if output.format == "nvfp4" else args.hidden
+        values, stride = self._writable("values", output.values, (*self._shape[:-1], width))
+        quantized.check_form(output)
+        scales = self._scale("scales", output.scales, writes=not is_static)
+        self._kept.append(values)
+        if is_static:
+            args.fp8_scale = quantized.address_of_floats("the FP8 scale", scales, 1)
+        elif output.format == "fp8_token":
+            args.fp8_row_scales = quantized.address_of_floats("scales", scales, args.tokens)
+        else:
+            scale = None if scale is None else self._scale("global_scale", scale, writes=False)
+            output = output._replace(values=values, scales=scales, global_scale=scale)
+            self._quant = quantized.group_arguments(output, stride, args.tokens, args.hidden)
+            args.quant = addressof(self._quant)
+            return
+        args.fp8_out, args.fp8_stride = values.data_ptr(), stride
 
     def _round_results(self) -> None:
         while self._roundings:

@@ -4,6 +4,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from switchyard import abi, communicator
+from switchyard.quantized import Quantized
 from switchyard.rmsnorm_call import Call
 
 # FlashInfer's codes for these patterns.
@@ -51,5 +52,5 @@ def fused_allreduce_norm(
     if pattern_code != NORM:
         if quant_out is None or scale_factor is None:
             raise ValueError(f"pattern {pattern_code} needs quant_out and scale_factor")
-        call.set_fp8(quant_out, scale_factor)
+        call.set_quantized(Quantized("fp8_static", quant_out, scale_factor))
     call.run()

@@ -163,15 +163,18 @@ sw_status sw_parameters_mismatch(const sw_fabric *fabric, sw_header signature, s
     sw_signature_fields call = sw_signature_decode(signature);
     const sw_call_kind *kind = kind_of(&call);
     sw_rank_name own = sw_fabric_name(fabric, fabric->rank), other = sw_fabric_name(fabric, peer);
+    bool second = ours.tile_size != theirs.tile_size;
+    const char *name = kind ? kind->scalar_names[second] : NULL;
 
-    if (ours.tile_size != theirs.tile_size)
+    if (second && call.attributes & SW_ATTRIBUTE_TILES)
         return sw_fail(SW_ERR_USAGE,
                        "ranks disagree on the size of tiles: %s has %" PRIu32
                        " bytes, but %s has %" PRIu32 ", in %s",
                        own.text, ours.tile_size, other.text, theirs.tile_size,
                        sw_signature_text(signature).text);
     return sw_fail(SW_ERR_USAGE, "ranks disagree on %s: %s has %s, but %s has %s, in %s",
-                   kind && kind->scalar_name ? kind->scalar_name : "a parameter", own.text,
-                   float_text(ours.scalar).text, other.text, float_text(theirs.scalar).text,
+                   name ? name : "a parameter", own.text,
+                   float_text(second ? ours.second_scalar : ours.scalar).text, other.text,
+                   float_text(second ? theirs.second_scalar : theirs.scalar).text,
                    sw_signature_text(signature).text);
 }

@@ -28,8 +28,11 @@ enum {
  * own. Kernels send it beside the signature. The host's messages have sw_fold_parameters. */
 typedef union {
     struct {
-        float scalar;       /* the kind's */
-        uint32_t tile_size; /* as sw_call_tile_size gives it */
+        float scalar; /* the kind's */
+        union {
+            uint32_t tile_size;  /* as sw_call_tile_size gives it */
+            float second_scalar; /* the kind's, in a call without tiles */
+        };
     };
     uint64_t word;
 } sw_parameters;
@@ -156,7 +159,7 @@ typedef struct {
     /* What two calls of this kind disagree on, or NULL to leave that to the usual fields. The hook
      * may be NULL. */
     const char *(*difference)(const sw_signature_fields *a, const sw_signature_fields *b);
-    const char *scalar_name; /* of sw_parameters.scalar, if it has one */
+    const char *scalar_names[2]; /* of those in sw_parameters that it has */
 } sw_call_kind;
 
 /* Call it from a constructor. */

@@ -67,6 +67,77 @@ static void refuse_buffers(sw_comm *comm)
     REFUSED((a.fp8_out = x, a.fp8_scale = &scale), "and fp8_out");
 }
 
+static int32_t indices[2 * TOKENS];
+
+#define REFUSED_QUANT(change, text)                                        \
+    do {                                                                   \
+        sw_quant_args q = { sizeof q, .codes = fp8, .scales = x + COUNT }; \
+        REFUSED((a.quant = &q, change), text);                             \
+    } while (0)
+
+static void refuse_quantisations(sw_comm *comm)
+{
+    REFUSED_QUANT(q.size = 0, "sw_quant_args");
+    REFUSED_QUANT(q.format = (sw_quant_format)5, "format, 5, is unknown");
+    REFUSED_QUANT(q.layout = (sw_scale_layout)-1, "layout, -1, is unknown");
+    REFUSED_QUANT(q.group_count = 48, "48 elements, not 16, 32, 64 or 128");
+    REFUSED_QUANT(q.group_count = 256, "256 elements");
+    REFUSED_QUANT((q.format = SW_QUANT_MXFP8, q.group_count = 16), "groups of 32 elements, not 16");
+    REFUSED_QUANT(q.format = SW_QUANT_NVFP4, "needs a global_scale");
+    REFUSED_QUANT(q.global_scale = &scale, "no other format has one");
+    REFUSED_QUANT((q.format = SW_QUANT_NVFP4, a.hidden = 7), "an even hidden, not 7");
+    REFUSED_QUANT(q.layout = SW_SCALES_SWIZZLED, "cannot be fp32");
+    REFUSED_QUANT((q.format = SW_QUANT_MXFP8, q.layout = SW_SCALES_SWIZZLED, q.scale_stride = 4),
+                  "cannot have a stride");
+    REFUSED_QUANT((q.layout = SW_SCALES_COLUMNS, q.scale_stride = 3), "3, is less than tokens, 4");
+    REFUSED_QUANT(q.scale_stride = (size_t)-1, "overflows");
+    REFUSED_QUANT(q.code_stride = 7, "the stride of codes, 7");
+    REFUSED_QUANT(q.codes = NULL, "codes is NULL");
+    REFUSED_QUANT(q.scales = NULL, "scales is NULL");
+    REFUSED_QUANT(q.scales = (char *)(x + COUNT) + 2, "not aligned to 4 bytes");
+    REFUSED_QUANT(q.scales = x + COUNT - 1, "and scales");
+    REFUSED_QUANT((a.fp8_out = fp8, a.fp8_scale = &scale), "fp8_out and quant are both set");
+}
+
+static sw_expert_rows good_experts(void)
+{
+    return (sw_expert_rows){ sizeof(sw_expert_rows), x + COUNT, 3, .top_k = 2, indices };
+}
+
+#define REFUSED_EXPERTS(change, text)            \
+    do {                                         \
+        sw_expert_rows e = good_experts();       \
+        REFUSED((a.experts = &e, change), text); \
+    } while (0)
+
+static void refuse_experts(sw_comm *comm)
+{
+    sw_rmsnorm_args args = good();
+    sw_expert_rows scaled = good_experts();
+    sw_request *request;
+    sw_call_options tiled = { sizeof tiled, &request };
+
+    REFUSED_EXPERTS(e.size = 0, "sw_expert_rows");
+    REFUSED_EXPERTS(e.top_k = 0, "top_k is 0");
+    REFUSED_EXPERTS(e.top_k = 33, "top_k is 33");
+    REFUSED_EXPERTS(e.row_count = (size_t)1 << 31, "row_count is 2147483648");
+    REFUSED_EXPERTS(e.row_stride = 7, "the stride of expert rows, 7");
+    REFUSED_EXPERTS(e.scale = NAN, "scale is nan");
+    REFUSED_EXPERTS(e.rows = NULL, "rows is NULL");
+    REFUSED_EXPERTS(e.indices = NULL, "indices is NULL");
+    REFUSED_EXPERTS((e.weights = weight, e.weight_type = SW_F64), "weight_type is fp64");
+    REFUSED_EXPERTS((e.weights = (char *)x + 1, e.weight_type = SW_F16), "not aligned to 2 bytes");
+    REFUSED_EXPERTS(e.rows = out, "expert rows (");
+    REFUSED_EXPERTS(indices[5] = 3, "indices[2][1] is 3, but there are 3 expert rows");
+    indices[5] = 0;
+
+    scaled.scale = 2;
+    args.experts = &scaled;
+    CHECK_OK(sw_tiles_create(comm, TOKENS, sizeof weight, &tiled.recv_tiles, NULL));
+    CHECK_FAILS(sw_all_reduce_rmsnorm(comm, &args, &tiled), SW_ERR_UNSUPPORTED, "must be 1, not 2");
+    CHECK_OK(sw_tiles_destroy(tiled.recv_tiles));
+}
+
 static void bad_arguments_change_nothing(sw_comm *comm, int rank)
 {
     sw_rmsnorm_args args = good();
@@ -77,6 +148,8 @@ static void bad_arguments_change_nothing(sw_comm *comm, int rank)
     if (rank == 0) {
         refuse_shapes(comm);
         refuse_buffers(comm);
+        refuse_quantisations(comm);
+        refuse_experts(comm);
         CHECK_FAILS(sw_all_reduce_rmsnorm(NULL, &args, NULL), SW_ERR_ARGUMENT, "comm is NULL");
         CHECK_FAILS(sw_all_reduce_rmsnorm(comm, NULL, NULL), SW_ERR_ARGUMENT, "args is NULL");
         CHECK_FAILS(sw_rmsnorm_shard(4, 2, 2, &first, &count), SW_ERR_ARGUMENT, "rank 2");
@@ -133,6 +206,28 @@ static void a_difference_is_named_on_every_rank(sw_comm *comm, int rank)
     sw_comm_abort(comm);
 }
 
+static const char *const expert_causes[][2] = {
+    { "ranks disagree on whether there are experts:", "hidden 8, fp32, top_k 2)" },
+    { "ranks disagree on top_k:", "hidden 8, fp32, top_k 1)" },
+    { "ranks disagree on the experts' scale:", "has 2.5," },
+};
+
+static void a_difference_in_experts_is_named(sw_comm *comm, int rank)
+{
+    sw_rmsnorm_args args = good();
+    sw_expert_rows experts = good_experts();
+
+    args.experts = rank == 1 && difference == 0 ? NULL : &experts;
+    experts.top_k -= rank == 1 && difference == 1;
+    /* 0 and 1 are the same. */
+    experts.scale = rank == 1 && difference == 2 ? 2.5f : (float)(rank == 2);
+    CHECK_FAILS(sw_all_reduce_rmsnorm(comm, &args, NULL), SW_ERR_USAGE,
+                expert_causes[difference][0]);
+    CHECK_CONTAINS(sw_last_error(), expert_causes[difference][1]);
+    job_barrier();
+    sw_comm_abort(comm);
+}
+
 typedef struct {
     float eps[2];
     const char *texts[2];
@@ -164,6 +259,8 @@ int main(void)
     for (difference = 0; difference < sizeof causes / sizeof *causes; difference++)
         RUN_RANKS(a_difference_is_named_on_every_rank, .ranks = 3,
                   .hosts = difference % 2 ? "aab" : "aaa", .owns_comm = true);
+    for (difference = 0; difference < sizeof expert_causes / sizeof *expert_causes; difference++)
+        RUN_RANKS(a_difference_in_experts_is_named, .ranks = 3, .hosts = "aab", .owns_comm = true);
     const eps_pair pairs[] = { { { 1e-4f, 1.5e-5f }, { "has 0.0001,", "has 1.5e-05," } },
                                { { 1e-5f, 5e-3f }, { "has 1e-05,", "has 0.005," } },
                                { { 1, 1 + 0x1p-23f }, { "has 1,", "has 1.0000001," } } };

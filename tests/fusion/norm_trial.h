@@ -23,6 +23,11 @@ typedef struct {
     bool inexact;     /* the sum over ranks rounds, so only the canonical order gives its bits */
     bool odd_rows;    /* rows 1 to 4 of every 5 are zeros, huge, tiny, or hold a NaN */
     size_t first_row; /* of a larger batch, whose data these rows have */
+    bool odd_weights; /* runs of them are zero, tiny, huge, infinite or NaN */
+    size_t top_k;     /* 0 for no experts */
+    float expert_scale;
+    bool no_shared;   /* x is NULL */
+    bool bad_indices; /* some are past the experts' rows */
 
     /* Each rank's own choice. */
     out_place out;
@@ -31,12 +36,18 @@ typedef struct {
     size_t gaps[5]; /* elements between the rows of x, residual, out, residual_out and fp8_out */
     size_t shift;   /* bytes by which every buffer is misaligned */
     bool library_memory;
+    size_t group_count; /* 0 for no quantisation by groups */
+    sw_quant_format format;
+    sw_scale_layout layout;
+    size_t scale_gap; /* added to the stride of the scales */
 } norm_spec;
 
 typedef struct {
     norm_spec spec;
     int rank, ranks;
     sw_rmsnorm_args args; /* its buffers lie in the arena */
+    sw_quant_args quant;
+    sw_expert_rows experts;
     char *arena, *expected;
     size_t arena_size;
 } norm_trial;
@@ -46,6 +57,10 @@ norm_spec norm_draw(uint64_t *state, size_t most);
 
 /* Draw one rank's choices. */
 void norm_choose(norm_spec *spec, int rank);
+
+/* Then draw experts for all ranks, and groups for this one. Either may be left out. `inexact` must
+ * be set by now. */
+void norm_extend(norm_spec *spec, int rank);
 
 /* Fill the inputs, and work out what the arena must hold after the call. */
 norm_trial *norm_prepare(norm_spec spec, int rank, int ranks);

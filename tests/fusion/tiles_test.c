@@ -255,6 +255,10 @@ static void the_fused_call_takes_tiles(sw_comm *comm, int rank)
 
         run_fused(comm, (norm_spec){ 35, 200, SW_BF16, flags, 1, 1e-6f, .out = out }, 5);
         run_fused(comm, (norm_spec){ 4, 3000, SW_F32, flags, 2, 1e-6f, .out = out }, 1);
+        run_fused(comm,
+                  (norm_spec){ 35, 200, SW_BF16, flags, 3, 1e-6f, .top_k = 2, .out = out,
+                               .group_count = 32, SW_QUANT_MXFP8, SW_SCALES_SWIZZLED },
+                  5);
     }
 }
 

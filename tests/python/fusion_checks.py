@@ -7,7 +7,7 @@ import torch
 from forked import same
 from switchyard import fusion, vllm_adapter
 
-EPS = 1e-5
+EPS, GLOBAL_SCALE = 1e-5, 8.0
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2**-7, torch.float16: 2**-10}
 
 
@@ -79,4 +79,87 @@ def mixed_types(rank: int, size: int, device: torch.device) -> None:
         same(residual.cpu(), r.to(types[1]))
 
 
-ON_A_GPU = (fused_forms, fused_graphs, mixed_types)
+def _dequantized(output: fusion.Quantized, tokens: int, hidden: int) -> torch.Tensor:
+    """As a GEMM reads it, in fp64, with each element's scale behind it: [2, tokens, hidden]."""
+    format, values, scales, layout, group, _ = output
+    values, scales = values.cpu(), scales.cpu()
+    if layout == "swizzled":
+        tiles = scales.view(torch.uint8).view(-1, scales.shape[1] // 4, 32, 4, 4)
+        scales = tiles.permute(0, 3, 2, 1, 4).reshape(scales.shape)[:tokens]
+    elif scales.dtype == torch.int32:
+        scales = scales.flatten().clone().view(torch.uint8).view(tokens, -1)
+    if format == "nvfp4":
+        table = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+        nibbles = torch.stack([values & 15, values >> 4], -1).long()
+        values, scales = torch.cat([table, -table])[nibbles], scales.view(torch.float8_e4m3fn)
+    scales = scales.double() if scales.is_floating_point() else 2 ** (scales.double() - 127)
+    group = group or {"fp8_token": hidden, "nvfp4": 16, "mxfp8": 32}.get(format, 128)
+    scales = scales.repeat_interleave(group, 1)[:, :hidden]
+    scales = scales / (GLOBAL_SCALE if format == "nvfp4" else 1)
+    return torch.stack([values.double().view(tokens, hidden) * scales, scales])
+
+
+def quantized_forms(rank: int, size: int, device: torch.device) -> None:
+    """The C tests compare bits. Here the tensors are read as their shapes and strides say."""
+    tokens, hidden = 130, 200
+    *terms, weight = inputs(size, (2, tokens // 2, hidden), torch.bfloat16)
+    weight *= 2 ** (torch.arange(hidden) // 16 % 5)
+    x, residual, gamma = (each.to(device) for each in (terms[rank], terms[-1], weight))
+    forms = [("fp8_token", "rows", 0), ("fp8_group", "rows", 16), ("fp8_group", "columns", 0)]
+    forms += [("fp8_pow2", "columns", 64), ("fp8_ue8m0", "columns", 32), ("mxfp8", "swizzled", 0)]
+    forms += [("mxfp8", "rows", 0), ("nvfp4", "swizzled", 0), ("nvfp4", "rows", 0)]
+    for format, layout, group in forms:
+        scale = torch.tensor(GLOBAL_SCALE).to(device) if format == "nvfp4" else None
+        out, output = (
+            torch.empty_like(x),
+            fusion.Quantized.empty(
+                format, x.shape, device, layout=layout, group_size=group, global_scale=scale
+            ),
+        )
+        fusion.all_reduce_rmsnorm_into(x, residual, gamma, EPS, out=out, quantized=output)
+        close(out.cpu(), reference(terms, weight)[0])
+        norm, (got, scales) = (
+            out.cpu().double().view(tokens, -1),
+            _dequantized(output, tokens, hidden),
+        )
+        if format == "nvfp4":  # whose codes are up to 2 apart
+            assert ((got - norm).abs() <= scales).all()
+        else:
+            same(got, (norm.float() / scales.float()).to(torch.float8_e4m3fn).double() * scales)
+        # The scales are no larger than they need be.
+        least = {"nvfp4": 5.6, "fp8_token": 447, "fp8_group": 447}.get(format, 224)
+        assert ((norm.abs() / scales).amax(1) > least).all()
+
+
+def finalized_experts(rank: int, size: int, device: torch.device) -> None:
+    *terms, weight = inputs(size, (6, 72), torch.float32)
+    generator = torch.Generator().manual_seed(2)
+    rows = torch.randint(-8, 9, (size, 10, 72), generator=generator) / 4
+    indices = torch.randint(-1, 10, (size, 6, 3), generator=generator, dtype=torch.int32)
+    weights = torch.randint(1, 5, (size, 6, 3), generator=generator) / 4
+    mixed = [
+        ((weights[i] * (indices[i] >= 0))[..., None] * rows[i][indices[i]]).sum(1)
+        for i in range(size)
+    ]
+    for with_shared, sharded in itertools.product((False, True), repeat=2):
+        parts = [2.5 * mixed[i] + terms[i] * with_shared for i in range(size)]
+        norm, r = reference([*parts, terms[-1]], weight)
+        own = fusion.own_rows(6, rank, size) if sharded else slice(None)
+        ours = (
+            terms[rank],
+            terms[-1][own],
+            weight,
+            rows[rank],
+            indices[rank],
+            weights[rank].half(),
+        )
+        out, residual, gamma, *routes = (each.clone().to(device) for each in ours)
+        experts = fusion.ExpertRows._make([*routes, out if with_shared else None, 2.5])
+        fusion.all_reduce_rmsnorm_into(
+            experts, residual, gamma, EPS, out=out, residual_out=residual, sharded=sharded
+        )
+        close(out.cpu(), norm)
+        same(residual.cpu(), r[own].float())
+
+
+ON_A_GPU = (fused_forms, fused_graphs, mixed_types, quantized_forms, finalized_experts)

@@ -7,7 +7,15 @@ import switchyard
 import torch
 import torch.distributed as dist
 from forked import on_ranks, same, strided
-from fusion_checks import EPS, TOLERANCES, close, inputs, reference
+from fusion_checks import (
+    EPS,
+    TOLERANCES,
+    close,
+    finalized_experts,
+    inputs,
+    quantized_forms,
+    reference,
+)
 from switchyard import fusion, vllm_adapter
 
 
@@ -128,6 +136,56 @@ class Fusion(unittest.TestCase):
                 torch.testing.assert_close(fp8.double(), out * 2, rtol=0.07, atol=2**-9)
         with self.assertRaisesRegex(ValueError, "pattern 3"):
             vllm_adapter.fused_allreduce_norm(x, residual, weight, EPS, size, pattern_code=3)
+
+    @on_ranks(2)
+    def test_quantized_outputs_and_experts(self, rank: int, size: int) -> None:
+        quantized_forms(rank, size, torch.device("cpu"))
+        finalized_experts(rank, size, torch.device("cpu"))
+        empty, weight = torch.ones(0, 32), torch.ones(32)
+        for layout in ("rows", "columns", "swizzled"):
+            fusion.all_reduce_rmsnorm_into(
+                fusion.ExpertRows(empty, torch.ones(0, 2, dtype=torch.int32)), None, weight, EPS,
+                quantized=fusion.Quantized.empty("mxfp8", empty.shape, "cpu", layout=layout),
+            )  # fmt: skip
+
+    @on_ranks(1)
+    def test_bad_outputs_and_experts_are_named(self, rank: int, size: int) -> None:
+        x, weight = torch.ones(4, 64), torch.ones(64)
+        good = fusion.Quantized.empty("fp8_group", x.shape, "cpu", group_size=32)
+        for error, words, change in (
+            (ValueError, "format must be one of", {"format": "int8"}),
+            (ValueError, "layout must be one of", {"layout": "8x4"}),
+            (ValueError, "fp8_token has no layout", {"format": "fp8_token"}),
+            (ValueError, "4 contiguous elements", {"format": "fp8_token", "group_size": 0}),
+            (TypeError, "values of fp8_group must be", {"values": x}),
+            (ValueError, r"values must have the shape \[4, 32\]", {"format": "nvfp4"}),
+            (TypeError, "must be torch.uint8, not torch.float32", {"format": "mxfp8"}),
+            (ValueError, r"shape \[4, 4\], not \[4, 2\]", {"group_size": 16}),
+            (ValueError, "must have packed columns", {"layout": "columns"}),
+            (ValueError, "must have packed rows", {"scales": torch.ones(2).expand(4, 2)}),
+            (ValueError, "512 contiguous bytes", {"format": "mxfp8", "layout": "swizzled"}),
+            (ValueError, "not 16, 32, 64 or 128", {"group_size": 40}),
+            (ValueError, "no other format has one", {"global_scale": torch.ones(1)}),
+            (ValueError, "scales is on meta", {"scales": good.scales.to("meta")}),
+            (TypeError, "scales", {"scales": None}),
+        ):
+            with self.assertRaisesRegex(error, words):
+                fusion.all_reduce_rmsnorm_into(
+                    x, None, weight, EPS, quantized=good._replace(**change)
+                )
+        experts = fusion.ExpertRows(torch.ones(3, 64), torch.ones(4, 2, dtype=torch.int32))
+        for error, words, change in (
+            (TypeError, "indices must be torch.int32", {"indices": experts.indices.long()}),
+            (ValueError, r"indices\[0\]\[0\] is 3", {"indices": experts.indices * 3}),
+            (ValueError, r"\[any, hidden\]", {"rows": weight}),
+            (ValueError, r"weights must have the shape \[4, 2\]", {"weights": x}),
+            (TypeError, "shared must be torch.float32", {"shared": x.half()}),
+            (ValueError, "scale cannot be 0", {"scale": 0.0}),
+        ):
+            with self.assertRaisesRegex(error, words):
+                fusion.all_reduce_rmsnorm_into(experts._replace(**change), None, weight, EPS, out=x)
+        with self.assertRaisesRegex(ValueError, "give out, quantized or both"):
+            fusion.all_reduce_rmsnorm_into(x, None, weight, EPS)
 
     @on_ranks(2)
     def test_bad_input_is_named(self, rank: int, size: int) -> None:

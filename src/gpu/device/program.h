@@ -20,7 +20,7 @@ enum {
     SW_GPU_CHUNK_UNIT = 512,
     SW_GPU_BATCH = 32,       /* steps that a warp looks at together */
     SW_GPU_OPERANDS = 512,   /* of one batch */
-    SW_GPU_ARGS_SIZE = 3584, /* keeps a kernel's parameter within 4 KiB */
+    SW_GPU_ARGS_SIZE = 3456, /* keeps a kernel's parameter within 4 KiB */
 };
 
 /* The executor's kinds of waits and faults. */

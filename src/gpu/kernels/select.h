@@ -45,7 +45,7 @@ enum {
 typedef struct sw_gpu_executor sw_gpu_executor;
 typedef struct sw_gpu_job sw_gpu_job;
 
-enum { SW_GPU_MAX_KERNELS = 32, SW_GPU_MAX_FUNCTIONS = 3 };
+enum { SW_GPU_MAX_KERNELS = 32, SW_GPU_MAX_FUNCTIONS = 4 };
 
 /* One way to run calls on a GPU. `applies` and `cost_ps` must not read the call's buffers, strides
  * or anything else that differs between ranks; `launch` may. */

@@ -35,6 +35,11 @@ static void bad_arguments_leave_the_communicator_usable(gpu_rank *self)
     a.residual = m.args.residual;
     CHECK_FAILS(sw_all_reduce_rmsnorm(self->comm, &a, NULL), SW_ERR_ARGUMENT,
                 "needs SW_CALL_STREAM");
+    int32_t indices[40] = { 0 };
+    a = m.args;
+    a.experts = &(sw_expert_rows){ sizeof(sw_expert_rows), a.x, 1, .top_k = 1, indices };
+    CHECK_FAILS(sw_all_reduce_rmsnorm(self->comm, &a, options), SW_ERR_ARGUMENT,
+                "the indices of a stream call");
     CHECK_FAILS(sw_rmsnorm_on_stream(NULL, self->stream), SW_ERR_ARGUMENT, "args is NULL");
     CHECK_OK(sw_all_reduce_rmsnorm(self->comm, &m.args, options));
     check_uploaded(self, &m);
@@ -74,6 +79,18 @@ static void any_difference_in_eps_is_named(gpu_rank *self)
     check_unchanged(self, &m);
 }
 
+static void a_difference_in_the_experts_scale_is_named(gpu_rank *self)
+{
+    norm_spec spec = { 2, 64, SW_BF16, .top_k = 2, .expert_scale = self->rank ? 2.5f : 0 };
+    uploaded m = upload(self, spec, self->size, gpu_alloc(self, NULL, ROOM), ROOM);
+
+    job_barrier();
+    sw_status status = sw_all_reduce_rmsnorm(self->comm, &m.args, ON_STREAM(self->stream));
+    CHECK(status == SW_OK || status == SW_ERR_USAGE);
+    fixture_check_ending(self, SW_ERR_USAGE, "ranks disagree on the experts' scale:", "has 2.5,");
+    check_unchanged(self, &m);
+}
+
 static void a_missing_rank_is_named(gpu_rank *self)
 {
     uploaded m = upload(self, usual, self->size, gpu_alloc(self, NULL, ROOM), ROOM);
@@ -96,6 +113,7 @@ int main(void)
         { { 40, 64, SW_BF16, .eps = 1e-6f }, "eps" },
         { { 40, 64, SW_BF16, SW_RMSNORM_SHARDED, .eps = 1e-5f }, "sharded" },
         { { 0, 64, SW_BF16, .eps = 1e-5f }, "tokens" },
+        { { 40, 64, SW_BF16, .eps = 1e-5f, .top_k = 2 }, "whether there are experts" },
     };
 
     RUN_GPUS(bad_arguments_leave_the_communicator_usable, .ranks = 2, .env = SMALL);
@@ -106,6 +124,7 @@ int main(void)
     RUN_GPUS(any_difference_in_eps_is_named, .ranks = 3, .env = SMALL, .argument = &(size_t){ 90 });
     RUN_GPUS(any_difference_in_eps_is_named, .ranks = 2, .env = SMALL, .argument = &(size_t){ 9 },
              .hosts = "ab");
+    RUN_GPUS(a_difference_in_the_experts_scale_is_named, .ranks = 2, .env = SMALL);
     RUN_GPUS(a_missing_rank_is_named, .ranks = 2, .env = SMALL);
     return job_result();
 }

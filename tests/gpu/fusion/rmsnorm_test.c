@@ -1,15 +1,25 @@
 /* Fused stream calls give the bits of the reference that the host's are held to. */
 #include "upload.h"
 
-enum { CALLS = 6, ROOM = 1 << 20, MOST = 12000 };
+enum { CALLS = 6, ROOM = 3 << 19, MOST = 12000 };
 
 typedef struct {
     int rounds;
-    bool inexact; /* only the canonical order passes */
-    bool wide;    /* rows of a model's size */
+    bool inexact;  /* only the canonical order passes */
+    bool wide;     /* rows of a model's size */
+    bool extended; /* with groups and experts */
 } load;
 
 #define ROUNDS(...) (&(load){ __VA_ARGS__ })
+
+static norm_spec extend(const gpu_rank *self, norm_spec spec)
+{
+    if (((const load *)self->argument)->extended) {
+        norm_extend(&spec, self->rank);
+        spec.bad_indices = spec.seed % 5 == 0;
+    }
+    return spec;
+}
 
 /* Beside the random ones: rows of several packets' stripes, rows that no slot or block holds, and
  * no rows. */
@@ -20,7 +30,7 @@ static norm_spec spec_of(const gpu_rank *self, uint64_t *state, int round, int i
     };
     norm_spec spec = norm_draw(state, MOST);
 
-    spec.tokens %= 70;
+    spec.tokens %= ((const load *)self->argument)->extended && spec.hidden < 40 ? 300 : 70;
     if (index == 0) {
         spec.tokens = shapes[(round + self->size) % 5][0];
         spec.hidden = shapes[(round + self->size) % 5][1];
@@ -33,7 +43,7 @@ static norm_spec spec_of(const gpu_rank *self, uint64_t *state, int round, int i
     }
     spec.inexact = ((const load *)self->argument)->inexact;
     norm_choose(&spec, self->rank);
-    return spec;
+    return extend(self, spec);
 }
 
 static void start_all(gpu_rank *self, const uploaded *all, bool grouped)
@@ -116,7 +126,7 @@ static norm_spec packed_spec(const gpu_rank *self, uint64_t *state, int index, l
         spec.out = OUT_OVER_X;
         spec.r = spec.r == R_OVER_X ? R_APART : spec.r;
     }
-    return spec;
+    return extend(self, spec);
 }
 
 static void buffers_in_windows_give_the_same(gpu_rank *self)
@@ -169,8 +179,28 @@ static void the_local_call_matches_the_reference(gpu_rank *self)
     RUN_GPUS(buffers_in_windows_give_the_same, .ranks = (count), .env = settings, __VA_ARGS__)
 #define CANONICAL "SW_REPRODUCIBLE=1"
 
+static void run_extended(void)
+{
+    RUN_GPUS(the_local_call_matches_the_reference, .ranks = 1, .env = SMALL,
+             .argument = ROUNDS(0, true, .extended = true), .races = true);
+    FUSED(2, STRIPED, .argument = ROUNDS(5, true, .extended = true), .seeds = 2, .races = true);
+    FUSED(2, "SW_GPU_STAGING=16M SW_MAX_SMS=4", .argument = ROUNDS(2, true, true, true),
+          .threads = true);
+    FUSED(4, STRIPED, .argument = ROUNDS(2, .extended = true));
+    FUSED(3, "SW_GPU_STAGING=4M SW_MAX_SMS=6 SW_ALGO=oneshot",
+          .argument = ROUNDS(2, true, .extended = true), .races = true);
+    IN_WINDOWS(2, STRIPED, .argument = ROUNDS(3, true, .extended = true));
+    IN_WINDOWS(4, "SW_GPU_STAGING=4M SW_MAX_SMS=12", .argument = ROUNDS(1, .extended = true));
+    FUSED(3, SMALL "SW_ALGO=ring", .argument = ROUNDS(2, .extended = true), .threads = true,
+          .races = true);
+    FUSED(2, STRIPED, .hosts = "ab", .argument = ROUNDS(5, true, .extended = true));
+    FUSED(4, STRIPED "SW_ALGO=hierarchical " CANONICAL, .hosts = "aabb",
+          .argument = ROUNDS(2, true, .extended = true));
+}
+
 int main(void)
 {
+    run_extended();
     RUN_GPUS(the_local_call_matches_the_reference, .ranks = 1, .env = SMALL, .argument = ROUNDS(0));
     FUSED(1, SMALL, .argument = ROUNDS(5));
 

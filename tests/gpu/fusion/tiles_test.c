@@ -218,20 +218,24 @@ static void collectives_overlap_with_their_neighbours(gpu_rank *self)
     close_bench(&b);
 }
 
-/* Both forms, with rows that plans keep whole and rows that they cut. */
+/* Both forms, with rows that plans keep whole and rows that they cut. Then groups and experts. */
 static void the_fused_call_takes_tiles(gpu_rank *self)
 {
     char *place = gpu_alloc(self, NULL, 1 << 20), *seen = malloc(ROOM);
     bench b = open_bench(self, (self->rank + self->seed) % 2);
 
-    for (int turn = 0; turn < 4; turn++) {
-        norm_spec spec = { turn < 2 ? 203 : 2,
-                           turn < 2 ? 96 : 2500,
+    for (int turn = 0; turn < 6; turn++) {
+        norm_spec spec = { turn / 2 != 1 ? 203 : 2,
+                           turn / 2 != 1 ? 96 : 2500,
                            SW_BF16,
                            turn % 2 ? SW_RMSNORM_SHARDED : 0,
                            self->seed + turn,
                            1e-5f,
-                           .fp8 = (fp8_kind)(self->rank % 3) };
+                           .top_k = turn == 5 ? 2 : 0,
+                           .fp8 = turn < 4 ? (fp8_kind)(self->rank % 3) : NO_FP8,
+                           .group_count = turn < 4 ? 0 : 16,
+                           SW_QUANT_NVFP4,
+                           SW_SCALES_SWIZZLED };
         uploaded m = upload(self, spec, self->size, place, 1 << 20);
 
         b.input = (char *)m.args.x;
@@ -241,7 +245,7 @@ static void the_fused_call_takes_tiles(gpu_rank *self)
         gpu_write(self, b.input, memset(seen, 0x11, ROOM), b.input_size);
         before_the_call(&b);
         CHECK_OK(sw_all_reduce_rmsnorm(self->comm, &m.args, &b.options));
-        after_the_call(&b, turn < 2);
+        after_the_call(&b, turn / 2 != 1 && !spec.top_k);
         gpu_read(self, seen, b.seen, b.output_size);
         CHECK(!memcmp(seen, m.trial->expected + (b.output - place), b.output_size));
         check_uploaded(self, &m);

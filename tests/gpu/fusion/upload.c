@@ -23,6 +23,12 @@ uploaded upload(gpu_rank *self, norm_spec spec, int ranks, char *place, size_t r
     a->fp8_out = moved(&m, a->fp8_out);
     a->fp8_scale = moved(&m, a->fp8_scale);
     a->fp8_row_scales = moved(&m, a->fp8_row_scales);
+    t->quant.codes = moved(&m, t->quant.codes);
+    t->quant.scales = moved(&m, t->quant.scales);
+    t->quant.global_scale = moved(&m, t->quant.global_scale);
+    t->experts.rows = moved(&m, t->experts.rows);
+    t->experts.indices = moved(&m, t->experts.indices);
+    t->experts.weights = moved(&m, t->experts.weights);
     return m;
 }
 

@@ -8,7 +8,7 @@
 typedef struct {
     norm_trial *trial;
     char *place;
-    sw_rmsnorm_args args; /* with the GPU's addresses */
+    sw_rmsnorm_args args; /* with the GPU's addresses, as the trial's quant and experts now are */
 } uploaded;
 
 /* `place` has `room` bytes. With `ranks` 1, it is a trial for a call that does not communicate. */
