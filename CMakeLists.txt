@@ -4,6 +4,7 @@ project(Switchyard VERSION 0.1.0 LANGUAGES C)
 option(SW_WERROR "Treat warnings as errors" OFF)
 option(SW_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SW_BUILD_PERF "Build sw-perf" ON)
+option(SW_REQUIRE_ALL "Fail if a transport, hwloc or a GPU architecture cannot be built" OFF)
 set(SW_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)

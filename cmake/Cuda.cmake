@@ -1,8 +1,47 @@
 # Compiles kernels with nvcc and embeds them. CMake's own CUDA language is not used: nothing links
 # the CUDA runtime, and the project must configure without the toolkit.
-set(SW_CUDA_ARCHS "80;90;100" CACHE STRING
-    "GPU architectures, the last also as PTX; \"none\" compiles no kernels")
+set(SW_CUDA_ARCHS all CACHE STRING
+    "GPUs to compile for: all; native, for those present; none; or a list, such as 80;90")
 find_program(SW_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
+set(SW_IF_MISSING WARNING)
+if(SW_REQUIRE_ALL)
+  set(SW_IF_MISSING FATAL_ERROR)
+endif()
+
+# The architectures that SW_CUDA_ARCHS stands for, given the codes that nvcc knows. Code also runs
+# on later GPUs of its generation, and the last is kept as PTX too, for later generations.
+function(sw_choose_archs result known)
+  set(all 80 90 100)
+  if(SW_CUDA_ARCHS STREQUAL "native")
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE present RESULT_VARIABLE failed ERROR_QUIET TIMEOUT 60)
+    string(REGEX MATCHALL "[0-9]+\\." generations "${present}")
+    list(TRANSFORM generations REPLACE "\\." 0)
+    # With no GPU that nvcc can compile for, the build is for other machines, or must rely on PTX.
+    if(failed OR NOT generations)
+      set(generations ${all})
+    endif()
+    foreach(arch ${generations})
+      if(known MATCHES "sm_${arch}(\n|$)" AND arch GREATER_EQUAL 80)
+        list(APPEND archs ${arch})
+      else()
+        list(APPEND archs ${all})
+      endif()
+    endforeach()
+  elseif(SW_CUDA_ARCHS STREQUAL "all")
+    set(archs ${all})
+  else()
+    string(REPLACE "." "" archs "${SW_CUDA_ARCHS}")
+    string(REGEX MATCHALL "[0-9]+" archs "${archs}")
+    if(NOT archs)
+      message(FATAL_ERROR "SW_CUDA_ARCHS is \"${SW_CUDA_ARCHS}\"; expected all, native, none, or a "
+                          "list such as 80,90")
+    endif()
+  endif()
+  list(REMOVE_DUPLICATES archs)
+  list(SORT archs COMPARE NATURAL)
+  set(${result} ${archs} PARENT_SCOPE)
+endfunction()
 
 # Sets SW_CUDA_INCLUDE, SW_CUDA_MAJOR, and SW_CUDA_CODES: those of the architectures that this nvcc
 # knows.
@@ -18,12 +57,13 @@ function(sw_inspect_toolkit)
     return()
   endif()
   execute_process(COMMAND ${SW_NVCC} --list-gpu-code OUTPUT_VARIABLE known)
-  string(REGEX MATCHALL "[0-9]+" wanted "${SW_CUDA_ARCHS}")
+  sw_choose_archs(wanted "${known}")
   foreach(arch ${wanted})
     if(known MATCHES "sm_${arch}(\n|$)" AND arch GREATER_EQUAL 80)
       list(APPEND codes ${arch})
     else()
-      message(WARNING "No kernels for sm_${arch}: it is older than sm_80, or unknown to ${SW_NVCC}")
+      message(${SW_IF_MISSING}
+              "No kernels for sm_${arch}: it is older than sm_80, or unknown to ${SW_NVCC}")
     endif()
   endforeach()
   set(SW_CUDA_CODES ${codes} PARENT_SCOPE)
@@ -32,23 +72,32 @@ endfunction()
 set(SW_CUDA_MAJOR 0)
 if(SW_NVCC)
   sw_inspect_toolkit()
+elseif(NOT SW_CUDA_ARCHS MATCHES "^(all|native|none)$" OR
+       (SW_REQUIRE_ALL AND NOT SW_CUDA_ARCHS STREQUAL "none"))
+  message(${SW_IF_MISSING} "SW_CUDA_ARCHS is ${SW_CUDA_ARCHS}, but nvcc was not found")
 endif()
 if(SW_CUDA_CODES)
   list(JOIN SW_CUDA_CODES ", sm_" SW_CUDA_SUMMARY)
   set(SW_CUDA_SUMMARY "sm_${SW_CUDA_SUMMARY}, and PTX")
 elseif(SW_NVCC)
-  set(SW_CUDA_SUMMARY "no (SW_CUDA_ARCHS is ${SW_CUDA_ARCHS})")
+  set(SW_CUDA_SUMMARY "none (SW_CUDA_ARCHS is ${SW_CUDA_ARCHS})")
 else()
-  set(SW_CUDA_SUMMARY "no (nvcc was not found; put it on the PATH, or set CUDA_HOME)")
+  set(SW_CUDA_SUMMARY "none (nvcc was not found; put it on the PATH, or set CUDA_HOME)")
 endif()
+if(SKBUILD)
+  set(SW_CUDA_REMEDY "SW_CUDA_ARCHS=all pip install --force-reinstall --no-cache-dir .")
+else()
+  set(SW_CUDA_REMEDY "cmake -DSW_CUDA_ARCHS=all")
+endif()
+string(APPEND SW_CUDA_REMEDY " (or a list, such as 80,90)")
 set(SW_KERNEL_FOLDER ${PROJECT_BINARY_DIR}/kernels)
 set(SW_KERNEL_INCLUDES -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
     -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/tests)
 file(MAKE_DIRECTORY ${SW_KERNEL_FOLDER})
 
 function(sw_compile_fatbin fatbin source may_spill)
-  # Contraction to FMA would give other bits than the host's.
-  set(flags -std=c++17 --fmad=false -DSW_ONE_DIMENSION ${SW_KERNEL_INCLUDES} ${ARGN})
+  # Contraction to FMA would give other bits than the host's. Each architecture gets a thread.
+  set(flags -std=c++17 --fmad=false --threads 0 -DSW_ONE_DIMENSION ${SW_KERNEL_INCLUDES} ${ARGN})
   foreach(arch ${SW_CUDA_CODES})
     list(APPEND flags -gencode arch=compute_${arch},code=sm_${arch})
   endforeach()

@@ -35,7 +35,16 @@ function(sw_say_what_is_built)
   list(JOIN transports ", " transports)
   message(STATUS "Switchyard ${PROJECT_VERSION}: libswitchyard.so (${transports}), libnccl.so.2, "
                  "sw-info")
-  message(STATUS "  GPU kernels: ${SW_CUDA_SUMMARY}")
+  set(kernels "GPU kernels: ${SW_CUDA_SUMMARY}")
+  if(NOT SW_CUDA_ARCHS STREQUAL "all")
+    string(APPEND kernels ". For more: ${SW_CUDA_REMEDY}")
+  endif()
+  message(STATUS "  ${kernels}")
+  # pip shows a build's output only with -v, so this goes to the terminal too, if there is one.
+  if(SKBUILD)
+    execute_process(COMMAND sh -c "printf '\\n  Switchyard %s\\n' \"$0\" >/dev/tty" "${kernels}"
+                    ERROR_QUIET)
+  endif()
   message(STATUS "  sw-perf: ${perf}")
   message(STATUS "  tests: ${tests}")
 endfunction()

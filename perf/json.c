@@ -1,6 +1,7 @@
 /* Results as JSON. Keys may be added within a version; any other change raises it. */
 #include "json.h"
 
+#include "base/json.h"
 #include "output_file.h"
 
 #include <errno.h>
@@ -13,25 +14,10 @@ enum { FORMAT_VERSION = 1 };
 
 static const char *const placement_keys[] = { "out_of_place", "in_place" };
 
-/* Bytes outside ASCII are escaped one by one, so the file is valid whatever their encoding. */
-static void put_string(FILE *out, const char *text, size_t length)
-{
-    fputc('"', out);
-    for (size_t i = 0; i < length; i++) {
-        unsigned char c = (unsigned char)text[i];
-
-        if (c < ' ' || c > '~' || c == '"' || c == '\\')
-            fprintf(out, "\\u%04x", c);
-        else
-            fputc(c, out);
-    }
-    fputc('"', out);
-}
-
 static void put_text_member(FILE *out, const char *key, const char *text)
 {
     fprintf(out, " \"%s\": ", key);
-    put_string(out, text, strlen(text));
+    sw_json_put_string(out, text, strlen(text));
     fputs(",\n", out);
 }
 
@@ -47,9 +33,9 @@ static void put_settings(FILE *out)
         size_t name_length = strcspn(*entry, "=");
         const char *value = *entry + name_length + 1;
         fputs(separator, out);
-        put_string(out, *entry, name_length);
+        sw_json_put_string(out, *entry, name_length);
         fputs(": ", out);
-        put_string(out, value, strlen(value));
+        sw_json_put_string(out, value, strlen(value));
         separator = ", ";
     }
     fputs("},\n", out);

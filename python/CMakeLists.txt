@@ -10,6 +10,14 @@ install(FILES $<TARGET_FILE:switchyard> RENAME $<TARGET_SONAME_FILE_NAME:switchy
 install(TARGETS switchyard_signals LIBRARY DESTINATION lib ${for_wheel})
 install(TARGETS nccl LIBRARY DESTINATION lib/switchyard NAMELINK_SKIP ${for_wheel})
 install(TARGETS sw-report RUNTIME DESTINATION lib/switchyard ${for_wheel})
+install(TARGETS sw-info RUNTIME DESTINATION bin ${for_wheel})
+if(TARGET sw-perf)
+  install(TARGETS sw-perf RUNTIME DESTINATION bin ${for_wheel})
+endif()
+# A linker script stands for the link that -lswitchyard looks for.
+file(GENERATE OUTPUT libswitchyard.so CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:switchyard>)\n")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libswitchyard.so DESTINATION lib ${for_wheel})
+install(FILES ${PROJECT_BINARY_DIR}/switchyard.pc DESTINATION lib/pkgconfig ${for_wheel})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ DESTINATION include ${for_wheel})
 
 # The same package in the build tree, made of links: PYTHONPATH=build/python.
@@ -17,7 +25,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/switchyard)
 file(GLOB entries CONFIGURE_DEPENDS switchyard/[a-z]* switchyard/_*.py)
 file(REMOVE_RECURSE ${package})
 file(MAKE_DIRECTORY ${package})
-foreach(entry ${entries} ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/lib)
+foreach(entry ${entries} ${PROJECT_SOURCE_DIR}/include ${PROJECT_BINARY_DIR}/lib
+              ${PROJECT_BINARY_DIR}/bin)
   get_filename_component(name ${entry} NAME)
   file(CREATE_LINK ${entry} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -107,12 +107,14 @@ static sw_status show_all(shown_jobs *shown)
     return shown->count ? SW_OK : sw_fail(SW_ERR_USAGE, "no job on this host answers");
 }
 
-sw_status show_job(const sw_settings *settings, int argc, char **argv)
+sw_status show_job(const sw_settings *settings, bool json, int argc, char **argv)
 {
     static shown_jobs shown;
     char *end;
 
     (void)settings;
+    if (json)
+        return sw_fail(SW_ERR_ARGUMENT, "job has no --json, since ranks answer in text");
     if (argc == 1)
         return show_all(&shown);
     if (argc > 2)

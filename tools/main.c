@@ -13,10 +13,11 @@ enum { EXIT_USAGE = 2 };
 
 static const struct {
     const char *name, *arguments, *help;
-    sw_status (*run)(const sw_settings *settings, int argc, char **argv);
+    sw_status (*run)(const sw_settings *settings, bool json, int argc, char **argv);
 } commands[] = {
     { "system", "",
-      "Version, transports, CPU features, and each setting's value and source. The default.",
+      "Version, transports, GPU kernels, CPU features, and each setting's value and source.\n"
+      "    The default.",
       show_system },
     { "settings", "", "Each setting with its value, default, alias and meaning.", show_settings },
     { "topology", "",
@@ -49,8 +50,22 @@ static bool has_argument(int argc, char **argv, const char *spellings)
     return false;
 }
 
+/* Remove a flag wherever it stands, and say whether it was there. */
+static bool take_flag(int *argc, char **argv, const char *flag)
+{
+    int given = *argc;
+
+    *argc = 0;
+    for (int i = 0; i < given; i++)
+        if (strcmp(argv[i], flag) != 0)
+            argv[(*argc)++] = argv[i];
+    argv[*argc] = NULL;
+    return *argc < given;
+}
+
 static sw_status run_command(int argc, char **argv)
 {
+    bool json = take_flag(&argc, argv, "--json");
     sw_settings settings;
     int i = 0;
 
@@ -65,7 +80,7 @@ static sw_status run_command(int argc, char **argv)
     if (status)
         return status;
     sw_settings_warn(&settings, false);
-    return commands[i].run(&settings, argc, argv);
+    return commands[i].run(&settings, json, argc, argv);
 }
 
 int main(int argc, char **argv)
@@ -76,6 +91,7 @@ int main(int argc, char **argv)
         for (int i = 0; i < NUM_COMMANDS; i++)
             printf("sw-info %s%s\n    %s\n", commands[i].name, commands[i].arguments,
                    commands[i].help);
+        puts("With --json, all but job print one JSON object.");
     } else if (has_argument(argc, argv, "version")) {
         printf("Switchyard %d.%d.%d\n", SW_VERSION_MAJOR, SW_VERSION_MINOR, SW_VERSION_PATCH);
     } else {

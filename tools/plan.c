@@ -1,5 +1,6 @@
 /* What the library's own selection picks for a call on a described machine. */
 #include "commands.h"
+#include "json.h"
 
 #include "algorithms/query.h"
 #include "base/parse.h"
@@ -21,7 +22,7 @@ typedef struct {
     uint64_t size;
     int ranks, nodes, domains, cores, rank, root;
     int hidden; /* not 0 for an all-reduce with RMSNorm */
-    bool gpu;
+    bool gpu, json;
 } query;
 
 static sw_status parse_collective(const char *text, sw_collective *collective)
@@ -256,6 +257,29 @@ static void print_outcome(const outcome *o)
         puts("The chosen kernel is written by hand, so there is no plan to show.");
 }
 
+static void put_outcome(const query *q, const sw_topology *topology, const outcome *o)
+{
+    json_begin();
+    json_text("collective", sw_collective_names[q->collective]);
+    json_number("size", q->size);
+    json_number("ranks", (uint64_t)q->ranks);
+    json_number("nodes", (uint64_t)topology->node_count);
+    json_bool("gpu", q->gpu);
+    json_open("candidates", '[');
+    for (const sw_candidate *c = o->candidates; c < o->candidates + o->count; c++) {
+        json_open(NULL, '{');
+        json_text("algorithm", sw_algo_names[c->algo]);
+        json_text("variant", c->variant);
+        json_number("predicted_ns", c->predicted_ns);
+        json_number("chunk_size", c->chunk_size);
+        json_bool("chosen", c->chosen);
+        json_text("excluded", c->excluded);
+        json_close('}');
+    }
+    json_close(']');
+    json_close('}');
+}
+
 static void print_call(const query *q, const sw_topology *topology)
 {
     printf("%s%s of %" PRIu64 " bytes%s: ranks %d, nodes %d, ", sw_collective_names[q->collective],
@@ -274,10 +298,14 @@ static sw_status explain_host(const sw_settings *settings, const sw_topology *to
 
     if (!status && !(status = sw_select(selector, asked, &o.choice)) &&
         !(status = sw_select_explain(selector, asked, o.candidates, &o.count))) {
-        print_call(q, topology);
-        printf("ranks for each core %d, slots of %s\n\n", topology->crowding,
-               sw_format_size(topology->slot_size).text);
-        print_outcome(&o);
+        if (q->json) {
+            put_outcome(q, topology, &o);
+        } else {
+            print_call(q, topology);
+            printf("ranks for each core %d, slots of %s\n\n", topology->crowding,
+                   sw_format_size(topology->slot_size).text);
+            print_outcome(&o);
+        }
     }
     sw_selector_free(selector);
     return status;
@@ -296,6 +324,10 @@ static sw_status explain_slots(sw_gpu_selector *const *selectors, const query *q
     const sw_gpu_machine *machine = &selectors[choice.set]->machine;
     bool is_plan = choice.large.plan.plan;
     o.choice = choice.large.plan;
+    if (q->json) {
+        put_outcome(q, machine->topology, &o);
+        return SW_OK;
+    }
     print_call(q, machine->topology);
     printf("stripes %u, %s slots of %s\n\n",
            is_plan ? machine->staging.stripes : machine->tuned.stripes,
@@ -324,7 +356,7 @@ static sw_status explain_gpu(const sw_settings *settings, const sw_topology *top
     return status;
 }
 
-sw_status show_plan(const sw_settings *settings, int argc, char **argv)
+sw_status show_plan(const sw_settings *settings, bool json, int argc, char **argv)
 {
     sw_norm_epilogue epilogue = { 0 };
     sw_call call;
@@ -335,6 +367,7 @@ sw_status show_plan(const sw_settings *settings, int argc, char **argv)
         status = sw_payload_check(settings);
     if (status != SW_OK)
         return status;
+    q.json = json;
     if (q.collective == SW_BARRIER)
         q.size = 0;
     if (q.nodes > 1 &&

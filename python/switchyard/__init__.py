@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from switchyard.memory import zeros
     from switchyard.window import Window
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Window",
     "all_reduce_rmsnorm",

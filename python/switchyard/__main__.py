@@ -1,15 +1,24 @@
 """Runs an unchanged program on Switchyard, or prints where the package keeps its parts."""
 
 import argparse
+import shlex
 import sys
 
-from switchyard import paths, run
+from switchyard import __version__, paths, run
 
 _PATHS = {
     "library": paths.library_path,
     "nccl": paths.nccl_library_path,
     "include": paths.include_path,
     "deep_ep": paths.drop_in_path,
+}
+_FLAGS = {
+    "cflags": [f"-I{paths.include_path()}"],
+    "libs": [
+        f"-L{paths.library_path().parent}",
+        f"-Wl,-rpath,{paths.library_path().parent}",
+        "-lswitchyard",
+    ],
 }
 
 
@@ -29,6 +38,7 @@ def _print_paths(_: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="switchyard", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"Switchyard {__version__}")
     parser.set_defaults(action=_print_paths)
     commands = parser.add_subparsers(metavar="COMMAND", help="the default prints all paths")
     runner = commands.add_parser(
@@ -44,6 +54,9 @@ def main() -> None:
     for name, path in _PATHS.items():
         printer = commands.add_parser(name, help=f"print the path of {path().name}")
         printer.set_defaults(action=lambda _, path=path: print(path()))
+    for name, flags in _FLAGS.items():
+        printer = commands.add_parser(name, help="print flags for a C program's build")
+        printer.set_defaults(action=lambda _, flags=flags: print(shlex.join(flags)))
     options = parser.parse_args()
     options.action(options)
 

@@ -36,7 +36,8 @@ def _make_in_place_of_gloo(make: Any, arguments: dict[str, Any]) -> Any:
     asked, device = arguments["backend"], arguments.get("device_id")
     config = c10d.BackendConfig(asked)
     backends = _without_gloo(config.get_device_backend_map())
-    if backends == config.get_device_backend_map():
+    # Our backend has no reconfigure().
+    if backends == config.get_device_backend_map() or arguments.get("enable_reconfigure"):
         return make(**arguments)
     changed: dict[str, Any] = {"backend": ",".join(map(":".join, backends.items()))}
     # Every group inherits the default group's GPU, and would take memory on it at once. Those that

@@ -1,4 +1,8 @@
 sw_part(driver SOURCES driver/driver.c driver/module.c driver/nvml.c USES base)
+list(TRANSFORM SW_CUDA_CODES APPEND ", " OUTPUT_VARIABLE archs)
+list(JOIN archs "" archs)
+configure_file(driver/built.c.in built.c ESCAPE_QUOTES @ONLY)
+target_sources(sw_driver PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/built.c)
 target_compile_definitions(sw_driver PRIVATE SW_CUDA_MAJOR=${SW_CUDA_MAJOR})
 sw_part(gpu SOURCES memory/allocations.c memory/flat.c memory/export.c memory/memory.c memory/multicast.c memory/pinned.c
         runtime/launch.c runtime/lifetime.c runtime/pending.c runtime/proxy.c runtime/replays.c runtime/watch.c runtime/window.c

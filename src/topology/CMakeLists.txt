@@ -12,6 +12,8 @@ check_c_source_compiles("#include <hwloc.h>
 if(SW_WITH_HWLOC AND SW_HAVE_HWLOC)
   target_compile_definitions(sw_topology PUBLIC SW_HAVE_HWLOC)
   message(STATUS "Topology: hwloc")
+elseif(SW_REQUIRE_ALL)
+  message(FATAL_ERROR "The topology needs the headers of hwloc 2.1 or later, and SW_WITH_HWLOC")
 else()
   message(STATUS "Topology: without hwloc, so NICs are not chosen by distance")
 endif()

@@ -76,7 +76,24 @@ static void kernels_are_found_by_name_in_each_context(int rank)
     CHECK_FAILS(sw_cuda_kernel(sw_image_gpusim_test, "absent", &other), SW_ERR_SYSTEM,
                 "kernel absent");
     CHECK_FAILS(sw_cuda_kernel((const unsigned char *)"not compiled: absent\n", "add", &other),
-                SW_ERR_UNSUPPORTED, "with nvcc");
+                SW_ERR_UNSUPPORTED, "SW_CUDA_ARCHS=all");
+}
+
+static CUresult find_no_code(CUmodule *module, const void *image)
+{
+    (void)module, (void)image;
+    return CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
+static void a_gpu_without_kernels_is_named(int rank)
+{
+    CUfunction kernel;
+
+    CHECK_OK(sw_cuda_load());
+    sw_cu.ModuleLoadData = find_no_code;
+    CHECK_FAILS(sw_cuda_kernel(sw_image_gpusim_test, "add", &kernel), SW_ERR_UNSUPPORTED,
+                "this GPU is sm_90, and the build's GPU kernels are");
+    CHECK(strstr(sw_last_error(), sw_kernel_summary));
 }
 
 static CUresult report_12_4(int *version)
@@ -104,6 +121,7 @@ int main(void)
                          .run = a_symbol_is_found_without_initialising_the_driver });
     RUN_ON_DEVICES(every_function_is_found_in_the_form_declared);
     RUN_ON_DEVICES(kernels_are_found_by_name_in_each_context);
+    RUN_ON_DEVICES(a_gpu_without_kernels_is_named);
     RUN_ON_DEVICES(a_driver_older_than_nvcc_is_named);
     return job_result();
 }

@@ -1,6 +1,8 @@
 """The package as users get it: installed outside the tree, from a wheel and from a git URL."""
 
+import json
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -8,7 +10,7 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from launching import SOURCE, run, torchrun
+from launching import EXAMPLES, SOURCE, run, torchrun
 
 PROGRAM = """
 import torch
@@ -53,13 +55,38 @@ class Installed(unittest.TestCase):
         self.assertEqual(output.count("the sum is 11.0."), 2, output)
         return output
 
+    def check_commands(self, version: str) -> None:
+        def command(name: str, *arguments: object, code: int = 0) -> str:
+            return run(self.site / "bin" / name, *arguments, env=self.env | alone, code=code)
+
+        alone = {"RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+        printed = self.python("-c", "import switchyard; print(switchyard.__version__)")
+        self.assertEqual(printed, f"{version}\n")
+        info = json.loads(command("sw-info", "--json"))
+        self.assertEqual((info["switchyard"], info["gpu_kernels"]), (version, []))
+        self.assertIn("SW_CUDA_ARCHS=all pip install", command("sw-info"))
+        self.assertIn("unknown command", command("sw-info", "nonsense", code=2))
+        command("sw-perf", "all_reduce", "-t", 2, "-e", "1K", "-J", self.folder / "perf.json")
+        self.assertEqual(json.loads((self.folder / "perf.json").read_text())["ranks"], 2)
+
+        flags = shlex.split(command("switchyard", "cflags") + command("switchyard", "libs"))
+        run("cc", EXAMPLES.parent / "all_reduce.c", *flags, "-o", self.folder / "sum")
+        output = command("switchyard", "run", "--", self.folder / "sum")
+        self.assertRegex(output, "rank 0 served 1 calls; host: all_reduce 1\n")
+        self.assertIn("rank 0 has the sums 1 0 0", output)
+        self.assertNotIn("warning", output)
+
     def test_from_a_git_url(self) -> None:
         self.install(f"git+{self.repository().as_uri()}")
         self.all_reduces()
+        self.assertIn("all_reduce", run(self.site / "bin/sw-perf", "--help", env=self.env))
 
     def test_from_a_wheel(self) -> None:
-        self.python("-m", "pip", "wheel", *PIP_FLAGS, self.repository())
-        self.install(next(self.folder.glob("switchyard-*-py3-none-linux_*.whl")), "--no-index")
+        repository = self.repository()
+        run(repository / "scripts/wheel", "--archs", "none", self.folder)
+        [wheel] = self.folder.glob("switchyard-*-py3-none-manylinux_*.whl")
+        self.install(wheel, "--no-index")
+        self.check_commands(version=wheel.name.split("-")[1])
         package = self.site / "switchyard"
         self.assertTrue((package / "py.typed").exists())
         printed = dict(line.split() for line in self.python("-m", "switchyard").splitlines())

@@ -52,6 +52,7 @@ endif()
 
 # Sanitizers have nothing to find in the scripts, and a library built with them needs theirs.
 if(NOT SW_SANITIZE)
+  sw_tool_test(archs)
   sw_tool_test(docs)
   sw_tool_test(install)
   sw_tool_test(plot)

@@ -1,7 +1,9 @@
 """sw-info: what it says of the machine, the settings and a call's plan."""
 
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 from support import BUILD, SOURCE, Case, main
 
@@ -11,6 +13,11 @@ INFO = BUILD / "bin/sw-info"
 class Info(Case):
     def plan(self, arguments: str, **settings: str) -> str:
         return self.succeeds([INFO, "plan", *arguments.split()], **settings)
+
+    def json(self, arguments: str, **settings: str) -> Any:
+        found = json.loads(self.succeeds([INFO, *arguments.split()], **settings))
+        self.assertEqual((found["format"], found["version"]), ("sw-info", 1))
+        return found
 
     def algorithms(self) -> list[str]:
         listed = re.search(r"SW_ALGO.*?Values: ([^\n]*)", self.succeeds([INFO, "settings"]), re.S)
@@ -33,6 +40,22 @@ class Info(Case):
         self.assertRegex(output, r"SW_HOST_ID +n7\n")
         self.assertNotIn("hush", output)
         self.assertIn("Alias: NCCL_SOCKET_IFNAME", self.succeeds([INFO, "settings"]))
+
+    def test_json_has_the_facts_of_the_text(self) -> None:
+        settings = {"SW_TRANSPORTS": "tcp", "NCCL_HOSTID": 'a"\\b', "SW_SECRET": "hush"}
+        found, text = self.json("--json", **settings), self.succeeds([INFO], **settings)
+        self.assertIn(f"Switchyard {found['switchyard']}\n", text)
+        self.assertEqual([name for name, t in found["transports"].items() if t["on"]], ["tcp"])
+        self.assertEqual(found["gpu_kernels"], list(map(int, re.findall(r"sm_(\d+)", text))))
+        self.assertIn(" ".join(found["cpu"]["features"]) + "\n", text)
+        host = found["settings"]["SW_HOST_ID"]
+        self.assertEqual((host["value"], host["source"]), ('a"\\b', "NCCL_HOSTID"))
+        self.assertNotIn("hush", str(found))
+        self.assertEqual(self.json("settings --json", **settings)["settings"], found["settings"])
+        for flags in ("", "--gpu"):
+            plan = self.json(f"plan all_reduce --json --ranks 4 {flags}", SW_ALGO="ring")
+            self.assertEqual([c["algorithm"] for c in plan["candidates"] if c["chosen"]], ["ring"])
+        self.assertEqual(self.fails([INFO, "job", "--json"], 2, "job has no --json"), "")
 
     def test_values_show_where_they_come_from(self) -> None:
         (self.folder / ".nccl.conf").write_text("# ours\nNCCL_IB_DISABLE=1\nNCCL_PROTO=LL\n")
@@ -121,6 +144,10 @@ class Info(Case):
         self.assertIn("sockets 2, GPUs 8, RDMA NICs 32", output)
         self.assertRegex(output, r"7 0000:87:00.0 +1 +1  rdmap0s0  rdmap1s0  rdmap2s0  rdmap3s0\n")
         self.assertRegex(output, r"rdmap0s0 +\w+ +(far +){4}(numa +){3}switch")
+        last = self.json("--json topology", SW_TOPO_FILE=machine)["ranks"][-1]
+        chosen = [name for name, nic in last["nics"].items() if nic["chosen"]]
+        self.assertEqual((last["socket"], chosen), (1, [f"rdmap{i}s0" for i in range(4)]))
+        self.assertEqual(last["nics"]["rdmap0s0"]["distance"], "switch")
         self.assertRegex(self.succeeds([INFO, "topology"]), "^This machine: sockets [1-9]")
         self.fails([INFO, "topology"], 2, "not hwloc's XML", SW_TOPO_FILE=__file__)
 

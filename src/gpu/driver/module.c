@@ -20,6 +20,22 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static loaded *modules;
 static atomic_bool in_default_domain; /* relaxed: the program orders its own calls */
 
+static sw_status fail_without_kernels(void)
+{
+    CUdevice device = 0;
+
+    sw_cu.CtxGetDevice(&device);
+    int major = sw_cuda_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    int minor = sw_cuda_attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    if (major < 8)
+        return sw_fail(SW_ERR_UNSUPPORTED,
+                       "%s; this GPU is sm_%d%d, and the kernels need sm_80 or later",
+                       sw_last_error(), major, minor);
+    return sw_fail(SW_ERR_UNSUPPORTED,
+                   "%s; this GPU is sm_%d%d, and the build's GPU kernels are: %s. For more, run %s",
+                   sw_last_error(), major, minor, sw_kernel_summary, sw_kernel_remedy);
+}
+
 static sw_status load(const unsigned char *image, CUmodule *module)
 {
     sw_status status = SW_CU(ModuleLoadData, module, image);
@@ -28,18 +44,14 @@ static sw_status load(const unsigned char *image, CUmodule *module)
     if (status == SW_OK)
         return SW_OK;
     if (!strncmp((const char *)image, PLACEHOLDER, strlen(PLACEHOLDER)))
-        return sw_fail(SW_ERR_UNSUPPORTED,
-                       "this build has no GPU kernels; build it again with nvcc on the PATH");
+        return fail_without_kernels();
     /* The driver itself says only that the image is invalid. */
     if (!sw_cu.DriverGetVersion(&driver) && driver / 1000 < SW_CUDA_MAJOR)
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "%s; the kernels were compiled with CUDA %d, but the driver is for CUDA "
                        "%d.%d: update it, or build with that nvcc",
                        sw_last_error(), SW_CUDA_MAJOR, driver / 1000, driver % 1000 / 10);
-    if (status == SW_ERR_UNSUPPORTED)
-        return sw_fail(status, "%s; the build needs this GPU in SW_CUDA_ARCHS, and sm_80 or later",
-                       sw_last_error());
-    return status;
+    return status == SW_ERR_UNSUPPORTED ? fail_without_kernels() : status;
 }
 
 static sw_status find_or_load(const unsigned char *image, unsigned long long context_id,

@@ -7,6 +7,11 @@
 /* Declares the image that sw_kernels(TARGET NAME SOURCE) has put in TARGET, as sw_image_NAME. */
 #define SW_DECLARE_IMAGE(name) extern const unsigned char sw_image_##name[]
 
+/* The architectures that the images have code for, such as 90, up to a 0; the same in words; and
+ * the command that builds more. */
+extern const int sw_kernel_archs[];
+extern const char sw_kernel_summary[], sw_kernel_remedy[];
+
 /* Find a kernel of `image` for this thread's context. The image is loaded on first use, and stays
  * for as long as the context does. Any thread may call this.
  *
