@@ -79,6 +79,9 @@ typedef struct {
     int error; /* errno, where `base` is NULL */
 } sw_mapping;
 
+/* What a descriptor is passed for: a collective step, or a rank's own registration of memory. */
+typedef enum { SW_FD_COLLECTIVE, SW_FD_REGISTRATION, SW_FD_USES } sw_fd_use;
+
 struct sw_transport {
     uint64_t largest_write;
     bool needs_polling; /* `progress` may have work that `fd` does not announce */
@@ -130,10 +133,10 @@ struct sw_transport {
     /* Have `peer` map the file `fd` under the name `id`. The caller keeps `fd`. */
     sw_status (*share)(sw_port *port, int peer, uint64_t id, int fd, uint64_t size);
     sw_status (*unshare)(sw_port *port, int peer, uint64_t id);
-    /* Give `peer` a copy of a descriptor, once it has taken the one before. `receive_fd` is false
-     * until it has come, and gives -1 if there was no room for it. */
-    sw_status (*send_fd)(sw_port *port, int peer, int fd);
-    bool (*receive_fd)(sw_port *port, int peer, int *fd);
+    /* Give `peer` a copy of a descriptor, once it has taken the one before for that use.
+     * `receive_fd` is false until it has come, and gives -1 if there was no room for it. */
+    sw_status (*send_fd)(sw_port *port, int peer, sw_fd_use use, int fd);
+    bool (*receive_fd)(sw_port *port, int peer, sw_fd_use use, int *fd);
     /* NULL until it has come. Valid until the next `progress`. */
     const sw_mapping *(*find)(const sw_port *port, int peer, uint64_t id);
     /* Copy from any address of the peer's. Sets errno and fails where that is not allowed. */

@@ -39,6 +39,23 @@ enum {
     SW_CALL_STREAM = 4,
     /* In a stream call, `scalar` is device memory, which is read when the call runs. */
     SW_CALL_DEVICE_SCALAR = 8,
+    /* Run a stream call on the GPU's copy engines, with no kernel, so that it takes no SM from the
+     * work beside it. SW_COPY_ENGINES=1 gives every stream call this flag.
+     *
+     * It serves sw_all_gather, sw_all_to_all out of place, and messages between two ranks. All
+     * ranks of the call must pass the flag, be on one node, and reach each other by "nvlink". Every
+     * send buffer must lie in a GPU window or be registered (sw_comm_register). Any other call runs
+     * as it would without the flag. So does a captured one, and so do all later messages from one
+     * rank to another once either has captured one.
+     *
+     * The calling thread waits until the other ranks' threads have made the call, but not for the
+     * GPU. If that takes 1 s, or less after it has happened, all ranks launch kernels. A send holds
+     * up its stream until its receive has run, whatever its size.
+     *
+     * Only a rank's own stream writes its buffers. Copies cannot be cancelled, so after a failure
+     * they run without waiting for peers, and the error is reported when they have. A call that
+     * other work holds up for 2 s more still writes its recv buffer when its stream reaches it. */
+    SW_CALL_COPY_ENGINES = 16,
 };
 
 typedef struct {

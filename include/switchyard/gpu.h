@@ -88,6 +88,32 @@ SW_API sw_status sw_gpu_mem_alloc(void **pointer, size_t size);
 /* Free it, once no kernel or window uses it. It needs no current context. NULL succeeds. */
 SW_API sw_status sw_gpu_mem_free(void *pointer);
 
+typedef struct sw_registration sw_registration;
+
+/* Register GPU memory, so that stream calls on buffers within it need no staging copy: peers that
+ * the GPU reaches by "nvlink" then access it directly. It is not collective. Each rank registers
+ * what it likes, at any time, and ranges may overlap. Size 0 gives NULL.
+ *
+ * Peers can map a range that lies within one allocation of sw_gpu_mem_alloc, of cudaMalloc, or of
+ * cuMemCreate with a shareable handle. Any other memory that a stream call accepts may be
+ * registered too, and is staged as before; SW_DEBUG=info says so.
+ *
+ * Threads of the library map it for the peers, whatever those are doing. This waits for them for up
+ * to 10 s, and calls are staged until they have. Deregister the memory before you free it. */
+SW_API sw_status sw_comm_register(sw_comm *comm, void *buffer, size_t size,
+                                  sw_registration **registration);
+
+/* End a registration. Calls that are on their streams already still use it, and graphs that are
+ * replayed later stage the buffer. Once those calls have ended the memory may be freed.
+ *
+ * Peers unmap it then. This waits for that for up to 2 s, and leaves the rest to the background. A
+ * peer can unmap memory from cudaMalloc only when its context is idle. After calls were captured
+ * with SW_GRAPH_MIXING=0, this first waits for all work in the context.
+ *
+ * It succeeds on a communicator that has failed, whose peers unmap when they end it. Ending a
+ * communicator ends its registrations. NULL succeeds. */
+SW_API sw_status sw_comm_deregister(sw_comm *comm, sw_registration *registration);
+
 /* The address through which `multimem` instructions reach the parts of all ranks that share an
  * NVSwitch with this one, over the size of the smallest. NULL unless SW_WINDOW_MULTICAST was given
  * and all of them can: that takes sm_90 or later, a GPU for each rank, and parts at equal offsets
@@ -112,7 +138,9 @@ SW_API sw_status sw_window_map_flat(sw_window *window, sw_flat_window *flat);
 
 /* Deregister a GPU window's memory on this rank, so that it may be freed before sw_window_destroy.
  * No rank may use the window afterwards, and puts that no wait has covered may be dropped. It waits
- * for no peer and no kernel, and works on a communicator that has failed. */
+ * for no peer and no kernel, and works on a communicator that has failed. Each peer unmaps the
+ * memory in the background once it has retired the window too, unless either rank has called
+ * sw_window_device_handle or captured with SW_GRAPH_MIXING=0. */
 SW_API sw_status sw_window_retire(sw_window *window);
 
 typedef struct sw_device_window sw_device_window;

@@ -104,6 +104,21 @@ static sw_alias_effect read_blocking(const char *text, sw_settings *s)
                                                : SW_ALIAS_IGNORED;
 }
 
+/* A number, or names with "|" between them. Only ZERO, which is 2, asks for the copy engines. */
+static sw_alias_effect read_cta_policy(const char *text, sw_settings *s)
+{
+    long long policy;
+
+    if (strcasestr(text, "ZERO"))
+        policy = 2;
+    else if (strcasestr(text, "DEFAULT") || strcasestr(text, "EFFICIENCY"))
+        policy = 0;
+    else if (!read_between(text, 0, 3, &policy))
+        return SW_ALIAS_IGNORED;
+    s->copy_engines = policy & 2;
+    return SW_ALIAS_READ;
+}
+
 static sw_alias_effect read_graph_mixing(const char *text, sw_settings *s)
 {
     return read_0_or_1(text, &s->graph_mixing);
@@ -446,6 +461,7 @@ const sw_alias sw_aliases[] = {
     { "NCCL_NET_GDR_LEVEL", "SW_GPUDIRECT", read_gdr_level },
     { "NCCL_MAX_CTAS", "SW_MAX_SMS", read_max_ctas },
     { "NCCL_RUNTIME_CONNECT", "SW_GPU_ON_DEMAND", read_runtime_connect },
+    { "NCCL_CTA_POLICY", "SW_COPY_ENGINES", read_cta_policy },
     { "NCCL_GRAPH_MIXING_SUPPORT", "SW_GRAPH_MIXING", read_graph_mixing },
     { "NCCL_COMM_BLOCKING", "SW_NCCL_BLOCKING", read_blocking },
     { "NCCL_DEBUG", "SW_DEBUG" },

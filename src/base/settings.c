@@ -94,6 +94,8 @@ static const setting table[] = {
       "slots." },
     { "SW_CPU_REDUCE", FIELD(cpu_reduce), &sw_as_switch, "0",
       "All-reduces on streams sum between nodes on the CPU, if every rank has this set." },
+    { "SW_COPY_ENGINES", FIELD(copy_engines), &sw_as_switch, "0",
+      "Give every stream call the flag SW_CALL_COPY_ENGINES, so that those it serves take no SM." },
     { "SW_GRAPH_MIXING", FIELD(graph_mixing), &sw_as_switch, "1",
       "Order a graph's stream calls with those outside it. With 0 the caller does that." },
     { "SW_SHM_COPY", FIELD(shm_copy), &sw_as_copy, "auto",

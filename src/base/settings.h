@@ -31,7 +31,7 @@ typedef enum {
 enum {
     SW_SETTING_TEXT_SIZE = SW_SETTING_SIZE,
     SW_LONGEST_SETTING = PATH_MAX,
-    SW_NUM_ALIASES = 27,
+    SW_NUM_ALIASES = 28,
 };
 
 typedef struct {
@@ -66,7 +66,7 @@ typedef struct {
     bool gpu_on_demand;
     uint64_t gpu_grow_wait_ns;
     uint64_t gpu_staging_size; /* 0 chooses; otherwise a power of two */
-    bool graph_mixing, cpu_reduce;
+    bool graph_mixing, cpu_reduce, copy_engines;
     sw_copy_method shm_copy;
     uint64_t shm_latency_ns, net_latency_ns;
     uint64_t shm_rate, domain_rate, net_rate; /* bytes a second */

@@ -22,11 +22,14 @@ sw_status sw_options_parse(const sw_call_options *options, sw_options *opts)
         *ours.request = NULL;
     if (sw_options_have_tiles(opts) && !ours.request && !(ours.flags & SW_CALL_STREAM))
         return sw_fail(SW_ERR_ARGUMENT, "a call with tiles needs sw_call_options.request");
-    if (!(ours.flags & SW_CALL_STREAM) && (ours.stream || ours.flags & SW_CALL_DEVICE_SCALAR))
+    if (!(ours.flags & SW_CALL_STREAM) &&
+        (ours.stream || ours.flags & (SW_CALL_DEVICE_SCALAR | SW_CALL_COPY_ENGINES)))
         return sw_fail(SW_ERR_ARGUMENT, "%s needs SW_CALL_STREAM",
-                       ours.stream ? "sw_call_options.stream" : "SW_CALL_DEVICE_SCALAR");
-    if (ours.flags &
-        ~(uint64_t)(SW_CALL_GROUPED | SW_CALL_CHECK_ONLY | SW_CALL_STREAM | SW_CALL_DEVICE_SCALAR))
+                       ours.stream                          ? "sw_call_options.stream"
+                       : ours.flags & SW_CALL_DEVICE_SCALAR ? "SW_CALL_DEVICE_SCALAR"
+                                                            : "SW_CALL_COPY_ENGINES");
+    if (ours.flags & ~(uint64_t)(SW_CALL_GROUPED | SW_CALL_CHECK_ONLY | SW_CALL_STREAM |
+                                 SW_CALL_DEVICE_SCALAR | SW_CALL_COPY_ENGINES))
         return sw_fail(SW_ERR_ARGUMENT, "sw_call_options.flags has unknown bits: %#" PRIx64,
                        ours.flags);
     return SW_OK;

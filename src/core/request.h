@@ -7,6 +7,10 @@
 
 typedef struct sw_rank_group sw_rank_group;
 
+/* What carries a stream call. SW_ROUTE_WANTED stands for the copy engines until the ranks decide.
+ */
+typedef enum { SW_ROUTE_KERNEL, SW_ROUTE_WANTED, SW_ROUTE_COPIES } sw_route;
+
 /* A call in progress. A blocking call has one on its stack. */
 struct sw_request {
     union {
@@ -23,8 +27,9 @@ struct sw_request {
     bool in_background;
     bool on_stream; /* it ends when it has been launched */
 
+    sw_route route;
     void *stream;
-    sw_header signature; /* of a collective on a stream, once it has its number */
+    sw_header signature; /* of a stream call, once it has its number */
     uint64_t start_ns;   /* of a transfer or a stream call, if there is a trace */
     sw_status status;
     atomic_bool done; /* its release store is the last access by whoever ends the request */

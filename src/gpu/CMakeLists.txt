@@ -17,10 +17,10 @@ sw_kernels(sw_executor executor kernels/executor.cu)
 sw_kernels(sw_executor tuned_all_reduce kernels/all_reduce.cu HOST kernels/all_reduce.c)
 
 sw_part(gpu_backend
-        SOURCES attach/attach.c attach/paths.c attach/probe.c attach/report.c
-                runtime/drain.c runtime/hold.c runtime/reaper.c
-                streams/calls.c streams/cpu_reduce.c streams/groups.c streams/state.c
-                streams/growth.c streams/slots.c streams/suspend.c streams/vote.c
-                windows/create.c windows/flat.c windows/gpudirect.c windows/handles.c windows/multicast.c
-                windows/puts.c
+        SOURCES attach/attach.c attach/paths.c attach/probe.c attach/report.c runtime/drain.c
+                runtime/hold.c runtime/reaper.c streams/calls.c streams/copy_engines.c
+                streams/copy_flags.c streams/cpu_reduce.c streams/groups.c streams/growth.c
+                streams/registration.c streams/rendezvous.c streams/slots.c streams/state.c
+                streams/suspend.c streams/vote.c windows/create.c windows/flat.c windows/gpudirect.c
+                windows/handles.c windows/mapper.c windows/multicast.c windows/puts.c
         USES executor)

@@ -69,7 +69,9 @@ ncclResult_t shim_call_check(const shim_call *call, const ncclCollConfig_t *conf
     ncclResult_t result;
 
     *checked = (shim_checked_call){ .call = *call };
-    if ((config && (result = shim_read_call_config(caller, config, &checked->launched))) ||
+    checked->copy_engines = call->comm && call->comm->config.copy_engines;
+    if ((config && (result = shim_read_call_config(caller, config, &checked->launched,
+                                                   &checked->copy_engines))) ||
         (result = shim_require_ready(caller, call->comm)) != ncclSuccess ||
         (result = shim_check_type(caller, call->type)) != ncclSuccess ||
         (result = check_operator(call, &checked->premul)) != ncclSuccess ||
@@ -97,7 +99,8 @@ ncclResult_t shim_call_start(const shim_checked_call *checked, sw_call_options o
         options.scalar = premul->memory && call->count ? premul->memory : &premul->immediate;
     }
     if (checked->on_stream) {
-        options.flags |= SW_CALL_STREAM | (premul->memory ? SW_CALL_DEVICE_SCALAR : 0);
+        options.flags |= SW_CALL_STREAM | (premul->memory ? SW_CALL_DEVICE_SCALAR : 0) |
+                         (checked->copy_engines ? SW_CALL_COPY_ENGINES : 0);
         options.stream = call->stream;
         /* Relaxed: the program orders its calls before a finalize. */
         atomic_store_explicit(&call->comm->has_streamed, true, memory_order_relaxed);

@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
     shim_call call;
     shim_handle premul; /* if call.op is a created operator */
-    bool on_stream;
+    bool on_stream, copy_engines;
     cudaEvent_t launched; /* to record before it, or NULL */
 } shim_checked_call;
 

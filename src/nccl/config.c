@@ -34,6 +34,11 @@ typedef struct {
     int unused[3], numRmaCtx, unused_too[3], numRmaSig;
 } later_config;
 
+static bool wants_no_sms(int policy)
+{
+    return policy > 0 && policy & NCCL_CTA_POLICY_ZERO;
+}
+
 static ncclResult_t read_given(const char *caller, const ncclConfig_t *config, shim_config *ours)
 {
     later_config given = { NCCL_CONFIG_INITIALIZER };
@@ -48,6 +53,7 @@ static ncclResult_t read_given(const char *caller, const ncclConfig_t *config, s
         .max_sms = given.base.maxCTAs > 0 ? given.base.maxCTAs : 0,
         .context_count = given.numRmaCtx > 0 ? given.numRmaCtx : 1,
         .signal_count = given.numRmaSig > 0 ? given.numRmaSig : 1,
+        .copy_engines = wants_no_sms(given.base.CTAPolicy),
     };
     if (given.base.commName)
         snprintf(ours->name, sizeof ours->name, "%s", given.base.commName);
@@ -74,7 +80,7 @@ ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *confi
 }
 
 ncclResult_t shim_read_call_config(const char *caller, const ncclCollConfig_t *config,
-                                   cudaEvent_t *launched)
+                                   cudaEvent_t *launched, bool *copy_engines)
 {
     ncclCollConfig_t ours = NCCL_COLLCONFIG_INITIALIZER;
     ncclResult_t result =
@@ -83,6 +89,8 @@ ncclResult_t shim_read_call_config(const char *caller, const ncclCollConfig_t *c
     if (ours.algSelection && *ours.algSelection && ours.forceAlgSelection)
         return shim_unsupported(caller, "a forced config.algSelection");
     *launched = ours.launchCompletionEvent;
+    if (ours.CTAPolicy != NCCL_CONFIG_UNDEF_INT)
+        *copy_engines = wants_no_sms(ours.CTAPolicy);
     return result;
 }
 

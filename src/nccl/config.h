@@ -11,6 +11,7 @@ typedef struct {
     int context_count, signal_count; /* the bounds of a signal's `ctx` and `sigIdx` */
     char network[48];                /* "" leaves it to the settings, or the parent */
     char name[48];
+    bool copy_engines; /* its CTAPolicy has NCCL_CTA_POLICY_ZERO */
 } shim_config;
 
 #define SHIM_DEFAULT_CONFIG ((shim_config){ true, 0, 1, 1 })
@@ -19,8 +20,9 @@ typedef struct {
 ncclResult_t shim_read_comm_config(const char *caller, const ncclConfig_t *config,
                                    shim_config *ours);
 
-/* Gives the config's launchCompletionEvent, or NULL. */
+/* Gives the config's launchCompletionEvent, or NULL. It changes *copy_engines if it has a
+ * CTAPolicy. */
 ncclResult_t shim_read_call_config(const char *caller, const ncclCollConfig_t *config,
-                                   cudaEvent_t *launched);
+                                   cudaEvent_t *launched, bool *copy_engines);
 
 #endif

@@ -13,6 +13,7 @@ typedef struct {
     void *memory;       /* the buffer; an operator's scalar, or NULL if that is in `immediate` */
     uint64_t immediate; /* operators only, as is `type` */
     ncclDataType_t type;
+    sw_registration *registration; /* of GPU memory, or NULL */
 } shim_handle;
 
 typedef struct {

@@ -30,9 +30,30 @@ ncclResult_t ncclMemFree(void *ptr)
 }
 TWIN(ncclMemFree);
 
+/* The library's wait for peers is short, but an abort on another thread ends it sooner. */
+static ncclResult_t register_memory(const char *caller, shim_comm *comm, shim_handle *entry,
+                                    size_t size)
+{
+    if (!shim_comm_begin_blocking(comm))
+        return shim_was_aborted(caller);
+    sw_status status = sw_comm_register(comm->native, entry->memory, size, &entry->registration);
+    shim_comm_end_blocking(comm);
+    return shim_result(caller, status);
+}
+
+static ncclResult_t deregister_memory(const char *caller, shim_comm *comm, const shim_handle *entry)
+{
+    if (!entry->registration || !shim_comm_begin_blocking(comm))
+        return ncclSuccess;
+    sw_status status = sw_comm_deregister(comm->native, entry->registration);
+    shim_comm_end_blocking(comm);
+    return shim_result(caller, status);
+}
+
 static ncclResult_t add_buffer(const char *caller, shim_comm *comm, shim_handle_kind kind,
                                void *buffer, size_t size, void **handle)
 {
+    shim_handle entry = { .kind = kind, .memory = buffer };
     ncclResult_t result = shim_require_started(caller, comm);
     uintptr_t id = 0;
 
@@ -44,11 +65,14 @@ static ncclResult_t add_buffer(const char *caller, shim_comm *comm, shim_handle_
         if (size > UINTPTR_MAX - (uintptr_t)buffer)
             return shim_invalid(caller, "size %zu overflows the address space", size);
         if (shim_memory_kind_of(buffer) == SHIM_DEVICE &&
-            (result = shim_require_gpu(caller, comm, "buff")) != ncclSuccess)
+            ((result = shim_require_gpu(caller, comm, "buff")) != ncclSuccess ||
+             (kind == SHIM_REGISTRATION &&
+              (result = register_memory(caller, comm, &entry, size)) != ncclSuccess)))
             return result;
-        id = shim_handles_add(&comm->handles, &(shim_handle){ .kind = kind, .memory = buffer });
-        if (!id)
+        if (!(id = shim_handles_add(&comm->handles, &entry))) {
+            deregister_memory(caller, comm, &entry);
             return shim_no_memory(caller);
+        }
     }
     *handle = (void *)id; /* NOLINT(performance-no-int-to-ptr): it is never dereferenced */
     return ncclSuccess;
@@ -63,11 +87,14 @@ static ncclResult_t remove_buffer(const char *caller, shim_comm *comm, shim_hand
                                   const void *handle)
 {
     ncclResult_t result = shim_require_alive(caller, comm);
+    shim_handle entry;
 
-    if (result == ncclSuccess && handle &&
+    if (result != ncclSuccess || !handle)
+        return result;
+    if (!shim_handles_find(&comm->handles, kind, (uintptr_t)handle, &entry) ||
         !shim_handles_remove(&comm->handles, kind, (uintptr_t)handle))
         return refuse_handle(caller, handle);
-    return result;
+    return deregister_memory(caller, comm, &entry);
 }
 
 ncclResult_t ncclCommRegister(ncclComm_t comm_handle, void *buff, size_t size, void **handle)

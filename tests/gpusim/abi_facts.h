@@ -25,6 +25,11 @@ extern const fact our_facts[];
     TYPE(CUmemAllocationProp) FIELD(CUmemAllocationProp, type) \
     FIELD(CUmemAllocationProp, requestedHandleTypes) FIELD(CUmemAllocationProp, location) \
     FIELD(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable) \
+    TYPE(CUstreamBatchMemOpParams) FIELD(CUstreamBatchMemOpParams, waitValue.address) \
+    FIELD(CUstreamBatchMemOpParams, waitValue.value64) \
+    FIELD(CUstreamBatchMemOpParams, waitValue.flags) \
+    FIELD(CUstreamBatchMemOpParams, writeValue.address) \
+    FIELD(CUstreamBatchMemOpParams, writeValue.value64) \
     TYPE(CUlaunchAttribute) FIELD(CUlaunchAttribute, id) \
     FIELD(CUlaunchAttribute, value.memSyncDomain) \
     TYPE(CUlaunchConfig) FIELD(CUlaunchConfig, blockDimX) FIELD(CUlaunchConfig, sharedMemBytes) \

@@ -11,15 +11,16 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* No segment has this id, so it marks a descriptor that is not to be mapped. */
+/* No segment has this id, so it marks a descriptor that is not to be mapped. The frame's size is
+ * then the descriptor's use. */
 enum { PLAIN_FD = 0 };
 
 typedef struct {
     sw_mapping *mappings; /* sorted by id */
     size_t count;
     pid_t pid; /* in our namespace; 0 until known */
-    bool has_fd;
-    int received_fd;
+    bool has_fd[SW_FD_USES];
+    int received_fds[SW_FD_USES];
 } shm_peer;
 
 typedef struct {
@@ -78,12 +79,13 @@ static sw_status take_frame(void *context, int peer, const sw_frame *frame)
     size_t at = position_of(state, frame->offset);
     bool known = shm_find(&shm->mesh.port, peer, frame->offset) != NULL;
 
-    if (known != (frame->kind == SW_FRAME_UNSHARE) || (frame->offset == PLAIN_FD && state->has_fd))
+    if (known != (frame->kind == SW_FRAME_UNSHARE) ||
+        (frame->offset == PLAIN_FD && (frame->size >= SW_FD_USES || state->has_fd[frame->size])))
         return sw_fail(SW_ERR_REMOTE, "rank %d named a segment out of turn",
                        sw_job_rank_in(shm->mesh.handler.sink.identities, peer));
     if (frame->offset == PLAIN_FD) {
-        state->has_fd = true;
-        state->received_fd = conn->passed_fd;
+        state->has_fd[frame->size] = true;
+        state->received_fds[frame->size] = conn->passed_fd;
         conn->passed_fd = -1;
         return SW_OK;
     }
@@ -121,19 +123,19 @@ static sw_status shm_unshare(sw_port *port, int peer, uint64_t id)
     return sw_mesh_send((sw_mesh *)port, peer, &(sw_frame){ SW_FRAME_UNSHARE, .offset = id }, -1);
 }
 
-static sw_status shm_send_fd(sw_port *port, int peer, int fd)
+static sw_status shm_send_fd(sw_port *port, int peer, sw_fd_use use, int fd)
 {
-    return shm_share(port, peer, PLAIN_FD, fd, 0);
+    return shm_share(port, peer, PLAIN_FD, fd, use);
 }
 
-static bool shm_receive_fd(sw_port *port, int peer, int *fd)
+static bool shm_receive_fd(sw_port *port, int peer, sw_fd_use use, int *fd)
 {
     shm_peer *state = &((shm_port *)port)->peers[peer];
 
-    if (!state->has_fd)
+    if (!state->has_fd[use])
         return false;
-    state->has_fd = false;
-    *fd = state->received_fd;
+    state->has_fd[use] = false;
+    *fd = state->received_fds[use];
     return true;
 }
 
@@ -165,8 +167,9 @@ static void shm_close(sw_port *port)
     for (int peer = 0; shm->peers && peer < shm->mesh.size; peer++) {
         int fd;
 
-        if (shm_receive_fd(port, peer, &fd) && fd >= 0)
-            close(fd);
+        for (sw_fd_use use = 0; use < SW_FD_USES; use++)
+            if (shm_receive_fd(port, peer, use, &fd) && fd >= 0)
+                close(fd);
         for (size_t i = 0; i < shm->peers[peer].count; i++)
             unmap(&shm->peers[peer].mappings[i]);
         free(shm->peers[peer].mappings);

@@ -93,6 +93,7 @@ extern "C" {
 #define NCCL_WIN_REQUIRED_ALIGNMENT 4096
 #define NCCL_CTA_POLICY_DEFAULT 0
 #define NCCL_CTA_POLICY_EFFICIENCY 1
+#define NCCL_CTA_POLICY_ZERO 2 /* as SW_CALL_COPY_ENGINES in <switchyard/collectives.h> */
 #define NCCL_SHRINK_DEFAULT 0
 #define NCCL_SHRINK_ABORT 1
 #define NCCL_REVOKE_DEFAULT 0
@@ -156,8 +157,8 @@ typedef enum {
 } ncclScalarResidence_t;
 
 /* Start from NCCL_CONFIG_INITIALIZER. The struct of any NCCL version is accepted. blocking,
- * maxCTAs, netName and commName have an effect, as do numRmaCtx and numRmaSig of later versions.
- * Settings win over them. A child does not inherit commName. */
+ * maxCTAs, CTAPolicy, netName and commName have an effect, as do numRmaCtx and numRmaSig of later
+ * versions. Settings win over them. A child does not inherit commName. */
 typedef struct ncclConfig_v22700 {
     size_t size;
     unsigned int magic;
@@ -293,16 +294,17 @@ ncclResult_t ncclCommResume(ncclComm_t comm);
 
 /* ---- Registration and operators; the communicator frees those that are left ---- */
 
-/* No buffer needs these, so they only keep a handle. Here and for windows, size 0 gives NULL, and
- * deregistering NULL succeeds. */
+/* For GPU memory these are sw_comm_register and sw_comm_deregister, of <switchyard/gpu.h>. Host
+ * memory only gets a handle. Here and for windows, size 0 gives NULL, and deregistering NULL
+ * succeeds. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle);
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle);
 
 /* Registering is collective, and blocks; sizes may differ. Deregistering waits for nothing, and the
  * memory may then be freed. No put to or from it may be under way. Peers' mappings keep it alive
- * until the first registration after all ranks have deregistered. Registering may be done during a
- * capture, unless it has such windows to reclaim. The first 400 live windows take puts, if all
- * ranks gave device memory that peers can map, or all gave ordinary host memory. */
+ * until all ranks have deregistered. Registering may be done during a capture, unless it is the
+ * first after that. The first 400 live windows take puts, if all ranks gave device memory that
+ * peers can map, or all gave ordinary host memory. */
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
                                     int winFlags);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
@@ -457,7 +459,8 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *prop
 typedef struct ncclConfigExt ncclConfigExt_t;
 
 /* Start from NCCL_COLLCONFIG_INITIALIZER. The launchCompletionEvent is recorded on the stream just
- * before the call. A forced algSelection is not supported yet, and the rest has no effect. */
+ * before the call. CTAPolicy replaces the communicator's. A forced algSelection is not supported
+ * yet, and the rest has no effect. */
 typedef struct ncclCollConfig_v23200 {
     size_t size;
     unsigned int magic;

@@ -2,7 +2,9 @@
 #include "gpu/attach/paths.h"
 #include "gpu/runtime/proxy.h"
 #include "gpu/runtime/views.h"
+#include "gpu/streams/copy_engines.h"
 #include "gpu/streams/streams.h"
+#include "gpu/windows/mapper.h"
 
 static void publish(sw_rank_group *group, sw_gpu *gpu)
 {
@@ -48,6 +50,8 @@ static sw_status join_peers(sw_gpu_hold *hold, sw_status status)
         (status = sw_group_agree(group, sw_views_open(gpu))))
         return status;
     publish(group, gpu);
+    if ((status = sw_mapper_open(hold)) || (status = sw_copy_engines_open(hold)))
+        return status;
     /* No rank launches a kernel that waits while another, perhaps on its GPU, is setting up. */
     return sw_group_agree(group, sw_streams_open(group));
 }

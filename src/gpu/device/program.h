@@ -7,6 +7,7 @@
 #define SW_GPU_DEVICE_PROGRAM_H
 
 #include "base/wire_type.h"
+#include "gpu/device/view.h"
 
 #include <switchyard/device_layout.h>
 
@@ -156,6 +157,7 @@ typedef struct {
     uint64_t size;
     uint16_t small_chunk, large_chunk; /* on either channels, in SW_GPU_CHUNK_UNIT */
     uint32_t tag;
+    uint32_t view; /* of a send that its receiver may read in place: the index + 1; or else 0 */
 } sw_gpu_message;
 
 /* The messages of one end, in order. Each of its stripes that is in use is an item of work. */
@@ -173,7 +175,7 @@ typedef struct {
     sw_gpu_channels channels;
     const sw_gpu_channels *large_channels; /* in the sw_gpu_slot_state, or NULL */
     uint32_t queue_count, item_count, copy_count;
-    uint32_t queues_at, copies_at; /* in the arguments, after the messages */
+    uint32_t queues_at, copies_at, views_at; /* in the arguments, after the messages */
     sw_gpu_args args;
 } sw_gpu_message_call;
 

@@ -103,6 +103,7 @@
     X(StreamWriteValue64, 11070, CUstream, CUdeviceptr, uint64_t, unsigned)                        \
     X(StreamWaitValue32, 11070, CUstream, CUdeviceptr, uint32_t, unsigned)                         \
     X(StreamWaitValue64, 11070, CUstream, CUdeviceptr, uint64_t, unsigned)                         \
+    X(StreamBatchMemOp, 11070, CUstream, unsigned, CUstreamBatchMemOpParams *, unsigned)           \
     X(EventCreate, 2000, CUevent *, unsigned)                                                      \
     X(EventDestroy, 4000, CUevent)                                                                 \
     X(EventRecord, 2000, CUevent, CUstream)                                                        \
@@ -225,6 +226,8 @@
     X(CU_STREAM_NON_BLOCKING, 1)                                             \
     X(CU_STREAM_WAIT_VALUE_GEQ, 0)                                           \
     X(CU_STREAM_WAIT_VALUE_EQ, 1)                                            \
+    X(CU_STREAM_MEM_OP_WAIT_VALUE_64, 4)                                     \
+    X(CU_STREAM_MEM_OP_WRITE_VALUE_64, 5)                                    \
     X(CU_EVENT_DEFAULT, 0)                                                   \
     X(CU_EVENT_DISABLE_TIMING, 2)                                            \
     X(CU_EVENT_RECORD_EXTERNAL, 1)                                           \
@@ -331,6 +334,16 @@ typedef struct {
     unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
     void **kernelParams, **extra;
 } CUDA_KERNEL_NODE_PARAMS_v1;
+
+typedef union {
+    struct {
+        unsigned operation;
+        CUdeviceptr address;
+        uint64_t value64;
+        unsigned flags;
+    } waitValue, writeValue;
+    uint64_t pad[6];
+} CUstreamBatchMemOpParams;
 
 #endif
 #endif

@@ -61,7 +61,8 @@ sw_status sw_gpu_cut(const sw_gpu_staging *staging, const sw_call *call, const s
 sw_status sw_gpu_reserve_messages(sw_gpu_staging *staging, size_t count);
 
 /* All of them advance together. Those with one peer and direction keep their order. */
-sw_status sw_gpu_run_messages(sw_gpu_staging *staging, const sw_transfer *const *transfers,
-                              size_t count, void *stream, unsigned max_blocks);
+sw_status sw_gpu_run_messages(sw_gpu *gpu, sw_gpu_staging *staging,
+                              const sw_transfer *const *transfers, size_t count, void *stream,
+                              unsigned max_blocks);
 
 #endif

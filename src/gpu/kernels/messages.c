@@ -2,10 +2,15 @@
 #include "gpu/kernels/executor.h"
 
 #include "base/numbers.h"
+#include "gpu/runtime/views.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* A smaller message is staged, which takes one trip in place of three and lets its send end before
+ * the receive. So are a group's sends beyond the last view. Neither has been tuned on a GPU. */
+enum { SMALLEST_ZERO_COPY = 256 << 10, MOST_VIEWS = 1024 };
 
 typedef struct {
     uint32_t end;
@@ -19,7 +24,9 @@ typedef struct {
     sw_gpu_message *messages;
     sw_gpu_queue *queues;
     sw_gpu_copy *copies;
-    uint32_t message_count;
+    sw_gpu *gpu;
+    sw_gpu_view *views;
+    uint32_t message_count, view_count;
     uint64_t largest_chunk, copied_chunks;
 } draft;
 
@@ -64,6 +71,14 @@ static uint64_t cut(draft *d, const sw_gpu_staging_shape *shape, uint64_t size, 
     return sw_min(sw_max(1, sw_divide_up(size, chunk_size)), shape->stripes);
 }
 
+static uint32_t add_view(draft *d, const sw_transfer *transfer)
+{
+    if (!transfer->is_send || transfer->size < SMALLEST_ZERO_COPY || d->view_count == MOST_VIEWS)
+        return 0;
+    d->views[d->view_count] = sw_gpu_find_view(d->gpu, transfer->buffer, transfer->size);
+    return d->views[d->view_count].entry ? ++d->view_count : 0;
+}
+
 static void add_queue(draft *d, const entry *entries, size_t count)
 {
     sw_gpu_queue *queue = &d->queues[d->call.queue_count++];
@@ -80,6 +95,7 @@ static void add_queue(draft *d, const entry *entries, size_t count)
         stripes =
             sw_max(stripes, cut(d, &d->staging->shape, transfer->size, &message->small_chunk));
         stripes = sw_max(stripes, cut(d, largest_shape(d), transfer->size, &message->large_chunk));
+        message->view = add_view(d, transfer);
     }
     d->call.item_count += (uint32_t)stripes;
 }
@@ -155,11 +171,13 @@ static sw_status launch_draft(draft *d, void *stream, unsigned max_blocks)
         sw_gpu_threads_for(sw_divide_up(work, sw_max(launch.blocks, 1)), d->largest_chunk);
     call->queues_at = d->message_count * (uint32_t)sizeof *d->messages;
     call->copies_at = call->queues_at + call->queue_count * (uint32_t)sizeof *d->queues;
+    call->views_at = call->copies_at + call->copy_count * (uint32_t)sizeof *d->copies;
     memmove(args + call->queues_at, d->queues, call->queue_count * sizeof *d->queues);
     memmove(args + call->copies_at, d->copies, call->copy_count * sizeof *d->copies);
+    memmove(args + call->views_at, d->views, d->view_count * sizeof *d->views);
     sw_status status =
         sw_gpu_write_args(d->staging, SW_ARGS_OF_MESSAGES, stream, args,
-                          call->copies_at + call->copy_count * sizeof *d->copies, &call->args);
+                          call->views_at + d->view_count * sizeof *d->views, &call->args);
     return status ? status : sw_launch_kernel(stream, &launch);
 }
 
@@ -175,22 +193,26 @@ sw_status sw_gpu_reserve_messages(sw_gpu_staging *staging, size_t count)
                        "a group has %zu sends and receives on a stream, and the limit is %d", count,
                        MOST_MESSAGES);
     return sw_gpu_reserve_args(staging, SW_ARGS_OF_MESSAGES,
-                               count * sizeof(sw_gpu_message) + queues * sizeof(sw_gpu_queue),
+                               count * sizeof(sw_gpu_message) + queues * sizeof(sw_gpu_queue) +
+                                   sw_min(count, MOST_VIEWS) * sizeof(sw_gpu_view),
                                &overflow);
 }
 
-sw_status sw_gpu_run_messages(sw_gpu_staging *staging, const sw_transfer *const *transfers,
-                              size_t count, void *stream, unsigned max_blocks)
+sw_status sw_gpu_run_messages(sw_gpu *gpu, sw_gpu_staging *staging,
+                              const sw_transfer *const *transfers, size_t count, void *stream,
+                              unsigned max_blocks)
 {
     draft d = { staging, { staging->device, staging->large_channels } };
-    entry *entries = malloc(
-        count * (2 * sizeof *entries + sizeof *d.messages + sizeof *d.queues + sizeof *d.copies));
+    entry *entries = malloc(count * (2 * sizeof *entries + sizeof *d.messages + sizeof *d.queues +
+                                     sizeof *d.copies + sizeof *d.views));
 
     if (!entries)
         return sw_fail_memory("a group of messages");
     d.messages = (sw_gpu_message *)(entries + 2 * count);
     d.queues = (sw_gpu_queue *)(d.messages + count);
     d.copies = (sw_gpu_copy *)(void *)(d.queues + count);
+    d.views = (sw_gpu_view *)(d.copies + count);
+    d.gpu = gpu;
     for (size_t i = 0; i < count; i++)
         entries[i] = (entry){ (uint32_t)SW_GPU_END(transfers[i]->peer, SW_GPU_MESSAGE_CHANNEL,
                                                    !transfers[i]->is_send),

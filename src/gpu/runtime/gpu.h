@@ -56,10 +56,14 @@ struct sw_gpu_client {
     sw_status (*explain)(sw_gpu_client *client, const sw_device_fault *fault);
     /* Under the progress lock, each time that the progress thread looks at the GPU. */
     sw_status (*advance)(sw_gpu_client *client, uint64_t now_ns);
+    /* Under the progress lock, within sw_gpu_halt. */
+    void (*halt)(sw_gpu_client *client);
     sw_gpu_client *next;
 };
 
+typedef struct sw_copy_engines sw_copy_engines;
 typedef struct sw_gpu_watch sw_gpu_watch;
+typedef struct sw_mapper sw_mapper;
 typedef struct sw_proxy sw_proxy;
 typedef struct sw_views sw_views;
 
@@ -88,7 +92,11 @@ struct sw_gpu {
     sw_replays replays;
     sw_gpu_client *clients;
     struct sw_gpu_window *windows;
-    sw_views *views; /* NULL early in attaching */
+    sw_views *views;               /* NULL early in attaching */
+    sw_mapper *mapper;             /* likewise */
+    uint64_t window_count;         /* made so far */
+    sw_copy_engines *copy_engines; /* or NULL */
+    atomic_bool has_copies;        /* some call has used those */
     sw_gpu_watch *watch;
     sw_proxy *proxy; /* NULL until some window needs it */
     struct sw_streams *streams;
@@ -127,6 +135,14 @@ static inline bool sw_gpu_same_node(const sw_gpu *gpu, int peer)
  * of the domain can. Every rank gets the same answers. */
 bool sw_gpu_can_map(const sw_gpu *gpu, const sw_gpu_memory_handle *exported, int owner, int mapper);
 bool sw_gpu_domain_can_map(const sw_gpu *gpu, const sw_gpu_memory_handle *exported, int owner);
+
+static inline bool sw_gpu_some_domain_has_peers(const sw_gpu *gpu)
+{
+    for (int rank = 0; rank < gpu->fabric->size; rank++)
+        if (gpu->properties[rank].domain != rank)
+            return true;
+    return false;
+}
 
 /* It takes the progress lock. */
 void sw_gpu_add_client(sw_gpu *gpu, sw_gpu_client *client);

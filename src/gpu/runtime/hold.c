@@ -65,7 +65,11 @@ sw_status sw_gpu_poll_error(sw_rank_group *group)
 
     if (!status && sw_watch_has_fault(group->gpu) && !sw_group_enter(group))
         sw_group_leave(group, sw_watch_faults(group->gpu));
+    bool has_copies = !status && group->gpu->has_copies;
     status = sw_fabric_error(&group->fabric);
+    /* The halt lets the copies that are on their streams pass first. */
+    if (status && has_copies)
+        sw_group_give_up(group, status);
     sw_unpin_gpu(group);
     return status;
 }

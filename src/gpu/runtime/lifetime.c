@@ -261,6 +261,9 @@ void sw_gpu_halt(sw_gpu *gpu)
 {
     sw_replays_collect(&gpu->replays, sw_fabric_group(gpu->fabric));
     sw_watch_halt(gpu);
+    for (sw_gpu_client *client = gpu->clients; client; client = client->next)
+        if (client->halt)
+            client->halt(client);
     if (gpu->proxy)
         sw_stall_end(gpu->fabric, &gpu->proxy->stall, 0);
     atomic_store_explicit(&gpu->fabric->progress.period_ns, 0, memory_order_relaxed);

@@ -195,3 +195,14 @@ sw_gpu_view sw_gpu_find_view(sw_gpu *gpu, const void *buffer, uint64_t size)
     pthread_mutex_unlock(&gpu->views->lock);
     return view;
 }
+
+bool sw_gpu_find_addresses(sw_gpu *gpu, const void *buffer, uint64_t size, int first, int count,
+                           char **addresses)
+{
+    pthread_mutex_lock(&gpu->views->lock);
+    sw_mapped_range *range = find(gpu->views, buffer, size);
+    for (int i = 0; range && i < count; i++)
+        addresses[i] = *sw_range_address(range, first + i) + ((const char *)buffer - range->base);
+    pthread_mutex_unlock(&gpu->views->lock);
+    return range != NULL;
+}

@@ -53,4 +53,9 @@ void sw_range_withdraw(sw_gpu *gpu, sw_mapped_range *range);
  * first, so where several windows hold a buffer all ranks take the same. */
 sw_gpu_view sw_gpu_find_view(sw_gpu *gpu, const void *buffer, uint64_t size);
 
+/* The same for the host: fill in the addresses of the `count` ranks from `first` on, which are of
+ * this rank's domain. False if they cannot reach the buffer. */
+bool sw_gpu_find_addresses(sw_gpu *gpu, const void *buffer, uint64_t size, int first, int count,
+                           char **addresses);
+
 #endif

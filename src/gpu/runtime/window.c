@@ -220,6 +220,7 @@ void sw_gpu_window_list(sw_gpu *gpu, sw_gpu_window *window)
 {
     window->state->host_staging->gpu = window;
     window->state->host_staging->gpu_parts = window->parts;
+    window->state->serial = ++gpu->window_count;
     window->next = gpu->windows;
     gpu->windows = window;
 }

@@ -13,10 +13,13 @@ typedef struct {
     sw_gpu_path out, in; /* they differ where only one of the two parts can be mapped */
     sw_gpu_memory control, data;
     sw_pinned host_data, host_signals; /* of its host staging, where kernels write to that */
+    bool retired;                      /* its calls have finished with its part */
     sw_queue kept; /* of sw_device_completion, for which its completion queue has no room */
 } sw_gpu_window_peer;
 
 typedef struct sw_gpu_window_state {
+    uint64_t serial; /* from 1, the same on all ranks, and unlike its id never used again */
+    bool unused;     /* it is retired, and this rank's kernels have finished with it */
     uint32_t signal_count;
     /* The signals, then the counters, the peers and the handle. */
     sw_gpu_memory control;

@@ -96,6 +96,9 @@ static sw_status start(sw_rank_group *group, sw_request *request, bool grouped,
     request->group = group;
     request->stream = opts->stream;
     request->on_stream = true;
+    request->route = opts->flags & SW_CALL_COPY_ENGINES || group->settings.copy_engines
+                         ? SW_ROUTE_WANTED
+                         : SW_ROUTE_KERNEL;
     request->in_background = request->cancelled = false;
     request->status = SW_OK;
     atomic_init(&request->done, false);

@@ -9,8 +9,11 @@
 
 #include "base/numbers.h"
 #include "gpu/driver/driver.h"
+#include "gpu/streams/copy_engines.h"
 
+#include <sched.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { FEW = 16 };
 
@@ -27,6 +30,7 @@ struct batch {
     size_t collective_count, message_count, launched_count;
     uint64_t first_number; /* that its first collective has, or would have */
     bool forks;
+    bool meets, copies;    /* some call has yet to learn its route; some takes the copy engines */
     unsigned concurrent;   /* kernels of the group that run side by side in its context */
     void *main, *side;     /* the streams of its collectives and its messages */
     uint64_t capture;      /* that its streams are in, or 0 */
@@ -234,10 +238,10 @@ static sw_status find_capture(batch *b)
 static sw_status choose_streams(batch *b)
 {
     sw_launcher *launcher = b->gpu->launcher;
-    sw_status status = find_capture(b);
+    sw_status status = SW_OK;
 
     b->main = b->calls.first->stream;
-    if (!status && b->forks)
+    if (b->forks)
         status = sw_launch_side_stream(launcher, b->capture != 0, 0, &b->main);
     b->side = b->main;
     if (!status && kernels_of(b) == 2)
@@ -259,6 +263,8 @@ static sw_status fork_streams(batch *b)
             status = sw_launch_follow(launcher, b->main, call->stream);
     if (!status)
         status = sw_launch_begin(launcher, b->main, b->capture);
+    if (!status && b->copies)
+        status = sw_copy_engines_start(b->gpu->copy_engines, b->main);
     return status || b->side == b->main ? status : sw_launch_follow(launcher, b->side, b->main);
 }
 
@@ -281,10 +287,10 @@ static sw_status launch_messages(batch *b)
     if (b->message_count > FEW && !(transfers = malloc(b->message_count * sizeof(sw_transfer *))))
         return sw_fail_memory("a group of messages");
     for (const sw_request *call = b->calls.first; call; call = call->next)
-        if (!call->is_collective)
+        if (!call->is_collective && call->route != SW_ROUTE_COPIES)
             transfers[count++] = &call->transfer;
-    sw_status status =
-        sw_gpu_run_messages(&b->streams->executor.staging, transfers, count, b->side, blocks_of(b));
+    sw_status status = sw_gpu_run_messages(b->gpu, &b->streams->executor.staging, transfers, count,
+                                           b->side, blocks_of(b));
     if (transfers != few)
         free(transfers);
     return status;
@@ -297,8 +303,15 @@ static sw_status launch_next_collective(batch *b)
     const sw_request *call = b->due;
     b->due = call->next;
     b->launched_count++;
+    if (call->route == SW_ROUTE_COPIES)
+        return sw_copy_engines_run_collective(b->gpu->copy_engines, b->main);
     return sw_gpu_slots_run_collective(
         &b->streams->slots, &(sw_gpu_job){ &call->call, call->signature, b->main, blocks_of(b) });
+}
+
+static sw_status launch_receives(batch *b)
+{
+    return sw_copy_engines_receive(b->gpu->copy_engines);
 }
 
 static sw_status join_streams(batch *b)
@@ -306,6 +319,8 @@ static sw_status join_streams(batch *b)
     sw_launcher *launcher = b->gpu->launcher;
     sw_status status = b->side == b->main ? SW_OK : sw_launch_follow(launcher, b->main, b->side);
 
+    if (!status && b->copies)
+        status = sw_copy_engines_join(b->gpu->copy_engines, b->main);
     if (!status)
         status = sw_launch_end(launcher, b->main, b->capture);
     if (!status)
@@ -349,6 +364,52 @@ static void for_each(current_context *current, batch *batches, size_t count,
         take_step(current, &batches[i], step);
 }
 
+static sw_status enlist(batch *b)
+{
+    sw_status status = find_capture(b);
+
+    b->meets = !status && b->gpu->copy_engines &&
+               sw_copy_engines_enlist(b->gpu->copy_engines, b->calls.first, b->capture != 0);
+    return status;
+}
+
+/* From here on, `message_count` has only those that are left for the kernel. */
+static void meet(batch *b)
+{
+    sw_status status = sw_copy_engines_meet(b->gpu->copy_engines, b->calls.first);
+
+    b->meets = status == SW_BLOCKED;
+    if (status) {
+        b->status = b->meets ? SW_OK : sw_group_give_up(b->group, status);
+        return;
+    }
+    b->copies = sw_copy_engines_have_work(b->gpu->copy_engines);
+    for (const sw_request *call = b->calls.first; call; call = call->next)
+        b->message_count -= !call->is_collective && call->route == SW_ROUTE_COPIES;
+}
+
+/* All batches meet side by side, since the ranks that one waits for may be among the others. */
+static void choose_routes(batch *batches, size_t count)
+{
+    enum { EAGER_TRIES = 1000, NAP_US = 50 };
+
+    for (unsigned tries = 0;; tries++) {
+        bool meets = false;
+
+        for (batch *b = batches; b < batches + count; b++) {
+            if (b->meets)
+                meet(b);
+            meets |= b->meets;
+        }
+        if (!meets)
+            return;
+        if (tries < EAGER_TRIES)
+            sched_yield();
+        else
+            usleep(NAP_US);
+    }
+}
+
 /* They are launched in turns, since a launch blocks once a stream is full, and the ranks that would
  * drain it may be in this group. */
 static void launch_collectives(current_context *current, batch *batches, size_t count)
@@ -377,10 +438,15 @@ static void launch_batches(batch *batches, size_t count, sw_request *last)
     for (size_t i = 0; i < count; i++)
         acquire(&batches[i], last);
     grow_slots(batches, count);
+    for_each(&current, batches, count, enlist);
+    choose_routes(batches, count);
     compare_streams(batches, count);
     for_each(&current, batches, count, fork_streams);
     for_each(&current, batches, count, launch_messages);
     launch_collectives(&current, batches, count);
+    for (batch *b = batches; b < batches + count; b++)
+        if (b->copies)
+            take_step(&current, b, launch_receives);
     for_each(&current, batches, count, join_streams);
     switch_to(&current, NULL);
     while (count--)

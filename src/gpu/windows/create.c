@@ -309,25 +309,6 @@ bool sw_gpu_window_can_lead(const sw_window *window)
     return window->gpu && !window->gpu->leader;
 }
 
-sw_status sw_window_retire(sw_window *window)
-{
-    sw_gpu_hold hold;
-
-    if (!window || !window->gpu)
-        return sw_fail(SW_ERR_ARGUMENT, "sw_window_retire: window is %s",
-                       window ? "not a GPU window" : "NULL");
-    sw_status status = sw_hold_gpu(sw_fabric_group(window->fabric), __func__, &hold);
-    if (status)
-        return status;
-    if (window->gpu->state->range)
-        sw_range_withdraw(hold.gpu, window->gpu->state->range);
-    sw_progress_lock(&window->fabric->progress);
-    sw_gpu_window_retire(hold.gpu, window->gpu);
-    sw_progress_unlock(&window->fabric->progress);
-    sw_release_gpu(&hold);
-    return SW_OK;
-}
-
 void *sw_window_multicast_pointer(const sw_window *window)
 {
     return window && window->gpu ? window->gpu->multicast : NULL;

@@ -27,7 +27,8 @@ static sw_status take_descriptors(sw_condition *condition)
 
         if (!takes_descriptors(wait->gpu, peer) || !wait->exchange->handles[peer].has_descriptor)
             continue;
-        if (!port->transport->receive_fd(port, peer, &wait->exchange->fds[peer])) {
+        if (!port->transport->receive_fd(port, peer, SW_FD_COLLECTIVE,
+                                         &wait->exchange->fds[peer])) {
             atomic_store_explicit(&fabric->progress.neglected, true, memory_order_relaxed);
             return SW_BLOCKED;
         }
@@ -51,8 +52,8 @@ static sw_status pass_descriptors(const sw_gpu_hold *hold, int fd, sw_handle_exc
         return status;
     for (int peer = 0; peer < fabric->size && fd >= 0 && !status; peer++)
         if (takes_descriptors(hold->gpu, peer))
-            status =
-                fabric->links[peer].port->transport->send_fd(fabric->links[peer].port, peer, fd);
+            status = fabric->links[peer].port->transport->send_fd(fabric->links[peer].port, peer,
+                                                                  SW_FD_COLLECTIVE, fd);
     return status ? sw_group_leave(hold->group, status)
                   : sw_group_await_and_leave(hold->group, &wait.condition);
 }

@@ -13,3 +13,5 @@ foreach(name host_paths all_reduce rmsnorm plans moe)
 endforeach()
 sw_test(gpu_costs_driver_calls SOURCES driver_calls_test.c LINK sw_test_budget switchyard nccl
         LABELS gpu ENV ${SW_GPUSIM_ENV})
+sw_test(gpu_costs_registered SOURCES registered_test.c LINK sw_test_budget switchyard nccl
+        LABELS gpu ENV ${SW_GPUSIM_ENV})

@@ -1,7 +1,7 @@
-add_library(sw_test_streams STATIC fixture.c)
+add_library(sw_test_streams STATIC fixture.c pool.c)
 target_link_libraries(sw_test_streams PUBLIC sw_test_gpu sw_test_trials)
 
-foreach(name collectives messages faults cpu tuned slots)
+foreach(name collectives messages faults cpu tuned slots registered copy_engines)
   sw_gpu_test(stream_${name} RACES SOURCES ${name}_test.c LINK sw_test_streams switchyard)
 endforeach()
 sw_gpu_test(stream_order SOURCES order_test.c LINK sw_test_streams switchyard)

@@ -185,16 +185,21 @@ static progress run_wait(operation *op)
     return FINISHED;
 }
 
-static CUresult add_words(CUstream stream, work what, bool blocking)
+static CUresult add_known_words(CUstream stream, work what)
 {
-    ENTER_STREAM(stream);
     CUdeviceptr address = what.word.address;
 
     REQUIRE(address % what.word.width == 0 && is_known(address, what.word.width * what.word.count),
             INVALID_VALUE);
-    TRY(stream_add(stream, what));
+    return stream_add(stream, what);
+}
+
+static CUresult add_words(CUstream stream, work what, bool blocking)
+{
+    ENTER_STREAM(stream);
+    TRY(add_known_words(stream, what));
     /* Even cuMemset returns early, unless the memory is the host's. */
-    return blocking && !is_on_device(address) ? stream_wait(stream) : CUDA_SUCCESS;
+    return blocking && !is_on_device(what.word.address) ? stream_wait(stream) : CUDA_SUCCESS;
 }
 
 #define FILL \
@@ -213,12 +218,17 @@ MEMSETS(8, unsigned char)
 MEMSETS(16, unsigned short)
 MEMSETS(32, unsigned)
 
-#define WORD_OPERATION(name, type, step)                                            \
-    CUresult name(CUstream stream, CUdeviceptr address, type value, unsigned flags) \
-    {                                                                               \
-        work what = { step, CU_GRAPH_NODE_TYPE_BATCH_MEM_OP,                        \
-                      .word = { address, value, sizeof value, 1, flags } };         \
-        return add_words(stream, what, false);                                      \
+static work word_work(progress (*step)(operation *op), CUdeviceptr address, uint64_t value,
+                      size_t width, unsigned flags)
+{
+    return (work){ step, CU_GRAPH_NODE_TYPE_BATCH_MEM_OP,
+                   .word = { address, value, width, 1, flags } };
+}
+
+#define WORD_OPERATION(name, type, step)                                                       \
+    CUresult name(CUstream stream, CUdeviceptr address, type value, unsigned flags)            \
+    {                                                                                          \
+        return add_words(stream, word_work(step, address, value, sizeof value, flags), false); \
     }
 WORD_OPERATION(cuStreamWriteValue32_v2, cuuint32_t, run_fill)
 WORD_OPERATION(cuStreamWriteValue64_v2, cuuint64_t, run_fill)
@@ -232,13 +242,17 @@ static CUresult add_one_of_batch(CUstream stream, const CUstreamBatchMemOpParams
 
     switch (one->operation) {
     case CU_STREAM_MEM_OP_WAIT_VALUE_32:
-        return cuStreamWaitValue32_v2(stream, wait->address, wait->value, wait->flags);
+        return add_known_words(stream,
+                               word_work(run_wait, wait->address, wait->value, 4, wait->flags));
     case CU_STREAM_MEM_OP_WAIT_VALUE_64:
-        return cuStreamWaitValue64_v2(stream, wait->address, wait->value64, wait->flags);
+        return add_known_words(stream,
+                               word_work(run_wait, wait->address, wait->value64, 8, wait->flags));
     case CU_STREAM_MEM_OP_WRITE_VALUE_32:
-        return cuStreamWriteValue32_v2(stream, write->address, write->value, write->flags);
+        return add_known_words(stream,
+                               word_work(run_fill, write->address, write->value, 4, write->flags));
     case CU_STREAM_MEM_OP_WRITE_VALUE_64:
-        return cuStreamWriteValue64_v2(stream, write->address, write->value64, write->flags);
+        return add_known_words(
+            stream, word_work(run_fill, write->address, write->value64, 8, write->flags));
     case CU_STREAM_MEM_OP_BARRIER:
         return CUDA_SUCCESS;
     default:
@@ -249,6 +263,7 @@ static CUresult add_one_of_batch(CUstream stream, const CUstreamBatchMemOpParams
 CUresult cuStreamBatchMemOp_v2(CUstream stream, unsigned count, CUstreamBatchMemOpParams *batch,
                                unsigned flags)
 {
+    ENTER_STREAM(stream);
     REQUIRE(batch && count <= 256 && flags == 0, INVALID_VALUE);
     for (unsigned i = 0; i < count; i++)
         TRY(add_one_of_batch(stream, &batch[i]));
