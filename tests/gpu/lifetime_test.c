@@ -427,6 +427,9 @@ int main(void)
     RUN_GPUS(stuck_communicators_are_aborted_one_by_one, 2);
     RUN_GPUS(abort_ends_the_making_of_a_window, 2);
     RUN_GPUS(children_keep_the_gpu, 4, .threads = true);
+    RUN_GPUS(abort_ends_waiting_kernels, 4, .env = BRIDGED_PAIRS, .simulated = true);
+    RUN_GPUS(nothing_is_left_behind, 4, .env = BRIDGED_PAIRS, .simulated = true);
+    RUN_GPUS(nothing_is_left_behind, 3, .hosts = "aab", .env = ONE_CLIQUE, .simulated = true);
     RUN_GPUS(nothing_is_left_behind, 3, .env = "SW_GPU_VMM=0", .simulated = true);
     return job_result();
 }

@@ -92,6 +92,7 @@ static void check_pcie(void)
     EXPECT(NULL, "GPUSIM_NVLINK=-a GPUSIM_PCIE_SWITCHES=aab", "aab",
            "ranks 1 and 2 are staged through host memory, since one of them cannot map all");
     expect(NULL, SMALL BRIDGED_PAIRS, see_one_gpu, (expectation){ "aabb", "crosses a CPU" });
+    EXPECT(NULL, "GPUSIM_NVML=0 GPUSIM_NVLINK=aab", "aab", "NVML (libnvidia-ml.so.1) does not");
     if (is_amd())
         EXPECT(NULL, "GPUSIM_NVLINK=- GPUSIM_SOCKETS=ab", "aa");
     else

@@ -95,9 +95,10 @@ void sw_gpu_get_stats(sw_gpu *gpu, sw_comm_stats *stats)
     stats->gpu_size = sw_gpu_allocated_size(gpu);
     stats->suspendable_size = gpu->suspendable_size;
     stats->suspended = gpu->suspended;
-    stats->pinned_size = sizeof(sw_device_status) + gpu->replays.log.size + (gpu->proxy ? gpu->proxy->queue.size : 0);
+    stats->pinned_size = sizeof(sw_device_status) + gpu->replays.log.size +
+                         (gpu->proxy ? gpu->proxy->queue.size : 0);
     for (const sw_gpu_window *window = gpu->windows; window; window = window->next)
-        stats->pinned_size += window->state->host_staging_data.size +
-                              window->state->completion_queues.size +
-                              window->state->direct_signals.size;
+        stats->pinned_size +=
+            window->state->host_staging_data.size + window->state->host_staging_signals.size +
+            window->state->completion_queues.size + window->state->direct_signals.size;
 }

@@ -278,6 +278,9 @@ int main(void)
              .env = SMALL "SW_ALGO=oneshot", .races = true);
     RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .killed = 1 << 2, .env = SMALL);
     RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .hosts = "aab", .killed = 1 << 2, .env = SMALL);
+    RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .killed = 1 << 2, .env = SMALL NO_PEERS);
+    RUN_GPUS(a_dead_rank_is_named, .ranks = 3, .hosts = "aab", .killed = 1 << 2,
+             .env = SMALL ONE_CLIQUE);
     RUN_GPUS(a_late_rank_is_named, .ranks = 3, .env = SMALL "SW_ALGO=ring", .races = true);
     RUN_GPUS(a_late_rank_is_named, .ranks = 4, .hosts = "aabb",
              .env = SMALL "SW_ALGO=hierarchical");

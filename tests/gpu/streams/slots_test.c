@@ -463,6 +463,10 @@ int main(void)
     SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .env = PATIENT NO_SWITCH);
     SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .hosts = "aab",
              .env = PATIENT "SW_GPU_STAGING=64M");
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3,
+             .env = PATIENT BRIDGED_PAIRS "SW_GPU_STAGING=32M");
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .hosts = "aab",
+             .env = PATIENT NO_SWITCH ONE_CLIQUE);
     SIMULATE(without_vmm_it_grows_but_cannot_suspend, .ranks = 2,
              .env = PATIENT NO_SWITCH "SW_GPU_VMM=0");
 

@@ -91,6 +91,7 @@ static void start(void)
         !read_number("GPUSIM_IMEX", &machine.imex, getenv("GPUSIM_CLIQUES") ? IMEX_WORKS : NO_IMEX,
                      0, IMEX_WORKS) ||
         !read_number("GPUSIM_DROP_STORES", &machine.drop_stores, 0, 0, 1) ||
+        !read_number("GPUSIM_NVML", &machine.nvml, 1, 0, 1) ||
         !read_number("GPUSIM_IPC", &machine.ipc, 1, 0, 1) ||
         !read_number("GPUSIM_RACES", &machine.races, 0, 0, 1) ||
         !read_number("GPUSIM_SITES", &machine.sites, 0, 0, 1) || !weaken_start() ||

@@ -21,7 +21,7 @@ typedef struct {
     int devices, physical[GPUSIM_MAX_DEVICES]; /* those that CUDA_VISIBLE_DEVICES leaves */
     uint64_t seed, sms, arch, memory_mib, stall_ms;
     uint64_t peer_access, peer_atomics, ipc, vmm, multicast;
-    uint64_t imex, drop_stores;
+    uint64_t imex, drop_stores, nvml;
     uint64_t races, sites, counts;
 } machine_shape;
 

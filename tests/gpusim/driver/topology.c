@@ -76,7 +76,7 @@ SW_NVML_FUNCTIONS(DECLARE)
 
 nvmlReturn_t nvmlInit_v2(void)
 {
-    return cuInit(0) ? NVML_ERROR_NOT_FOUND : NVML_SUCCESS;
+    return cuInit(0) || !machine.nvml ? NVML_ERROR_NOT_FOUND : NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *handle)
