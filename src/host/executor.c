@@ -10,7 +10,6 @@
 /* After so many chunks, the caller looks at its lock, its errors and its other work. */
 enum { CHUNKS_PER_ADVANCE = 4 };
 enum { CHUNKS_PER_SAMPLE = 8 }; /* see copy_and_refill */
-enum { SMALLEST_CROWDED_ZCOPY = 256 << 10 };
 
 /* Where a lane is. */
 typedef struct {
@@ -106,17 +105,16 @@ static sw_use use_of(sw_collective collective)
 
 /* In shared memory. Zero-copy moves the cache lines to the reader, and writing them again then
  * costs more than a copy to a warm slot. So two ranks use it only for what they do not overwrite.
- * More ranks save a copy for each reader, which in place pays only for a buffer that the cache
- * cannot hold. It also ends with a wait for the readers, which is long where they share cores. */
+ * More ranks save a copy for each reader. In place that pays only for a buffer that the cache
+ * cannot hold. So it does where ranks share cores, since a rank must then wait for its readers. */
 static inline bool all_reduce_gains_by_zcopy(const sw_executor *executor, bool is_input)
 {
     const sw_call *call = executor->call;
 
-    if (executor->topology->crowding > 1 && call->size < SMALLEST_CROWDED_ZCOPY)
+    if (executor->schedule.plan->size == 2 && (!is_input || call->in_place))
         return false;
-    if (executor->schedule.plan->size == 2)
-        return is_input && !call->in_place;
-    return !call->in_place || call->size > executor->nontemporal_output_size;
+    return call->size > executor->nontemporal_output_size ||
+           (!call->in_place && executor->topology->crowding <= 1);
 }
 
 static inline sw_status put(const place *at, const sw_step *step, sw_extent extent)

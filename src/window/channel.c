@@ -344,9 +344,11 @@ sw_status sw_channel_hold_any(sw_channel *channel, const sw_descriptor *desc)
     else if (held->method != SW_METHOD_READ)
         status = find_slot(channel, held->slot, held->size, &data);
     /* Our next send will overwrite this slot. Taking its first lines for writing saves that send a
-     * trip to the peer's cache, and they arrive before the hardware prefetcher has started. */
-    if (!status && channel->peer_signals && held->method != SW_METHOD_NONTEMPORAL &&
-        held->method < SW_METHOD_READ && sw_slots_keeps_next(&channel->slots))
+     * trip to the peer's cache, and they arrive before the hardware prefetcher has started. A
+     * smaller payload has been fetched by sw_channel_await. */
+    if (!status && held->size > SW_POLLED_SIZE && channel->peer_signals &&
+        held->method != SW_METHOD_NONTEMPORAL && held->method < SW_METHOD_READ &&
+        sw_slots_keeps_next(&channel->slots))
         for (uint64_t at = 0; at < sw_min(held->size, CLAIMED_SIZE); at += 64)
             sw_prefetch_for_writing(data + at);
     held->data = data;

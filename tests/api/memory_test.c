@@ -33,7 +33,9 @@ static void allocator_buffers_skip_the_staging_copy(sw_comm *comm, int rank)
 {
     (void)rank;
     for (size_t i = 0; i < sizeof unrooted / sizeof *unrooted; i++)
-        for (size_t size = 256 * KIB; size <= MIB; size *= 4) {
+        for (size_t step = 256 * KIB; step <= MIB; step *= 4) {
+            /* Ranks that share cores copy an all-reduce that the cache can hold. */
+            size_t size = step + (unrooted[i] == ALL_REDUCE ? 8 * MIB : 0);
             trial_spec spec = { unrooted[i], SW_F32, SW_SUM, size / 4, .seed = size + i };
             sw_comm_stats before = stats_of(comm);
 
