@@ -56,7 +56,8 @@ static size_t buffer_size(const options *opts)
 
 static bool baseline_has_buffers(const options *opts)
 {
-    return opts->baseline != VS_NONE && opts->baseline != VS_MPI && opts->baseline != VS_UNFUSED;
+    return opts->baseline != VS_NONE && opts->baseline != VS_MPI && opts->baseline != VS_UNFUSED &&
+           !is_bare(opts->baseline);
 }
 
 /* malloc promises more than the machine has, and touching it would wake the OOM killer. */
@@ -167,6 +168,8 @@ static void set_up_baseline(job *self)
         s->from_library = false;
     if (baseline_has_buffers(opts))
         add_buffers(opts, s);
+    if (is_bare(opts->baseline))
+        self->bare = bare_open(opts->baseline == VS_SOCKET);
 }
 
 void job_start(job *self, const options *opts)
@@ -220,6 +223,8 @@ void job_end(job *self)
     must(sw_comm_destroy(self->native));
     /* Peers may have the buffers mapped until here. */
     team_barrier();
+    if (self->bare)
+        bare_close(self->bare);
     if (baseline_has_buffers(opts))
         free_buffers(opts, &self->baseline);
     free_buffers(opts, &self->ours);

@@ -2,6 +2,7 @@
 #ifndef SW_PERF_JOB_H
 #define SW_PERF_JOB_H
 
+#include "bare.h"
 #include "gpu.h"
 #include "nccl_api.h"
 #include "team.h"
@@ -28,7 +29,8 @@ typedef struct {
     int rank, ranks, nodes;
     rank_info *places; /* of every rank */
     station ours;
-    station baseline;       /* shares with `ours` whatever it does not need for itself */
+    station baseline; /* shares with `ours` whatever it does not need for itself */
+    bare_link *bare;
     struct sw_comm *native; /* for rmsnorm, which NCCL's API lacks */
 } job;
 

@@ -360,6 +360,8 @@ static bool make_baseline(const job *j, const workload *ours, contender *baselin
 
     if (kind == VS_COPY)
         *baseline = (contender){ work, j->baseline.base, .run = run_copies, .context = (job *)j };
+    else if (is_bare(kind))
+        *baseline = bare_contender(j->bare, &work, operands_in(j, &j->baseline, &work));
     else if (kind == VS_MPI)
         *baseline = mpi_contender(&work, operands_in(j, &j->baseline, &work));
     else

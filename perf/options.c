@@ -14,8 +14,8 @@
 const char *const routing_names[NUM_ROUTINGS] = { "uniform", "skewed" };
 const char *const mode_names[NUM_MODES] = { "throughput", "low_latency" };
 const char *const memory_names[NUM_MEMORIES] = { "malloc", "library", "mixed" };
-const char *const baseline_names[NUM_BASELINES] = { "none",    "mpi",  "malloc", "float",
-                                                    "unfused", "copy", "nccl" };
+const char *const baseline_names[NUM_BASELINES] = { "none", "mpi",  "malloc", "float", "unfused",
+                                                    "copy", "nccl", "bare",   "socket" };
 const char *const average_names[NUM_AVERAGES] = { "rank0", "mean", "min", "max" };
 
 #define UNSET_SIZE UINT64_MAX
@@ -219,8 +219,8 @@ static const flag flags[] = {
       "also time this NCCL library, on GPUs" },
     { 0, "memory", parse_memory, FIELD(memory), 0, 0, "malloc, library or mixed",
       "malloc, library (ncclMemAlloc), or mixed: rank 0 on malloc" },
-    { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc, float or copy",
-      "also time mpi, malloc memory, float at equal bytes, or the GPU's copy" },
+    { 0, "vs", parse_baseline, FIELD(baseline), 0, 0, "mpi, malloc, float, copy, bare or socket",
+      "also time mpi, malloc, float, the GPU's copy, or a bare loop (TCP: socket)" },
     { 0, "hidden", parse_number, FIELD(hidden), 1, 1 << 24, NULL,
       "elements in a row, for rmsnorm, overlap (4096) and moe (7168)" },
     { 0, "sharded", parse_switch, FIELD(sharded), 0, 0, "0 or 1",
@@ -376,6 +376,9 @@ static bool settle_baseline(options *opts)
                            : MEMORY_MALLOC;
     if (opts->baseline == VS_MALLOC && opts->memory == MEMORY_MALLOC)
         return refuse(opts, "--vs malloc needs --memory library or mixed");
+    if (is_bare(opts->baseline) && (opts->collective != ALL_REDUCE || opts->rmsnorm || opts->gpu ||
+                                    opts->type != ncclFloat32 || opts->op != OP_SUM))
+        return refuse(opts, "the bare loop is an all_reduce of float sums in host memory");
     if (opts->baseline != VS_MPI || !collectives[opts->collective].reduces)
         return true;
     if (opts->type != EVERY && !mpi_reduces_type((ncclDataType_t)opts->type))

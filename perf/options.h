@@ -17,6 +17,8 @@ typedef enum {
     VS_UNFUSED,
     VS_COPY,
     VS_NCCL,
+    VS_BARE,
+    VS_SOCKET,
     NUM_BASELINES
 } baseline_kind;
 typedef enum { OF_RANK_0, OF_MEAN, OF_FASTEST, OF_SLOWEST, NUM_AVERAGES } average_kind;
@@ -27,6 +29,11 @@ enum { NUM_MODES = 2 }; /* as in sw_moe_mode */
 extern const char *const routing_names[NUM_ROUTINGS];
 extern const char *const mode_names[NUM_MODES];
 extern const char *const memory_names[NUM_MEMORIES];
+static inline bool is_bare(int baseline)
+{
+    return baseline == VS_BARE || baseline == VS_SOCKET;
+}
+
 extern const char *const baseline_names[NUM_BASELINES];
 extern const char *const average_names[NUM_AVERAGES];
 

@@ -68,10 +68,13 @@ void processes_transfer(bool sends, void *data, size_t size, int peer)
 
 bool describe_mpi(char *text, size_t size)
 {
-    char version[MPI_MAX_LIBRARY_VERSION_STRING];
+    char version[MPI_MAX_LIBRARY_VERSION_STRING], number[32];
     int length;
 
     MPI_Get_library_version(version, &length);
-    snprintf(text, size, "%.*s", (int)strcspn(version, ",\n"), version);
+    if (sscanf(version, "MPICH Version: %31s", number) == 1)
+        snprintf(text, size, "MPICH %s", number);
+    else
+        snprintf(text, size, "%.*s", (int)strcspn(version, ",\n"), version);
     return true;
 }

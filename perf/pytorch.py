@@ -26,6 +26,7 @@ Groups = dict[str, dist.ProcessGroup]
 CPU = torch.device("cpu")
 KIB, MIB = 1 << 10, 1 << 20
 ROUND_S = 0.02
+TURN_S = 0.003  # so short that both sides of a pair find the cores in the same place
 SCATTERING = ("reduce_scatter", "all_to_all")
 
 # PyTorch has renamed these, and warns in every call of the old names.
@@ -86,16 +87,8 @@ def slowest(seconds: float) -> float:
     return float(tensor)
 
 
-def target(name: str, size: int) -> int | None:
-    if dist.get_world_size() != 2:
-        return None
-    if name != "all_reduce":
-        return 3
-    return 20 if size <= 32 * KIB else 5 if size == 16 * MIB else None
-
-
 def time_collective(name: str, groups: Groups, flags: argparse.Namespace) -> None:
-    say(f"{name}, {flags.ranks} ranks\n     bytes  switchyard µs     gloo µs   ratio  target")
+    say(f"{name}, {flags.ranks} ranks\n     bytes  switchyard µs     gloo µs   ratio")
     for size in (8 * 8**step for step in range(9) if 8 * 8**step <= flags.largest * MIB):
         collective = Collective(name, size)
         calls, times = {}, {backend: list[float]() for backend in groups}
@@ -108,9 +101,56 @@ def time_collective(name: str, groups: Groups, flags: argparse.Namespace) -> Non
         for group in groups.values():
             collective.check(group)
         ours, gloos = (statistics.median(times[backend]) * 1e6 for backend in groups)
-        goal = target(name, size)
-        verdict = f"{goal:8}{'' if gloos / ours >= goal else '  MISSED'}" if goal else ""
-        say(f"{size:10}{ours:15.1f}{gloos:12.1f}{gloos / ours:8.1f}{verdict}")
+        say(f"{size:10}{ours:15.1f}{gloos:12.1f}{gloos / ours:8.1f}")
+
+
+def join_vllm(library: Path) -> int:
+    """The handle of vLLM's collectives in shared memory, with one thread."""
+    torch.ops.load_library(library)
+    name = f"switchyard-perf-{os.getppid()}"
+    handle: int = torch.ops._C.init_shm_manager(name, dist.get_world_size(), dist.get_rank(), 1)
+    dist.barrier()
+    torch.ops._C.join_shm_manager(handle, name)
+    dist.barrier()
+    return handle
+
+
+def time_vllm(_: str, groups: Groups, flags: argparse.Namespace) -> None:
+    """Both operators sum in place, and are called as an engine would call them."""
+    ours, theirs = torch.ops.switchyard.all_reduce_.default, join_vllm(flags.vllm_shm)
+    vllms, name = torch.ops._C.shm_allreduce.default, groups["switchyard"].group_name
+    sides: dict[str, Callable[[Tensor], None]] = {
+        "switchyard": lambda x: ours(x, name),
+        "vLLM": lambda x: vllms(theirs, x),
+    }
+
+    def seconds(side: str, x: Tensor, calls: int) -> float:
+        call = sides[side]
+        dist.barrier()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call(x)
+        return slowest(time.perf_counter() - start) / calls
+
+    def check(count: int) -> None:
+        # bf16 holds these sums exactly, which matters since vLLM truncates on some CPUs.
+        inputs = [(data(rank, count) % 16).bfloat16() for rank in range(flags.ranks)]
+        for side, call in sides.items():
+            call(x := inputs[dist.get_rank()].clone())
+            if not torch.equal(x, torch.stack(inputs).sum(0)):
+                raise SystemExit(f"{side}'s all-reduce is wrong")
+
+    say(f"bf16 all-reduce, {flags.ranks} ranks\n     bytes  switchyard µs     vLLM µs   ratio")
+    for size in (8 * KIB, 256 * KIB, 8 * MIB):
+        with torch.inference_mode():
+            x = torch.zeros(size // 2, dtype=torch.bfloat16)
+            check(len(x))
+            calls = math.ceil(TURN_S / min(seconds(side, x, 10) for side in sides))
+            turns = [[seconds(side, x, calls) for side in sides] for _ in range(20 * flags.rounds)]
+            check(len(x))
+        our_us, their_us = (statistics.median(side) * 1e6 for side in zip(*turns, strict=True))
+        ratio = statistics.median(second / first for first, second in turns)
+        say(f"{size:10}{our_us:15.1f}{their_us:12.1f}{ratio:8.2f}")
 
 
 def time_generation(_: str, groups: Groups, flags: argparse.Namespace) -> None:
@@ -170,6 +210,7 @@ def time_moe(_: str, groups: Groups, flags: argparse.Namespace) -> None:
 
 CASES: dict[str, Callable[[str, Groups, argparse.Namespace], None]] = {
     **dict.fromkeys(("all_reduce", "all_gather", "reduce_scatter", "all_to_all"), time_collective),
+    "vllm": time_vllm,
     "generate": time_generation,
     "ddp": time_training,
     "fsdp": time_training,
@@ -202,7 +243,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="of which the median is reported")
     parser.add_argument("--largest", type=float, default=128, help="message size, in MiB")
     parser.add_argument("--tokens", type=int, nargs="+", default=[128, 4096], help="a rank, in moe")
+    parser.add_argument(
+        "--vllm-shm",
+        type=Path,
+        default=Path(sys.prefix, "lib", "vllm_shm.so"),
+        help="vLLM's operators for shared memory, which scripts/python --engines has",
+    )
     flags = parser.parse_args()
+    if "vllm" in flags.cases and not flags.vllm_shm.exists():
+        parser.error(f"there is no {flags.vllm_shm}; use scripts/python --engines, or --vllm-shm")
     if min(flags.ranks, flags.rounds, *flags.tokens) < 1:
         parser.error("--ranks, --rounds and --tokens must be 1 or more")
     os.environ.update(

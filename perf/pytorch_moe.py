@@ -15,7 +15,6 @@ from torch import Tensor
 HIDDEN, TOP_K, EXPERTS = 7168, 8, 256
 MOST_LOW_LATENCY_TOKENS = 256
 ROUND_S = 0.1
-TARGET = 3
 
 # A dispatch, and a combine of the rows that it left. It returns the rows, if packed, and the sums.
 Step = Callable[[], tuple[Tensor | None, Tensor]]
@@ -133,7 +132,7 @@ def compare(
     if EXPERTS % gloo.size():
         raise SystemExit(f"moe needs a number of ranks that divides {EXPERTS}")
     yield f"moe, {gloo.size()} ranks"
-    yield f"{'':20}  tokens  switchyard ms     gloo ms   ratio  target"
+    yield f"{'':20}  tokens  switchyard ms     gloo ms   ratio"
     for count in counts:
         for name, *steps, expected in contests(gloo, count):
             check(name, steps, expected)
@@ -141,5 +140,4 @@ def compare(
             times = [list(map(seconds, steps, calls)) for _ in range(rounds)]
             check(name, steps, expected)
             ours, gloos = (statistics.median(side) * 1e3 for side in zip(*times, strict=True))
-            verdict = f"{TARGET:8}{'' if gloos / ours >= TARGET else '  MISSED'}"
-            yield f"{name:20}{count:8}{ours:15.2f}{gloos:12.2f}{gloos / ours:8.1f}{verdict}"
+            yield f"{name:20}{count:8}{ours:15.2f}{gloos:12.2f}{gloos / ours:8.1f}"

@@ -84,6 +84,8 @@ bool is_reported_setting(const char *entry)
         "NCCL_",
         "UCX_",
         "FI_",
+        "MPIR_CVAR_",
+        "MALLOC_",
         "OMPI_MCA_btl=",
         "OMPI_MCA_pml=",
         "OMPI_MCA_coll",

@@ -7,8 +7,6 @@ import perf_json
 
 ON_ONE_NODE = ["moe", "--vs", "mpi"]
 BETWEEN_NODES = ["moe", "--routing", "uniform", "-w", "0"]
-LEAST_RATIO = 3
-LEAST_PERCENT = 85
 
 
 @dataclass(frozen=True)
@@ -33,17 +31,13 @@ def load(path: Path) -> list[Row]:
     return rows
 
 
-def verdict(value: float, target: float, unit: str = "") -> str:
-    return f"{value:.2f}{unit} ({target}{unit}, {'met' if value >= target else 'MISSED'})"
-
-
 def print_ratios(path: Path) -> None:
     lines = []
     for row in load(path):
         times = [f"{time_us / 1e3:.2f}" for time_us in (row.time_us, row.baseline_us)]
-        lines.append([row.tokens, row.routing, *times, verdict(row.ratio, LEAST_RATIO)])
+        lines.append([row.tokens, row.routing, *times, f"{row.ratio:.2f}"])
     perf_json.print_table(
-        ["MoE tokens", "Routing", "Ours (ms)", "MPI_Alltoallv (ms)", "Ratio (target)"], lines
+        ["MoE tokens", "Routing", "Ours (ms)", "MPI_Alltoallv (ms)", "Ratio"], lines
     )
 
 
@@ -51,10 +45,8 @@ def print_link_use(path: Path, mbit: int) -> None:
     """Half of the bytes go each way, and the link carries both halves at once."""
     lines = []
     for row in load(path):
-        percent = verdict(
-            100 * (row.network_bytes / 2 * 8 / mbit) / row.time_us, LEAST_PERCENT, "%"
-        )
+        percent = f"{100 * (row.network_bytes / 2 * 8 / mbit) / row.time_us:.2f}%"
         lines.append([row.tokens, f"{row.time_us / 1e3:.1f}", percent, f"{row.copies:.3f}"])
     perf_json.print_table(
-        ["MoE tokens", "Time (ms)", "Of the link (target)", "Copies a token and node"], lines
+        ["MoE tokens", "Time (ms)", "Of the link", "Copies a token and node"], lines
     )

@@ -1,7 +1,7 @@
 """Reads the JSON that sw-perf writes, and prints tables of it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +78,10 @@ def _point(row: dict[str, Any], placement: str) -> Point:
 def _baseline_label(data: dict[str, Any]) -> str:
     if data["vs"] == "nccl" and not data["nccl"]["is_switchyard"]:
         return f"NCCL {data['nccl']['version']}"
-    names = {"mpi": str(data["mpi"]), "copy": "The GPU's copy"}
+    mpi = str(data["mpi"])
+    if data.get("settings", {}).get("OMPI_MCA_coll_ucc_enable") == "1":
+        mpi = f"UCC in {mpi}"
+    names = {"mpi": mpi, "copy": "The GPU's copy", "bare": "A bare loop", "socket": "A bare loop"}
     return names.get(data["vs"], f"Switchyard, {data['vs']}")
 
 
@@ -94,6 +97,20 @@ def _report(data: dict[str, Any]) -> Report:
         points={p: [_point(row, p) for row in data["rows"]] for p in PLACEMENTS},
         summary={k: float(v) for k, v in data["summary"].items() if k not in PLACEMENTS},
     )
+
+
+def beside_the_best(reports: list[Report]) -> Report:
+    """At each size that all of them compare, the point of the report whose ratio is least. Ratios
+    come from turns within one run, so they can be compared between runs where times cannot."""
+    points: dict[str, list[Point]] = {}
+    for placement in PLACEMENTS:
+        tables = [{(p.case, p.size): p for p in r.points[placement] if p.ratio} for r in reports]
+        keys = [key for key in tables[0] if all(key in table for table in tables)]
+        points[placement] = [
+            min((table[key] for table in tables), key=lambda point: point.ratio or 0)
+            for key in keys
+        ]
+    return replace(reports[0], baseline_label=f"The best of {len(reports)}", points=points)
 
 
 def load(path: Path) -> Report:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SIZE = 1 << 20
-TARGET = 0.9
 ITERATIONS = 300
 TIMEOUT_S = 120
 
@@ -42,22 +41,19 @@ class Rival:
     microseconds: Callable[[str], float]
     column: int
     environment: dict[str, str]
-    target: float | None = TARGET
 
 
-def ucx_perftest(test: str, target: float | None) -> Rival:
+def ucx_perftest(test: str) -> Rival:
     client = f"ucx_perftest 127.0.0.1 -p {{port}} -t {test} -s {SIZE} -n {ITERATIONS} -w 40"
     environment = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
     server, label = "ucx_perftest -p {port}", f"ucx_perftest -t {test}"
-    return Rival(
-        "ucx", label, "ucx-utils", server, client, ucx_microseconds, 1, environment, target
-    )
+    return Rival("ucx", label, "ucx-utils", server, client, ucx_microseconds, 1, environment)
 
 
 PINGPONG = f"fi_pingpong -p tcp;ofi_rxm -d lo -e rdm -S {SIZE} -I {ITERATIONS}"
 RIVALS = {
-    "put_ucx": ucx_perftest("ucp_put_bw", TARGET),
-    "put_ucx_am": ucx_perftest("ucp_am_bw", None),
+    "put_ucx": ucx_perftest("ucp_put_bw"),
+    "put_ucx_am": ucx_perftest("ucp_am_bw"),
     "put_ofi": Rival(
         "ofi",
         "fi_pingpong",

@@ -75,16 +75,27 @@ need_nvcc() {
     need_python nvidia-nccl-cu13 || say "No NCCL, so the test that links with it will be skipped"
 }
 
-# Debian's libfabric is 1.x. This puts conda-forge's 2.x where the tests look for it, and returns 1
-# if it cannot.
-need_libfabric_2() {
-    local folder=$root/build-libfabric-2
+# need_conda FOLDER PACKAGE... installs conda-forge's packages into a folder under the root, and
+# returns 1 if it cannot.
+need_conda() {
+    local folder=$root/$1
+    shift
     [[ ! -e $folder/complete ]] || return 0
     command -v micromamba >/dev/null || return 1
-    say "Installing libfabric 2 into $folder"
+    say "Installing $* into $folder"
     rm -rf "$folder"
-    micromamba create -q -y -p "$folder" --override-channels -c conda-forge 'libfabric1=2.6' >&2 &&
+    micromamba create -q -y -p "$folder" --override-channels -c conda-forge "$@" >&2 &&
         touch "$folder/complete"
+}
+
+# Debian's libfabric is 1.x. This puts 2.x where the tests look for it.
+need_libfabric_2() {
+    need_conda build-libfabric-2 libfabric1=2.6
+}
+
+# The libraries that scripts/bench compares with, where perf/CMakeLists.txt looks for them.
+need_peers() {
+    need_conda build-peers/mpich mpich=5.0 && need_conda build-peers/openmpi openmpi=5.0 ucc=1.8
 }
 
 # need_python NAME... installs these packages, at the versions in requirements.txt, into a virtual

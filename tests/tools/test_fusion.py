@@ -58,20 +58,20 @@ class Fusion(Case):
         ]:
             self.fails([PERF, *flags.split()], 2, message)
 
-    def test_bench_joins_the_shapes_of_a_target(self) -> None:
+    def test_bench_joins_the_shapes_of_a_case(self) -> None:
         bench: list[Word] = [SOURCE / "scripts/bench", "--program", PERF, "-o", ".", "rmsnorm_mpi"]
         table = self.succeeds([*bench, "--", "-e", "32K", *BRIEF])
-        self.assertRegex(table, r"rmsnorm_mpi +\| in place +\| Open MPI.*\(2.5, ")
+        self.assertRegex(table, r"rmsnorm_mpi +\| in place +\| Open MPI.*\| [0-9.]+ at ")
         self.assertEqual(len(list(self.folder.glob("rmsnorm_mpi*.json"))), 2)
 
-    def test_bench_nodes_judges_each_overlap(self) -> None:
+    def test_bench_nodes_reports_each_overlap(self) -> None:
         (self.folder / "overlap.txt").write_text(
             "# pattern size\n  two batches  4096  10.000  10.000  11.000  90.0%  0\n"
             "  GEMM + all-reduce  4096  10.000  10.000  21.000  -10.0%  0\n"
         )
         table = self.succeeds([SOURCE / "scripts/bench-nodes", "--overlap", "--summary", "-o", "."])
-        self.assertRegex(table, r"two batches .* 90% \(80%, met\)")
-        self.assertRegex(table, r"GEMM \+ all-reduce .* -10% \(80%, MISSED\)")
+        self.assertRegex(table, r"two batches .* 90% ")
+        self.assertRegex(table, r"GEMM \+ all-reduce .* -10% ")
 
     @unittest.skipUnless(EXAMPLE.exists(), "OpenBLAS is missing")
     def test_the_example_matches_the_layer_on_one_rank(self) -> None:

@@ -85,14 +85,14 @@ class Moe(Case):
         ]:
             self.fails([PERF, *arguments.split()], 2, message)
 
-    def test_bench_judges_each_row(self) -> None:
+    def test_bench_reports_each_row(self) -> None:
         summary: list[Word] = [SOURCE / "scripts/bench", "--summary", "-o", "."]
         row = "128 7168 throughput {} 1 1 2000 9000 {} 0 N/A 0\n"
         table = self.folder / "moe.txt"
         table.write_text("# moe\n" + row.format("uniform", 4.5) + row.format("skewed", 2.9))
         output = self.succeeds(summary)
-        self.assertRegex(output, r"uniform +\| 2.00 +\| 9.00 +\| 4.50 \(3, met\)")
-        self.assertRegex(output, r"skewed .*2.90 \(3, MISSED\)")
+        self.assertRegex(output, r"uniform +\| 2.00 +\| 9.00 +\| 4.50 ")
+        self.assertRegex(output, r"skewed .*2.90 ")
         table.write_text("something else\n")
         self.fails(summary, 1, "is not a table of sw-perf moe")
 
@@ -100,7 +100,7 @@ class Moe(Case):
         self.require_shaped_links()
         brief = ["--program", str(PERF), "-o", ".", "--moe", "64", "--mbit", "200", "--rounds", "1"]
         output = self.succeeds([SOURCE / "scripts/bench-nodes", *brief])
-        [(percent, copies)] = re.findall(r"([\d.]+)% \(85%, \w+\) +\| ([\d.]+)", output)
+        [(percent, copies)] = re.findall(r"([\d.]+)% +\| ([\d.]+)", output)
         self.assertLess(float(percent), 105)  # tbf's burst is 7% of a phase, and headers take 4%
         self.assertTrue(1 <= float(copies) < 1.01, copies)
 

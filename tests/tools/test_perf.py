@@ -95,6 +95,14 @@ class Results(Case):
         self.assertClose(summary["geomean_ratio"], math.prod(ratios) ** (1 / 3))
         self.assertClose(summary["min_ratio"], min(ratios))
 
+    def test_the_bare_loops_sum_whole_and_partial_chunks(self) -> None:
+        for name in ("bare", "socket"):
+            rows = self.report(2, f"all_reduce -b 12 -e 9M -f 30 --vs {name}")["rows"]
+            self.assertEqual(rows[-1]["size"], 324_000)
+            rows += self.report(2, f"all_reduce -b 8389000 -e 9M -f 2 --vs {name}")["rows"]
+            self.assertTrue(all(row["out_of_place"]["baseline"]["checked"] for row in rows))
+        self.fails(perf(2, "reduce --vs bare"), 2, "the bare loop is an all_reduce of float sums")
+
     def test_footprint_counts_the_buffers_that_come_from_the_library(self) -> None:
         """Rank 1 alone has two shared buffers of 16 MiB; staging is less than 16 MiB a rank."""
         report = self.report(2, "all_reduce -e 16M --memory mixed --vs malloc -u 1 -R 1 -M 1")

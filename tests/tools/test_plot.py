@@ -32,6 +32,18 @@ class Plot(Case):
         self.assertLess(our_rate[2], their_rate[2])
         self.assertLess((self.folder / "a.svg").stat().st_size, 30_000)
 
+    def test_draws_the_ratio_to_the_best_baseline(self) -> None:
+        write_report(self.folder / "a.json", {8: (1, 2), 64: (1, 9), 512: (1, 4)})
+        write_report(self.folder / "b.json", {8: (3, 15), 64: (3, 9), 512: (3, 30)})
+        self.succeeds([*PLOT, "--best", "a.json", "b.json"])
+        paths = ElementTree.parse(self.folder / "a.svg").iter(f"{SVG}path")
+        lines = [re.findall(r"[ML] \S+ (\S+)", p.get("d", "")) for p in paths if p.get("clip-path")]
+        ours, _, _, ratios = ([*map(float, line)] for line in lines if len(line) == 3)
+        self.assertEqual(len(set(ours)), 1)
+        # The least ratios are 2, 3 and 4, which lie evenly apart.
+        self.assertGreater(ratios[0], ratios[1])
+        self.assertAlmostEqual(ratios[0] - ratios[1], ratios[1] - ratios[2], places=2)
+
     def test_bad_input_leaves_the_output_alone(self) -> None:
         write_report(self.folder / "new.json", {8: (1, 2)}, version=2)
         (self.folder / "old.svg").write_text("earlier")

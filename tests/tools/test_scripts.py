@@ -15,16 +15,22 @@ SUMMARY: list[Word] = [SCRIPTS / "bench", "--summary", "-o", "."]
 
 
 class Scripts(Case):
-    def test_bench_judges_each_target_alone(self) -> None:
+    def test_bench_gives_the_mean_and_the_worst_size(self) -> None:
         """The ratios 9 and 1 have the geometric mean 3."""
         write_report(self.folder / "all_reduce.json", {8: (1, 9), 2048: (5, 5)})
+        self.assertRegex(self.succeeds(SUMMARY), r"\| 3\.00 +\| 1\.00 at 2 KiB")
+
+    def test_bench_takes_the_best_peer_at_each_size(self) -> None:
+        """By ratio: at 2 KiB the first has the shorter time, but ours was shorter there too."""
+        write_report(self.folder / "mpich.json", {8: (1, 2), 2048: (1, 9), 4096: (1, 1)})
+        write_report(self.folder / "ucc.json", {8: (1, 3), 2048: (2, 16)})
         self.assertRegex(
-            self.succeeds(SUMMARY), r"3\.00 \(2\.5, met\) +\| 1\.00 \(1\.1, MISSED\) at 2 KiB"
+            self.succeeds(SUMMARY), r"best peer .* to 2 KiB +\| 4\.00 +\| 2\.00 at 8 B"
         )
 
-    def test_bench_judges_a_put_case(self) -> None:
+    def test_bench_reports_a_put_case(self) -> None:
         (self.folder / "put_ucx.json").write_text('{"ours": 4, "theirs": 5, "ratio": 0.8}')
-        self.assertRegex(self.succeeds(SUMMARY), r"4\.00 +\| 5\.00 +\| 0\.80 \(0\.9, MISSED\)")
+        self.assertRegex(self.succeeds(SUMMARY), r"4\.00 +\| 5\.00 +\| 0\.80 ")
         (self.folder / "put_ucx.json").write_text("[]")
         self.fails(SUMMARY, 1, "put_ucx.json was not written by this script")
 
@@ -87,8 +93,8 @@ class Scripts(Case):
         fp8_times = [times.pop(15), times.pop(12)]
         self.assertGreater(min(map(float, times)), 73)
         self.assertGreater(min(map(float, fp8_times)), 32)
-        self.assertRegex(output, r"SW_WIRE=fp8 .*\| [0-9.]+ \(1\.70, \w+\)")
-        self.assertRegex(output, r"hierarchical .*% \(90\.0%, \w+\) +\| [0-9.]+ \(1\.30, \w+\)")
+        self.assertRegex(output, r"SW_WIRE=fp8 .*\| [0-9.]+ +\| [0-9.]+ ")
+        self.assertRegex(output, r"hierarchical .*% +\| [0-9.]+ ")
 
     def test_bad_arguments_are_refused_before_any_set_up(self) -> None:
         for command, message in [
