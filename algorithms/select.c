@@ -30,6 +30,8 @@ struct sw_selector {
     int rank;
     sw_algo forced;
     bool reproducible;
+    sw_slots_test slots_test; /* or NULL */
+    const void *slots_context;
     sw_layout layout;
     candidate_list lists[SW_NUM_PAYLOADS * LISTS];
 };
@@ -81,6 +83,17 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
     return SW_OK;
 }
 
+void sw_selector_restrict(sw_selector *selector, sw_slots_test test, const void *context)
+{
+    selector->slots_test = test;
+    selector->slots_context = context;
+}
+
+const sw_layout *sw_selector_layout(const sw_selector *selector)
+{
+    return &selector->layout;
+}
+
 static int root_count(const sw_selector *selector, const candidate *c)
 {
     return sw_collective_has_root(c->variant->collective) ? selector->topology->size : 1;
@@ -130,6 +143,11 @@ static bool has_its_levels(const sw_selector *selector, const candidate *c)
             (selector->layout.largest > 1 || c->variant->wire == SW_WIRE_FP8));
 }
 
+static bool has_slots(const sw_selector *selector, const candidate *c)
+{
+    return !selector->slots_test || selector->slots_test(selector->slots_context, c->variant);
+}
+
 static bool has_few_peers(const sw_selector *selector, const candidate *c)
 {
     (void)selector;
@@ -177,6 +195,7 @@ static sw_status fill_list(const sw_selector *selector, sw_query query, candidat
     prefer(selector, list, suits_numerics, "not the canonical sum");
     prefer(selector, list, is_forced, "another algorithm is forced");
     prefer(selector, list, has_its_levels, "the job has one level");
+    prefer(selector, list, has_slots, "too many peers for large slots");
     prefer(selector, list, has_few_peers, "too many peers");
     return SW_OK;
 }

@@ -16,6 +16,13 @@ sw_status sw_selector_create(sw_selector **selector, const sw_topology *topology
                              sw_algo forced, bool reproducible);
 void sw_selector_free(sw_selector *selector);
 
+/* Before its first use: prefer the variants for whose peers `test` says that there are slots. */
+typedef bool (*sw_slots_test)(const void *context, const sw_variant *variant);
+void sw_selector_restrict(sw_selector *selector, sw_slots_test test, const void *context);
+
+/* Where its plans take the ranks to be. */
+const sw_layout *sw_selector_layout(const sw_selector *selector);
+
 /* Refuse that pair of settings before there is a topology. */
 sw_status sw_select_check(sw_algo forced, bool reproducible);
 

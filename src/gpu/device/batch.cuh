@@ -51,7 +51,11 @@ SW_DEVICE uint32_t sw_signal_of(const sw_gpu_channels &channels, unsigned end, u
 SW_DEVICE uint64_t sw_slots_offset(const sw_gpu_channels &channels, int sender, int receiver,
                                    unsigned end, unsigned stripe)
 {
-    uint64_t channel = (sender - (sender > receiver)) * SW_GPU_CHANNELS + end / 2 % SW_GPU_CHANNELS;
+    int place =
+        receiver == channels.rank ? 2 * sender + SW_GPU_RECEIVING : 2 * receiver + SW_GPU_SENDING;
+    uint64_t channel = (channels.places ? channels.places[place] * SW_GPU_PLAN_CHANNELS
+                                        : (sender - (sender > receiver)) * SW_GPU_CHANNELS) +
+                       end / 2 % SW_GPU_CHANNELS;
 
     return (channel * channels.stripes + stripe) * channels.depth * channels.slot_stride;
 }

@@ -15,7 +15,8 @@ enum {
     SW_GPU_THREADS = 512,
     SW_GPU_PLAN_LANES = 8,
     SW_GPU_CHANNELS = 3, /* two for plans, then one for messages */
-    SW_GPU_MESSAGE_CHANNEL = 2,
+    SW_GPU_PLAN_CHANNELS = 2,
+    SW_GPU_MESSAGE_CHANNEL = SW_GPU_PLAN_CHANNELS,
     SW_GPU_HEADER_SIZE =
         128, /* of a slot: the signature and parameters, padded so that the payload is aligned */
     SW_GPU_CHUNK_UNIT = 512,
@@ -64,6 +65,9 @@ typedef struct {
     uint32_t stripes, depth, slot_stride; /* the depth is a power of two */
     int32_t rank;
     const uint32_t *suspended; /* NULL for the small slots */
+    /* NULL, or only some peers have slots, and only for plans. For each peer and side, it then says
+     * where the sender comes among those that have slots at the receiver. */
+    const uint32_t *places;
 } sw_gpu_channels;
 
 /* What kernels must know of the large slots, though a graph may have been captured long before. It

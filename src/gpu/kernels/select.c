@@ -156,8 +156,11 @@ sw_status sw_gpu_selector_init(sw_gpu_selector *selector, const sw_gpu_machine *
             selector->domains[i] = machine->gpus[i].domain;
     }
     stripe->domain = selector->domains;
-    return sw_selector_create(&selector->plans, stripe, rank, machine->settings->algo,
-                              machine->settings->reproducible);
+    status = sw_selector_create(&selector->plans, stripe, rank, machine->settings->algo,
+                                          machine->settings->reproducible);
+    if (!status)
+        sw_selector_restrict(selector->plans, machine->has_slots_for, &selector->machine);
+    return status;
 }
 
 void sw_gpu_selector_free(sw_gpu_selector *selector)

@@ -13,11 +13,15 @@ typedef enum {
     SW_SLOTS_SMALL,
     SW_SLOTS_TUNED,     /* for the hand-written kernels */
     SW_SLOTS_ALL_PEERS, /* for plans and messages */
+    /* For all-reduce, reduce-scatter and all-gather between nodes. Only the peers of their plans
+     * have slots, so those do not shrink as ranks are added. */
+    SW_SLOTS_FEW_PEERS,
     SW_NUM_SLOT_SETS
 } sw_slot_set;
 
 typedef struct {
-    /* The size of each set's window; 0 where the small set does as well. */
+    /* The size of each set's window; 0 where another set does as well. That of SW_SLOTS_FEW_PEERS
+     * is an estimate, until its peers are listed. */
     uint64_t sizes[SW_NUM_SLOT_SETS];
     sw_gpu_machine machines[SW_NUM_SLOT_SETS];
     /* The small window has its channels, its tuned area, and then a sw_gpu_slot_state. */
@@ -35,6 +39,11 @@ typedef struct {
 /* `selectors` has one for each set that has a size, and otherwise NULL. */
 sw_status sw_select_slots(sw_gpu_selector *const selectors[SW_NUM_SLOT_SETS], const sw_call *call,
                           sw_slot_choice *choice);
+
+/* List this rank's peers in SW_SLOTS_FEW_PEERS, given that set's selector, and find the shape that
+ * holds them. Those beyond NVLink come first. `peers` has room for all ranks. */
+sw_status sw_list_few_peers(const sw_gpu_selector *selector, int rank, int *peers, int *count,
+                            sw_gpu_staging_shape *shape);
 
 /* Whether a channel of this shape holds so many bytes, so that larger slots would gain nothing. */
 static inline bool sw_channel_holds(const sw_gpu_staging_shape *shape, uint64_t size)

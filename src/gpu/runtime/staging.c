@@ -16,6 +16,7 @@ enum {
     LARGEST_SLOT = 256 << 10,
     GOOD_SLOT = 32 << 10, /* below this, a slot's fence takes longer than its bytes */
     SMALLEST_SLOT = 4 << 10,
+    NETWORK_BYTES = 4 << 20,  /* in flight, for 400 Gbit/s and a round trip of 80 us */
     LEAST_SLOT = 1 << 10,     /* that holds any plan's slices */
     SMALLEST_CHUNK = 8 << 10, /* worth a block of its own */
     WARP_SHARE = 1 << 10,     /* worth a warp of its own */
@@ -84,6 +85,26 @@ sw_gpu_staging_shape sw_gpu_staging_shape_within(sw_gpu_staging_shape shape, int
     return shape;
 }
 
+sw_gpu_staging_shape sw_gpu_network_shape(unsigned max_blocks)
+{
+    unsigned stripes = (unsigned)sw_min(max_blocks, MAX_STRIPES);
+    sw_gpu_staging_shape shape = { .stripes = stripes, .depth = 2, .slot_size = GOOD_SLOT };
+
+    while (shape.slot_size < LARGEST_SLOT &&
+           shape.slot_size * shape.depth * stripes < NETWORK_BYTES)
+        shape.slot_size *= 2;
+    return shape;
+}
+
+sw_gpu_staging_shape sw_gpu_staging_shape_with(sw_gpu_staging_shape shape, int size, int peers,
+                                               int copied)
+{
+    shape.incoming = (uint64_t)peers * SW_GPU_PLAN_CHANNELS;
+    shape.copied = (uint64_t)copied * SW_GPU_PLAN_CHANNELS;
+    lay_out(&shape, size);
+    return shape;
+}
+
 static sw_status find_kernel(const char *name, void **kernel)
 {
     CUfunction function = NULL;
@@ -128,7 +149,14 @@ sw_status sw_gpu_staging_start(sw_gpu_staging *staging, const sw_gpu *gpu, sw_de
                            .depth = shape->depth,
                            .slot_stride = (uint32_t)shape->slot_size + SW_GPU_HEADER_SIZE,
                            .rank = gpu->fabric->rank };
-    if (!(status = sw_cuda_launch(staging->ends_kernel, 1, 128, 0, stream, &staging->device)))
+    /* Large slots leave their overflow buffers unused. */
+    if (staging->places) {
+        staging->device.places = (const uint32_t *)(void *)staging->overflows;
+        status = sw_gpu_memory_fill(staging->overflows, staging->places,
+                                    2 * (size_t)staging->ranks * sizeof *staging->places);
+    }
+    if (!status &&
+        !(status = sw_cuda_launch(staging->ends_kernel, 1, 128, 0, stream, &staging->device)))
         status = SW_CU(StreamSynchronize, stream);
     sw_cu.StreamDestroy(stream);
     return status;
@@ -162,6 +190,7 @@ sw_status sw_gpu_reserve_args(sw_gpu_staging *staging, sw_gpu_args_kind kind, ui
 
 void sw_gpu_staging_free(sw_gpu_staging *staging)
 {
+    free(staging->places);
     sw_gpu_workspace_free(&staging->large_overflows[SW_ARGS_OF_PLANS]);
     sw_gpu_workspace_free(&staging->large_overflows[SW_ARGS_OF_MESSAGES]);
 }

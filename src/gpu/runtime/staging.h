@@ -25,6 +25,14 @@ sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool without_proxy, unsi
 sw_gpu_staging_shape sw_gpu_staging_shape_within(sw_gpu_staging_shape shape, int size,
                                                  uint64_t room);
 
+/* The shape for plans between nodes, with at least 4 MiB in a channel if there are enough blocks.
+ * It is for no peers yet. */
+sw_gpu_staging_shape sw_gpu_network_shape(unsigned max_blocks);
+
+/* The same slots, for the plans' channels with so many peers, `copied` of them beyond NVLink. */
+sw_gpu_staging_shape sw_gpu_staging_shape_with(sw_gpu_staging_shape shape, int size, int peers,
+                                               int copied);
+
 /* A plan and a group of messages may run side by side, so each kind has its own overflow buffer. */
 typedef enum { SW_ARGS_OF_PLANS, SW_ARGS_OF_MESSAGES } sw_gpu_args_kind;
 
@@ -34,6 +42,7 @@ typedef struct {
     int ranks;
     int job_rank; /* this rank's, for errors */
     char *overflows;
+    uint32_t *places; /* NULL, or the host's copy of sw_gpu_channels.places, which this frees */
     sw_gpu_workspace large_overflows[2]; /* by kind, for what does not fit its overflow buffer */
     void *plan_kernel, *message_kernel, *fragment_kernel, *ends_kernel;
     /* Of the large slots, where messages may go instead; NULL if there are none. */

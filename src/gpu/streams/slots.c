@@ -203,12 +203,65 @@ static uint64_t size_of(const sw_window *window)
     return window->gpu->state->data.size + window->gpu->state->control.size;
 }
 
+static uint32_t place_in(const int *list, int rank)
+{
+    uint32_t place = 0;
+
+    while (list[place] != rank)
+        place++;
+    return place;
+}
+
+/* Collective. Tell all ranks `count` peers, and learn from their lists where this rank's slots lie.
+ * A put has its wait in the peer's plan, so two ranks list each other or neither does. */
+static sw_status exchange_places(sw_rank_group *group, const int *peers, int count,
+                                 uint32_t *places)
+{
+    uint64_t complement = ~(uint64_t)count;
+    sw_status status = sw_group_minimum(group, &complement, sizeof complement);
+    size_t longest = ~complement;
+
+    if (status)
+        return status;
+    int *lists = malloc((size_t)group->fabric.size * longest * sizeof *lists);
+    status = sw_group_all_gather(group, lists ? SW_OK : sw_fail_memory("lists of peers"), peers,
+                                 lists, longest * sizeof *lists);
+    for (int i = 0; i < count && lists && !status; i++) {
+        places[2 * peers[i] + SW_GPU_RECEIVING] = (uint32_t)i;
+        places[2 * peers[i] + SW_GPU_SENDING] =
+            place_in(lists + (size_t)peers[i] * longest, group->fabric.rank);
+    }
+    free(lists);
+    return status;
+}
+
+/* Collective. Give the set slots for just the peers of its plans. */
+static sw_status place_few_peers(sw_gpu_slots *slots)
+{
+    sw_gpu_executor *executor = slots->large[SW_SLOTS_FEW_PEERS].executor;
+    sw_gpu_staging *staging = &executor->staging;
+    size_t n = (size_t)slots->group->fabric.size;
+    int *peers = malloc(n * sizeof *peers), count = 0;
+
+    if (!staging->places)
+        staging->places = calloc(2 * n, sizeof *staging->places);
+    sw_status status = peers && staging->places
+                           ? sw_list_few_peers(&executor->selector, slots->group->fabric.rank,
+                                               peers, &count, &staging->shape)
+                           : sw_fail_memory("a list of peers");
+    if (!(status = sw_group_agree(slots->group, status)))
+        status = exchange_places(slots->group, peers, count, staging->places);
+    slots->layout.sizes[SW_SLOTS_FEW_PEERS] = staging->shape.window_size;
+    free(peers);
+    return status;
+}
+
 static sw_status map_set(sw_gpu_slots *slots, const sw_gpu_hold *hold, sw_slot_set set)
 {
     sw_large_slots *large = &slots->large[set];
-    sw_status status = create_window(slots, set, &large->window);
+    sw_status status = set == SW_SLOTS_FEW_PEERS ? place_few_peers(slots) : SW_OK;
 
-    if (status)
+    if (status || (status = create_window(slots, set, &large->window)))
         return status;
     status = set == SW_SLOTS_TUNED ? start_tuned(slots, large) : start_channels(slots, large);
     if ((status = sw_group_agree(slots->group, status))) {

@@ -1,7 +1,7 @@
 add_library(sw_test_streams STATIC fixture.c pool.c)
 target_link_libraries(sw_test_streams PUBLIC sw_test_gpu sw_test_trials)
 
-foreach(name collectives messages faults cpu tuned slots registered copy_engines)
+foreach(name collectives messages faults cpu tuned registered copy_engines)
   sw_gpu_test(stream_${name} RACES SOURCES ${name}_test.c LINK sw_test_streams switchyard)
 endforeach()
 sw_gpu_test(stream_order SOURCES order_test.c LINK sw_test_streams switchyard)
@@ -10,3 +10,6 @@ sw_gpu_test(stream_cap SOURCES cap_test.c KERNELS cap_kernel.cu LINK sw_test_str
 sw_gpu_test(epilogue SOURCES epilogue_test.c KERNELS epilogue_kernels.cu)
 target_include_directories(test_gpu_epilogue PRIVATE ${PROJECT_SOURCE_DIR})
 sw_gpu_test(stream_huge SOURCES huge_test.c LINK sw_test_streams switchyard LABELS slow TIMEOUT 900)
+sw_gpu_test(stream_slots SOURCES slots_test.c LINK sw_test_streams switchyard)
+sw_gpu_test(stream_slots_direct SOURCES slots_test.c LINK sw_test_streams sw_test_direct ARGS direct)
+sw_test(slot_sets SOURCES slot_sets_test.c LINK sw_executor)

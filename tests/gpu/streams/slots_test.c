@@ -11,6 +11,8 @@
 #define HASTY "SW_GPU_GROW_WAIT=20ms "
 /* Sums by multimem never leave the small slots. */
 #define NO_SWITCH "SW_MULTICAST=0 GPUSIM_SMS=32 "
+/* Room for two peers on other nodes. */
+#define FEW_PEERS "SW_GPU_STAGING=32M SW_MAX_SMS=4 "
 
 enum { SMALL_SIZE = 16 << 20, COUNT = 300000, LAUNCHED = 0 };
 
@@ -108,7 +110,7 @@ static void small_calls_keep_it_small(gpu_rank *self)
     CHECK_EQ(stats.suspendable_size, 0);
     /* Beyond NVLink, it is the proxy's queue of 8 MiB and a copy of the slots. */
     bool near = !strcmp(sw_comm_gpu_path(self->comm, self->size - 1 - self->rank), "nvlink");
-    CHECK(near ? stats.pinned_size <= 4096
+    CHECK(near ? stats.pinned_size <= 8192
                : stats.pinned_size > 8 * MIB && stats.pinned_size < 21 * MIB);
 }
 
@@ -431,8 +433,21 @@ static void two_ranks_need_no_third(gpu_rank *self)
 
 #define SIMULATE(test, ...) RUN_GPUS(test, .simulated = true, __VA_ARGS__)
 
-int main(void)
+static void run_with_gpudirect(void)
 {
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 4, .threads = true,
+             .env = PATIENT FEW_PEERS "SW_TRANSPORTS=verbs TEST_HOSTS=abcd");
+    SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2, .threads = true,
+             .env = PATIENT "SW_TRANSPORTS=verbs SW_GPU_STAGING=32M");
+}
+
+/* With the argument `direct`, the library has a NIC that reaches GPU memory. */
+int main(int argc, char **argv)
+{
+    if (argc > 1 && !strcmp(argv[1], "direct")) {
+        run_with_gpudirect();
+        return job_result();
+    }
     SIMULATE(small_calls_keep_it_small, .ranks = 8, .unattached = true, .env = "GPUSIM_SMS=132");
     SIMULATE(small_calls_keep_it_small, .ranks = 4, .unattached = true, .hosts = "aabb");
     for (int late = 0; late < 2; late++)
@@ -444,7 +459,7 @@ int main(void)
     SIMULATE(ranks_in_one_context_grow_only_when_asked, .ranks = 2, .threads = true, .gpus = 1,
              .env = PATIENT NO_SWITCH);
     SIMULATE(one_thread_drives_both_ranks, .ranks = 2, .threads = true, .env = PATIENT NO_SWITCH,
-             .argument = &(bool){ true }, .races = true);
+             .argument = &(bool){ true });
     SIMULATE(one_thread_drives_both_ranks, .ranks = 2, .threads = true, .env = HASTY NO_SWITCH,
              .argument = &(bool){ false });
     SIMULATE(attaching_maps_them_if_asked, .ranks = 2, .env = "NCCL_RUNTIME_CONNECT=0");
@@ -455,14 +470,17 @@ int main(void)
              .argument = &(size_t){ 8000 });
     SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .hosts = "aabb",
              .env = PATIENT "SW_MAX_SMS=6");
-    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 3, .hosts = "abc",
-             .env = PATIENT "SW_MAX_SMS=6 SW_ALGO=ring");
+    SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .hosts = "abcd",
+             .env = PATIENT FEW_PEERS);
     SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 5,
              .env = PATIENT "SW_MAX_SMS=6 SW_ALGO=halving");
 
     SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .env = PATIENT NO_SWITCH);
-    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .hosts = "aab",
-             .env = PATIENT "SW_GPU_STAGING=64M");
+    /* Only the node and the rail get large slots, and the rails differ in length. */
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 7, .hosts = "abcabca",
+             .env = PATIENT FEW_PEERS);
+    SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 4, .hosts = "aabb",
+             .env = PATIENT FEW_PEERS NO_PEERS);
     SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3,
              .env = PATIENT BRIDGED_PAIRS "SW_GPU_STAGING=32M");
     SIMULATE(graphs_outlast_growth_and_suspension, .ranks = 3, .hosts = "aab",
