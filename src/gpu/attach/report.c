@@ -15,14 +15,14 @@ static const char *const reasons[SW_NUM_REFUSALS] = {
     [SW_REFUSED_BY_LEVEL] = "they are farther apart than SW_P2P_LEVEL allows",
     [SW_REFUSED_BY_DISTANCE] =
         "PCIe between them crosses a CPU; SW_P2P_LEVEL=sys tries it all the same",
-    [SW_REFUSED_UNKNOWN_DISTANCE] = "NVML (libnvidia-ml.so.1) does not tell how they are joined; "
-                                    "SW_P2P_LEVEL=sys tries peer access all the same",
+    [SW_REFUSED_UNKNOWN_DISTANCE] =
+        "NVML (libnvidia-ml.so.1) does not tell their distance; SW_P2P_LEVEL=sys ignores it",
     [SW_REFUSED_MAPPING] =
         "one cannot map the other's memory; SW_DEBUG=info gives the driver's error",
     [SW_REFUSED_LOST_STORE] =
         "a store from one to the other did not arrive; check the IOMMU and PCIe ACS",
-    [SW_REFUSED_BY_IMEX] = "fabric handles do not work between their nodes; check nvidia-imex and "
-                           "/dev/nvidia-caps-imex-channels, or set SW_MNNVL=0",
+    [SW_REFUSED_BY_IMEX] =
+        "fabric handles do not work; check nvidia-imex and its channels, or set SW_MNNVL=0",
     [SW_REFUSED_BY_OTHERS] = "one of them cannot map all GPUs of the other's domain",
     [SW_REFUSED_TOO_MANY] = "a domain holds at most 72 ranks",
 };

@@ -17,6 +17,7 @@ typedef enum {
 } sw_memory_kind;
 
 /* An allocation, or a mapping of a peer's. Zeroed, it is neither. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): fields are grouped by kind */
 typedef struct {
     sw_memory_kind kind;
     char *base;

@@ -69,12 +69,12 @@ typedef struct sw_views sw_views;
 
 struct sw_gpu {
     sw_fabric *fabric;
-    CUcontext context; /* for sw_cuda_enter */
-    int device;
+    CUcontext context;             /* for sw_cuda_enter */
     sw_device_comm *handle;        /* in device memory: for sw_device_spin and sw_device_fail */
     sw_gpu_properties *properties; /* by rank */
-    bool one_domain;               /* every rank maps every other's memory */
-    bool spans_nodes;              /* this rank's domain does */
+    int device;
+    bool one_domain;  /* every rank maps every other's memory */
+    bool spans_nodes; /* this rank's domain does */
 
     sw_launcher *launcher; /* NULL early in attaching */
 
@@ -84,10 +84,11 @@ struct sw_gpu {
     /* The scope within which a NIC's writes need no flush, and whether the driver has one. */
     unsigned ordered_scope;
     bool can_flush;
+    atomic_bool expecting;
+    atomic_bool has_copies; /* some call has used the copy engines */
     sw_gpu_memory control;
     CUfunction put_kernel, wait_kernel;
     uint64_t spin_ns, active_ns;
-    atomic_bool expecting;
     sw_pending pending; /* puts, signals and waits on streams */
     sw_replays replays;
     sw_gpu_client *clients;
@@ -96,7 +97,6 @@ struct sw_gpu {
     sw_mapper *mapper;             /* likewise */
     uint64_t window_count;         /* made so far */
     sw_copy_engines *copy_engines; /* or NULL */
-    atomic_bool has_copies;        /* some call has used those */
     sw_gpu_watch *watch;
     sw_proxy *proxy; /* NULL until some window needs it */
     struct sw_streams *streams;

@@ -276,6 +276,8 @@ int main(void)
              .argument = &vmm);
     RUN_GPUS(messages_follow_their_streams, .ranks = 3, .hosts = "aab", .env = STRIPED ONE_CLIQUE,
              .argument = &vmm, .simulated = true);
+    RUN_GPUS(messages_follow_their_streams, .ranks = 3, .env = STRIPED BRIDGED_PAIRS,
+             .argument = &vmm, .simulated = true);
     RUN_GPUS(both_kinds_share_a_channel, .ranks = 2, .env = STRIPED, .seeds = 2);
     RUN_GPUS(messages_that_differ_are_named, .ranks = 2, .env = STRIPED);
     RUN_GPUS(deregistering_frees_what_peers_have_mapped, .ranks = 2, .threads = true, .env = SMALL,
