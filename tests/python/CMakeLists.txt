@@ -18,7 +18,7 @@ function(sw_python_test name)
 endfunction()
 
 foreach(name collectives deep_ep dispatcher examples rmsnorm groups operators package requests recorder tensors timeouts
-             takeover window)
+             takeover vllm_adapter window)
   sw_python_test(${name} test_${name}.py)
 endforeach()
 # The tests of timeouts are left out, since they allow a loaded machine only a second or two.
