@@ -153,6 +153,36 @@ need_trainers() {
         --no-deps --target "$folder" -r "$pins" >&2 && cp "$pins" "$folder/complete"
 }
 
+engines_env=${torch_env%/*}/engines-env
+
+# What the engines' environment is made from. It is made again when this changes.
+engines_recipe() {
+    echo "$torch_python"
+    grep -m1 -E '^(flags|Features)' /proc/cpuinfo
+    cat "$root"/scripts/{setup_engines.py,engine-requirements.txt,torch-requirements.txt}
+}
+
+# need_engines makes an environment with vLLM and SGLang on that PyTorch. Returns 1 if it cannot.
+need_engines() (
+    need_torch || return 1
+    mkdir -p "${engines_env%/*}" && exec 9>"$engines_env.lock" && flock 9 || return 1
+    ! engines_recipe | cmp -s - "$engines_env/has-all" || return 0
+    say "Installing vLLM and SGLang into $engines_env, which takes a few minutes"
+    "$torch_python" -B "$root/scripts/setup_engines.py" "$engines_env" &&
+        engines_recipe >"$engines_env/has-all"
+)
+
+# use_engines makes that environment's Python the one to run. vLLM then takes its CPU platform,
+# stays on loopback, and reports nothing to its makers.
+use_engines() {
+    torch_python=$engines_env/bin/python
+    PATH=$engines_env/bin:$PATH
+    # Each process would otherwise spend seconds on compiling the engines' modules.
+    unset PYTHONDONTWRITEBYTECODE
+    export VLLM_TARGET_DEVICE=cpu VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_HOST_IP=127.0.0.1 \
+        GLOO_SOCKET_IFNAME=lo VLLM_NO_USAGE_STATS=1 HF_HUB_DISABLE_TELEMETRY=1
+}
+
 # configure FOLDER [CMAKE FLAG]... sets up a build folder under the root.
 configure() {
     local folder=$root/$1 generator=()

@@ -27,6 +27,10 @@ sw_python_test(pytorch_suite pytorch_suite.py --ranks 3 4 8 --part 1/3
 sw_python_test(benchmark ${PROJECT_SOURCE_DIR}/perf/pytorch.py all_reduce all_gather reduce_scatter
                all_to_all --ranks 3 --rounds 1 --largest 0.001)
 sw_python_test(benchmark_moe ${PROJECT_SOURCE_DIR}/perf/pytorch.py moe --rounds 1 --tokens 9)
+foreach(name engine_hooks vllm_cpu vllm_modules sglang_modules)
+  sw_python_test(${name} --engines test_${name}.py
+                 ENV VLLM_CACHE_ROOT=${CMAKE_CURRENT_BINARY_DIR}/vllm-cache)
+endforeach()
 if(TARGET gpusim)
   sw_python_test(streams test_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=8M
                  TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
