@@ -34,6 +34,8 @@ endforeach()
 if(TARGET gpusim)
   sw_python_test(streams test_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=8M
                  TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
+  sw_python_test(pools test_pools.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=1M SW_MAX_SMS=2
+                 SW_TRANSPORTS=shm,nvlink SW_COPY_ENGINES=1 TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
   sw_python_test(moe_streams test_moe_streams.py ENV ${SW_GPUSIM_ENV} SW_GPU_STAGING=1M SW_MAX_SMS=2
                  TEST_CUDA_INCLUDE=${SW_CUDA_INCLUDE})
 endif()

@@ -5,7 +5,7 @@ import ctypes
 import os
 import unittest
 from collections.abc import Iterator
-from ctypes import byref, c_int, c_void_p
+from ctypes import byref, c_int, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -69,6 +69,32 @@ class Graph:
         cu("GraphLaunch", self.executable, torch.cuda.current_stream().handle)
 
 
+class MemPool:
+    """Each tensor gets a segment of its own from the pool's allocator."""
+
+    def __init__(self, functions: tuple[int, int]) -> None:
+        self.allocate = ctypes.CFUNCTYPE(c_void_p, c_size_t, c_int, c_void_p)(functions[0])
+        self.free = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_int, c_void_p)(functions[1])
+        self.segments: list[dict[str, int]] = []
+
+    def snapshot(self) -> list[dict[str, int]]:
+        return self.segments
+
+    def empty(self, count: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        size = count * dtype.itemsize
+        address = self.allocate(size, device.index, None)
+        self.segments.append({"address": address, "total_size": size, "device": device.index})
+        tensor: torch.Tensor = torch.ops.simulated_cuda.adopt(address, size)
+        return tensor.view(dtype)
+
+    def use(self) -> contextlib.AbstractContextManager[object]:
+        return mock.patch.object(torch, "empty", self.empty)
+
+    def release(self) -> None:
+        for segment in self.segments:
+            self.free(segment["address"], segment["total_size"], segment["device"], None)
+
+
 def start(rank: int) -> torch.device:
     ops = torch.ops.simulated_cuda
     ops.start(rank)
@@ -94,6 +120,8 @@ def start(rank: int) -> torch.device:
         "Stream": Stream,
         "stream": use,
         "current_stream": lambda *_: stack[-1],
+        "MemPool": MemPool,
+        "use_mem_pool": MemPool.use,
         "CUDAGraph": Graph,
         "graph": Graph.capture,
         "is_current_stream_capturing": is_capturing,
@@ -101,6 +129,7 @@ def start(rank: int) -> torch.device:
         "synchronize": lambda *_: cu("CtxSynchronize"),
     }
     mock.patch.multiple(torch.cuda, **stand_ins).start()
+    mock.patch.object(torch._C, "_cuda_customAllocator", lambda *both: both, create=True).start()
     mock.patch.object(torch.Tensor, "record_stream").start()  # The allocator never frees.
     mock.patch.object(memory, "wrap", lambda address, size, *_: ops.adopt(address, size)).start()
     return torch.device("cuda", rank)

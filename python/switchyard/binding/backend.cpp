@@ -117,6 +117,7 @@ c10::Stream Backend::side_stream(c10::Device device)
     }
     TORCH_CHECK_VALUE(stream->device() == device, "this switchyard process group works on ",
                       stream->device(), ", not on ", device);
+    pools.catch_up(*this);
     return *stream;
 }
 

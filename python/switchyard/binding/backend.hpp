@@ -1,6 +1,7 @@
 // The c10d backend. Where PyTorch has renamed a method, it still calls the older name.
 #pragma once
 
+#include "pools.hpp"
 #include "stream.hpp"
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -107,6 +108,11 @@ class Backend : public c10d::Backend
     void waitForPendingWorks() override;
     void abort() override;
     void shutdown() override;
+
+    // pools.cpp
+    bool supportsTensorAlloc(c10::DeviceIndex device) override;
+    at::Tensor allocateTensor(long size, at::TensorOptions options) override;
+    Pools pools;
 
     // Throws once the group has been destroyed.
     std::shared_ptr<Communicator> communicator();

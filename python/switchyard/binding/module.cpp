@@ -63,6 +63,13 @@ void prefer_interruption(std::exception_ptr error)
     }
 }
 
+void change_pools(Backend &backend, const char *method, const py::object &pool)
+{
+    auto comm = backend.communicator();
+
+    backend.pools.in_python().attr(method)(uintptr_t(comm->handle), pool);
+}
+
 } // namespace
 
 PYBIND11_MODULE(switchyard_binding, module)
@@ -89,11 +96,28 @@ PYBIND11_MODULE(switchyard_binding, module)
                                                                     "ProcessGroupSwitchyard")
         .def("communicator", &Backend::communicator)
         .def_property_readonly("options", &Backend::getBackendOptions)
+        .def_property_readonly(
+            "mem_allocator",
+            [](Backend &) { return py::module_::import("switchyard.pools").attr("allocator")(); })
+        .def(
+            "register_mem_pool",
+            [](Backend &backend, const py::object &pool, bool) {
+                change_pools(backend, "register", pool);
+            },
+            py::arg("pool"), py::arg("symm") = false)
+        .def(
+            "deregister_mem_pool",
+            [](Backend &backend, const py::object &pool) {
+                change_pools(backend, "deregister", pool);
+            },
+            py::arg("pool"))
         .def("perform_nocolor_split", [](Backend &, const py::object &) {});
     py::register_exception_translator(prefer_interruption);
     module.def("create", [](std::shared_ptr<Communicator> comm, Duration timeout) {
         return c10::make_intrusive<Backend>(std::move(comm), timeout);
     });
+    module.attr("segment_functions") =
+        py::make_tuple(uintptr_t(&allocate_segment), uintptr_t(&free_segment));
     module.def("set_tables", set_tables);
     module.def("await_turn", Completer::await_turn);
     module.def("stop_threads", Completer::stop_all, ReleasingGil());
