@@ -21,7 +21,8 @@ sw_status sw_copy_engines_open(const sw_gpu_hold *hold);
 /* Number a group's messages, and leave SW_ROUTE_WANTED only on calls that need a rendezvous.
  * Returns whether there are any. Every group comes here, since both ends must count all messages.
  */
-bool sw_copy_engines_enlist(sw_copy_engines *engines, sw_request *calls, bool captured);
+bool sw_copy_engines_enlist(sw_copy_engines *engines, sw_request *calls, bool captured)
+    __attribute__((nonnull(1)));
 
 /* Take each of those calls as far as it goes without waiting. It returns SW_BLOCKED until all have
  * SW_ROUTE_COPIES or SW_ROUTE_KERNEL, which takes a limited time. */
