@@ -130,8 +130,9 @@ static ncclResult_t register_window(shim_setup *setup, ncclWindow_t *win)
     if ((result = shim_require_ready(caller, comm)) != ncclSuccess)
         return result;
     shim_windows *windows = &comm->windows;
-    if (!atomic_load(&windows->slots) &&
-        !(windows->slots = calloc(SHIM_MAX_WINDOWS, sizeof(shim_window))))
+    if (!atomic_load(&windows->slots))
+        windows->slots = calloc(SHIM_MAX_WINDOWS, sizeof(shim_window));
+    if (!atomic_load(&windows->slots))
         return shim_no_memory(caller);
     result = add_buffer(caller, comm, SHIM_WINDOW, request->memory, request->size, &handle);
     if (result != ncclSuccess || !handle)
