@@ -18,8 +18,9 @@ void Backend::resume()
 // The keys are those of PyTorch's NCCL backend.
 std::unordered_map<std::string, uint64_t> Backend::getMemoryStats()
 {
-    sw_comm_stats stats = { sizeof stats };
+    sw_comm_stats stats{};
 
+    stats.size = sizeof stats;
     check(sw_comm_get_stats(communicator()->handle, &stats), "memory_stats");
     return { { "suspend", stats.suspendable_size },
              { "suspended", stats.suspended },
