@@ -255,9 +255,10 @@ static inline const sw_descriptor *sw_channel_peek(sw_channel *channel)
 /* As sw_channel_peek, for shared memory, but retry up to `spins` times. Each retry also prefetches
  * where a small payload of `size` bytes is expected, so that the two cache misses overlap.
  *
- * A rank that `has_just_sent` expects its peer to be writing now, and pauses first. A load that
- * comes too early takes a line from the writer, which costs two more trips between the cores. For a
- * message of one line, the pause loses more where cores share a cache than it gains elsewhere. */
+ * A rank that `has_just_sent` expects its peer to be writing now, and pauses first, twice before a
+ * prefetch. A load that comes too early takes a line from the writer, which costs two more trips
+ * between the cores. For a message of one line, the pause loses more where cores share a cache than
+ * it gains elsewhere. */
 static inline const sw_descriptor *sw_channel_await(sw_channel *channel, uint64_t size, int spins,
                                                     bool has_just_sent)
 {
@@ -265,11 +266,13 @@ static inline const sw_descriptor *sw_channel_await(sw_channel *channel, uint64_
         size <= SW_INLINE_SIZE
             ? channel->in->descriptors[channel->received % SW_DESCRIPTORS].later_lines
             : channel->recent_slots[0];
-    const sw_descriptor *desc =
-        has_just_sent && spins && size > SW_FIRST_LINE_SIZE ? NULL : sw_channel_peek(channel);
+    bool is_early = has_just_sent && spins && size > SW_FIRST_LINE_SIZE;
+    const sw_descriptor *desc = is_early ? NULL : sw_channel_peek(channel);
 
     if (size <= SW_FIRST_LINE_SIZE || size > SW_POLLED_SIZE)
         size = 0;
+    if (is_early && size)
+        sw_pause();
     for (; !desc && spins > 0; spins--) {
         sw_pause();
         for (uint64_t at = 0; at < size; at += 64)
