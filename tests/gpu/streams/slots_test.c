@@ -3,6 +3,7 @@
 #include "fixture.h"
 
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -431,6 +432,27 @@ static void two_ranks_need_no_third(gpu_rank *self)
     CHECK(!has_large_slots(self->comm));
 }
 
+/* The call cannot go on without an answer, since its peers may have had theirs. */
+static void a_stopped_counter_of_votes_is_named(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    job_barrier();
+    if (self->rank == 1) {
+        CHECK_OK(sw_comm_set_timeout(self->comm, 300));
+        CHECK(!kill(job_pid(0), SIGSTOP));
+        job_sleep_ms(500); /* for all its threads to stop */
+        CHECK_FAILS(sw_all_reduce(self->comm, buffer, buffer, COUNT, SW_F32, SW_SUM,
+                                  ON_STREAM(self->stream)),
+                    SW_ERR_TIMEOUT, "rank 0");
+        CHECK(strstr(sw_last_error(), "large slots"));
+        CHECK(!kill(job_pid(0), SIGCONT));
+    }
+    job_barrier();
+    sw_comm_abort(self->comm);
+    self->comm = NULL;
+}
+
 #define SIMULATE(test, ...) RUN_GPUS(test, .simulated = true, __VA_ARGS__)
 
 static void run_with_gpudirect(void)
@@ -492,6 +514,7 @@ int main(int argc, char **argv)
              .env = PATIENT NO_SWITCH);
     SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2, .hosts = "ab",
              .env = PATIENT "SW_GPU_STAGING=32M");
+    SIMULATE(a_stopped_counter_of_votes_is_named, .ranks = 2, .env = HASTY NO_SWITCH);
     SIMULATE(two_ranks_need_no_third, .ranks = 3, .env = HASTY NO_SWITCH);
     return job_result();
 }
