@@ -42,10 +42,10 @@ static void calls_follow_their_streams(gpu_rank *self)
         copy_on_stream(self, in, patterns + round * ALL, ALL);
         CHECK_OK(sw_all_gather(self->comm, in, out, B, SW_U8, COPIED(self)));
         CHECK_OK(sw_all_to_all(self->comm, in, out + ALL, B, SW_U8, COPIED(self)));
-        copy_on_stream(self, whole + rank * B, in + B, B);
+        copy_on_stream(self, in, in + B, B);
+        copy_on_stream(self, whole + rank * B, in, B);
         CHECK_OK(sw_all_gather(self->comm, whole + rank * B, whole, B, SW_U8, COPIED(self)));
         copy_on_stream(self, out + 2 * ALL, whole, ALL);
-        copy_on_stream(self, in, in + B, B);
         pass_round(self, in, out + 3 * ALL, B, SW_CALL_COPY_ENGINES);
     }
     for (int round = 0; round < ROUNDS; round++) {
