@@ -60,7 +60,7 @@ static int exponent_over(float value, int most)
 static unsigned e2m1_of(float value)
 {
     static const double magnitudes[] = { 0, 0.5, 1, 1.5, 2, 3, 4, 6 };
-    double wanted = fmin(fabs(value), 6);
+    double wanted = fminf(fabsf(value), 6);
     unsigned best = 0;
 
     if (isnan(value))
