@@ -61,7 +61,8 @@ static int count_nodes(sw_gpu_machine *machine)
         smallest = members < smallest ? members : smallest;
         largest = members > largest ? members : largest;
     }
-    machine->nodes = (int)sw_min((uint64_t)domains, (uint64_t)machine->topology->node_count);
+    machine->nodes =
+        (int)sw_max(1, sw_min((uint64_t)domains, (uint64_t)machine->topology->node_count));
     machine->node_peers =
         (int)sw_max((uint64_t)largest, sw_divide_up((uint64_t)size, (uint64_t)machine->nodes)) - 1;
     return smallest;
