@@ -46,7 +46,8 @@ static void calls_follow_their_streams(gpu_rank *self)
         copy_on_stream(self, whole + rank * B, in, B);
         CHECK_OK(sw_all_gather(self->comm, whole + rank * B, whole, B, SW_U8, COPIED(self)));
         copy_on_stream(self, out + 2 * ALL, whole, ALL);
-        pass_round(self, in, out + 3 * ALL, B, SW_CALL_COPY_ENGINES);
+        copy_on_stream(self, in + 2 * B, in, B);
+        pass_round(self, in + 2 * B, out + 3 * ALL, B, SW_CALL_COPY_ENGINES);
     }
     for (int round = 0; round < ROUNDS; round++) {
         const unsigned char *out = results + round * 4 * ALL;
