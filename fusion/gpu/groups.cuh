@@ -104,7 +104,7 @@ SW_DEVICE void sw_quantize_groups(const sw_norm &norm, const sw_held_rows &rows,
             if (sw_has_fp32_scales(scales.format))
                 sw_store_unit(place, scale.stored);
             else
-                *place = exists ? (char)scale.stored : 0;
+                *place = (char)(exists ? scale.stored : 0);
         }
         if (exists && scales.format == SW_QUANT_NVFP4)
             SW_BY_TYPE(norm.type, sw_quantize_unit_to_fp4,
