@@ -1,7 +1,7 @@
 /* One-shot and two-shot on a message that is partitioned by rows, for epilogues that need whole
  * ones. A kernel is a call of sw_one_shot_by_rows or sw_two_shot_by_rows. Of the call's `norm`,
  * these read only the shape, `sharded`, x and out, and `experts` if they are compiled
- * `with_experts`. A row fits in SW_ROW_ROOM, and in a slot. */
+ * `with_experts`. A row fits in SW_ROW_ROOM, and in a box. */
 #ifndef SW_FUSION_GPU_BY_ROWS_CUH
 #define SW_FUSION_GPU_BY_ROWS_CUH
 
@@ -132,8 +132,10 @@ SW_DEVICE void sw_one_shot_by_rows(const sw_stripes_call &call, const Epilogue &
 }
 
 /* A slice is adjacent rows. In a sharded call they are among those that their rank owns, and it
- * completes them. Otherwise any rank may sum a row, and all complete it. */
-template <bool with_experts> class sw_two_shot_rows
+ * completes them. Otherwise any rank may sum a row, and all complete it.
+ *
+ * Where a row is longer than a slot, a box has rows for only some owners, which take turns. */
+template <bool with_experts> class sw_two_shot_rows : public sw_partition
 {
   public:
     /* It may lower `call_stripes`, once the headers have shown where the buffers lie. */
@@ -142,39 +144,44 @@ template <bool with_experts> class sw_two_shot_rows
         : call(of), area(of.area), norm(of.norm), rows{ of.norm, room, SW_ROW_ROOM },
           stripes(call_stripes), index(stripe)
     {
+        cut(false);
     }
 
-    __device__ __forceinline__ void begin(const sw_round &round)
+    __device__ bool keeps_terms() const
     {
-        if (round.direct && round.in_switch && norm.sharded)
+        return pitch() > area.slot_size;
+    }
+
+    __device__ __forceinline__ unsigned begin(const sw_round &round)
+    {
+        if (round.is_direct() && round.in_switch() && norm.sharded)
             stripes = sw_min<unsigned>(call.stripes, SW_SWITCH_STRIPES);
-        unsigned longest = norm.sharded ? sw_first_row_of(call, 1) : (unsigned)norm.tokens;
-        share = (longest + stripes - 1) / stripes;
-        per_round =
-            round.direct ? share : area.slot_size / pitch() * (norm.sharded ? 1 : area.size);
-    }
-    __device__ bool has_round() const
-    {
-        return done < share;
-    }
-    __device__ void advance()
-    {
-        done += per_round;
+        cut(round.is_direct());
+        return (share + per_round - 1) / per_round * turns;
     }
 
-    __device__ __forceinline__ sw_slice_place own_slice(const sw_round &) const
+    __device__ __forceinline__ void locate(const sw_round &round, unsigned k) const
     {
-        slice own = slice_of(area.rank);
+        int rank = (int)sw_thread_index();
 
-        return { (uint64_t)own.first * pitch(), own.staged_at };
+        if (rank >= area.size)
+            return;
+        slice own = slice_of(area.rank, k);
+        sw_slice_place place = { (uint64_t)own.first * pitch(), own.staged_at };
+        round.tables.from[rank].data = round.source(rank, place);
+        round.tables.to[rank].to = round.target(rank, place);
+        if (rank == 0)
+            round.tables.target_count = area.size;
+        if (rank < 2 && round.in_switch())
+            round.locate_in_switch(rank, place.offset, place.staged_at);
     }
 
-    __device__ __forceinline__ void scatter(const sw_round &round)
+    __device__ __forceinline__ void scatter(const sw_round &round, unsigned k)
     {
         SW_NO_UNROLL
         for (int turn = 1; turn <= area.size; turn++) {
             int owner = (area.rank + turn) % area.size;
-            slice run = slice_of(owner);
+            slice run = slice_of(owner, k);
             char *to = round.input_for(owner, run.staged_at);
 
             rows.each_batch(run.first, run.end, [&] {
@@ -187,38 +194,44 @@ template <bool with_experts> class sw_two_shot_rows
     }
 
     template <typename Epilogue>
-    __device__ __forceinline__ void reduce(const sw_round &round, const Epilogue &epilogue)
+    __device__ __forceinline__ void reduce(const sw_round &round, unsigned k,
+                                           const Epilogue &epilogue)
     {
-        slice own = slice_of(area.rank);
+        slice own = slice_of(area.rank, k);
+        auto offset_of = [&](const sw_position &u) {
+            return (uint64_t)(u.row - own.first) * pitch() + u.at;
+        };
 
         rows.each_batch(own.first, own.end, [&] {
-            round.with_buffers(norm.type, pitch(), [&](const auto &buffers) {
-                sw_sum(norm.type, 0, rows, buffers, rows, epilogue);
+            round.with_buffers(norm.type, true, offset_of, [&](const auto &sources, const auto &) {
+                sw_sum(norm.type, 0, rows, sources, rows, epilogue);
             });
             if (norm.sharded)
                 epilogue.complete(rows);
-            round.with_buffers(norm.type, pitch(), [&](const auto &buffers) {
+            round.with_buffers(norm.type, true, offset_of, [&](const auto &, const auto &targets) {
                 rows.each([&](const sw_row_unit &u) {
                     SW_NO_UNROLL
-                    for (unsigned rank = 0; rank < buffers.count; rank++)
-                        buffers.store(rank, u, rows[u]);
+                    for (unsigned rank = 0; rank < targets.count; rank++)
+                        targets.store(rank, u, rows[u]);
                 });
             });
         });
     }
 
     template <typename Epilogue>
-    __device__ __forceinline__ void gather(const sw_round &round, const Epilogue &epilogue)
+    __device__ __forceinline__ void gather(const sw_round &round, unsigned k,
+                                           const Epilogue &epilogue)
     {
-        bool in_output = norm.sharded && round.direct; /* the results are there already */
+        bool staged = round.stages(SW_GPU_OUTPUT);
+        bool in_output = norm.sharded && !staged; /* the results are there already */
         int runs = !norm.sharded ? 1 : in_output && !epilogue.delivers() ? 0 : area.size;
 
         SW_NO_UNROLL
         for (int owner = 0; owner < runs; owner++) {
-            slice run = norm.sharded ? slice_of(owner) : round_of(0, (unsigned)norm.tokens);
-            sw_matrix from = round.direct
-                                 ? norm.out
-                                 : sw_matrix_at(round.output_at(run.staged_at), run.first, pitch());
+            slice run = norm.sharded ? slice_of(owner, k) : round_of(0, (unsigned)norm.tokens, k);
+            sw_matrix from = staged
+                                 ? sw_matrix_at(round.output_at(run.staged_at), run.first, pitch())
+                                 : norm.out;
 
             rows.each_batch(run.first, run.end, [&] {
                 rows.read(from);
@@ -237,31 +250,56 @@ template <bool with_experts> class sw_two_shot_rows
         unsigned staged_at; /* as in sw_slice_place */
     };
 
-    /* A call is direct only if its rows are packed and whole units, so this holds there too. */
+    /* Peers reach a buffer only if its rows are packed and whole units, so this holds there too. */
     __device__ __forceinline__ unsigned pitch() const
     {
         return rows.units_in((unsigned)norm.row_size) * SW_UNIT;
     }
 
-    /* This round's part of the rows from `first` to `end`. */
-    __device__ __forceinline__ slice round_of(unsigned first, unsigned end) const
+    __device__ __forceinline__ unsigned rows_in_box() const
     {
-        unsigned start = sw_min(end, first + index * share + done);
+        return area.size * area.slot_size / pitch();
+    }
+
+    __device__ __forceinline__ void cut(bool is_direct)
+    {
+        unsigned longest = norm.sharded ? sw_first_row_of(call, 1) : (unsigned)norm.tokens;
+
+        share = (longest + stripes - 1) / stripes;
+        turns = 1;
+        if (is_direct)
+            per_round = share;
+        else if (!keeps_terms())
+            per_round = area.slot_size / pitch() * (norm.sharded ? 1 : area.size);
+        else
+            per_round = norm.sharded ? 1 : rows_in_box();
+        if (!is_direct && keeps_terms() && norm.sharded)
+            turns = (area.size + rows_in_box() - 1) / rows_in_box();
+    }
+
+    /* The stripe's part `k` of the rows from `first` to `end`. */
+    __device__ __forceinline__ slice round_of(unsigned first, unsigned end, unsigned k) const
+    {
+        unsigned done = k * per_round, start = sw_min(end, first + index * share + done);
 
         return { start, sw_min(end, start + sw_min(per_round, share - done)), 0 };
     }
 
     /* Where a round has fewer rows than ranks, each stripe starts with another rank. */
-    __device__ __forceinline__ slice slice_of(int owner) const
+    __device__ __forceinline__ slice slice_of(int owner, unsigned k) const
     {
         if (norm.sharded) {
-            slice own = round_of(sw_first_row_of(call, owner), sw_first_row_of(call, owner + 1));
+            slice own =
+                round_of(sw_first_row_of(call, owner), sw_first_row_of(call, owner + 1), k / turns);
 
-            return { own.first, own.end, owner * area.slot_size };
+            if (turns == 1)
+                return { own.first, own.end, owner * area.slot_size };
+            return { own.first, (owner + index + k) % turns ? own.first : own.end,
+                     owner / turns * pitch() };
         }
-        slice all = round_of(0, (unsigned)norm.tokens);
+        slice all = round_of(0, (unsigned)norm.tokens, k);
         unsigned n = area.size, each = (all.end - all.first + n - 1) / n;
-        unsigned turn = (owner + n - index * sw_min(share, n) % n) % n;
+        unsigned turn = (owner + n - (index * sw_min(share, n) + k * per_round) % n) % n;
         unsigned first = sw_min(all.end, all.first + turn * each);
 
         return { first, sw_min(all.end, first + each), (first - all.first) * pitch() };
@@ -274,7 +312,8 @@ template <bool with_experts> class sw_two_shot_rows
     unsigned &stripes;
     unsigned index;
     /* The stripe's rows: of each owner if the call is sharded, and otherwise of all. */
-    unsigned share = 0, per_round = 0, done = 0;
+    unsigned share, per_round;
+    unsigned turns; /* the rounds that it takes for every owner to have had one */
 };
 
 template <bool with_experts = false, typename Epilogue>

@@ -27,8 +27,7 @@ SW_DEVICE sw_matrix sw_matrix_at(const char *data, uint64_t row, uint64_t stride
 
 /* A matrix as the source of sw_sum. */
 struct sw_matrix_source {
-    static constexpr bool is_single = true;
-    static constexpr unsigned count = 1;
+    static constexpr unsigned most = 1, count = 1;
     const sw_matrix &matrix;
 
     __device__ sw_vec16 load(unsigned, const sw_position &u) const

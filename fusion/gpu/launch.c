@@ -6,8 +6,9 @@
 #include "base/numbers.h"
 
 #include "gpu/driver/module.h"
-#include "gpu/kernels/all_reduce.h"
+#include "gpu/kernels/collectives.h"
 #include "gpu/kernels/executor.h"
+#include "gpu/runtime/views.h"
 
 SW_DECLARE_IMAGE(fusion_extended_stripes);
 SW_DECLARE_IMAGE(fusion_plan);
@@ -98,9 +99,10 @@ static bool fits_stripes(const sw_gpu_machine *machine, const sw_call *call)
            norm_of(call)->tokens && norm_of(call)->row_size <= SW_ROW_ROOM;
 }
 
-static bool fits_slots(const sw_gpu_machine *machine, const sw_call *call)
+static bool fits_boxes(const sw_gpu_machine *machine, const sw_call *call)
 {
-    return fits_stripes(machine, call) && norm_of(call)->row_size <= machine->tuned.slot_size;
+    return fits_stripes(machine, call) &&
+           norm_of(call)->row_size <= (uint64_t)machine->topology->size * machine->tuned.slot_size;
 }
 
 static bool fits_packets(const sw_gpu_machine *machine, const sw_call *call)
@@ -111,18 +113,18 @@ static bool fits_packets(const sw_gpu_machine *machine, const sw_call *call)
     if (parts > SW_ROW_PARTS || norm_of(call)->tokens * parts > machine->tuned.stripes)
         return false;
     /* Where rows are too long for the two-shot, a plan takes the calls that it would have won. */
-    return fits_slots(machine, call) || machine->settings->algo == SW_ALGO_ONESHOT ||
+    return fits_boxes(machine, call) || machine->settings->algo == SW_ALGO_ONESHOT ||
            sw_oneshot_cost_ps(machine, call) <= sw_twoshot_cost_ps(machine, call);
 }
 
 static bool gpus_add(const sw_gpu_machine *machine, const sw_call *call)
 {
-    return fits_slots(machine, call) && !machine->tuned.multicast;
+    return fits_boxes(machine, call) && !machine->tuned.multicast;
 }
 
 static bool switch_adds(const sw_gpu_machine *machine, const sw_call *call)
 {
-    return fits_slots(machine, call) && machine->tuned.multicast;
+    return fits_boxes(machine, call) && machine->tuned.multicast;
 }
 
 static sw_stripes_call parameter_of(const sw_gpu_executor *executor, const sw_gpu_job *job)
@@ -144,12 +146,29 @@ static sw_status launch_one_shot(sw_gpu_executor *executor, const sw_gpu_job *jo
     sw_launch kernel = {
         .function = job->functions[is_extended(&call.norm)],
         .blocks = (unsigned)sw_min(call.norm.tokens, job->max_blocks),
-        .threads =
-            threads_for(sw_min(call.norm.row_size, call.area.packet_room) * UNITS_PER_THREAD),
+        .threads = sw_tuned_threads(
+            &call.area,
+            threads_for(sw_min(call.norm.row_size, call.area.packet_room) * UNITS_PER_THREAD)),
         .parameters = &call,
     };
 
     return sw_launch_kernel(job->stream, &kernel);
+}
+
+/* Peers reach both x and out, or neither. The rows must be packed, and whole aligned units. */
+static void find_views(sw_gpu *gpu, uint64_t size, sw_stripes_call *call)
+{
+    const sw_norm *norm = &call->norm;
+
+    if (!has_packed_input(norm) || !is_packed(norm, norm->out) ||
+        (norm->row_size | (uintptr_t)norm->x.data | (uintptr_t)norm->out.data) % SW_TUNED_UNIT)
+        return;
+    sw_gpu_view x = sw_gpu_find_view(gpu, norm->x.data, size);
+    sw_gpu_view out = sw_gpu_find_view(gpu, norm->out.data, size);
+    if (x.entry && out.entry) {
+        call->buffers[SW_INPUT].view = x;
+        call->buffers[SW_OUTPUT].view = out;
+    }
 }
 
 static sw_status launch_two_shot(sw_gpu_executor *executor, const sw_gpu_job *job)
@@ -162,14 +181,14 @@ static sw_status launch_two_shot(sw_gpu_executor *executor, const sw_gpu_job *jo
     sw_launch kernel = { .function = job->functions[is_extended(norm)], .parameters = &call };
 
     call.stripes = (uint32_t)sw_divide_up(rows, share);
-    if (has_packed_input(norm) && is_packed(norm, norm->out) && norm->row_size % SW_TUNED_UNIT == 0)
-        sw_tuned_find_views(executor->gpu, norm->x.data, norm->out.data, size, call.views);
+    find_views(executor->gpu, size, &call);
     kernel.blocks = (unsigned)sw_min(call.stripes, job->max_blocks);
-    kernel.threads = threads_for(sw_min(share, SW_ROWS_HELD) * norm->row_size * 2);
+    kernel.threads =
+        sw_tuned_threads(&call.area, threads_for(sw_min(share, SW_ROWS_HELD) * norm->row_size * 2));
     /* If all ranks' buffers turn out to be symmetric, the call runs on multimem and uses only the
      * first SW_SWITCH_STRIPES stripes. So launch no more blocks than that. */
-    if (norm->sharded && call.area.multicast && call.views[0].place && call.views[0].multicast &&
-        call.views[1].multicast)
+    if (norm->sharded && call.area.multicast && call.buffers[SW_INPUT].view.multicast &&
+        call.buffers[SW_OUTPUT].view.multicast)
         kernel.blocks = (unsigned)sw_min(kernel.blocks, SW_SWITCH_STRIPES);
     return sw_launch_kernel(job->stream, &kernel);
 }

@@ -61,12 +61,12 @@ typedef struct {
 } sw_hooked_call;
 
 typedef struct {
-    sw_tuned_area area;
     uint64_t signature[3]; /* as in sw_gpu_plan_call */
     sw_norm norm;
     uint32_t stripes;
-    uint32_t parts;         /* in packets: the stripes of each row */
-    sw_tuned_view views[2]; /* of x and out */
+    uint32_t parts;             /* in packets: the stripes of each row */
+    sw_tuned_buffer buffers[2]; /* x and out */
+    sw_tuned_area area;
 } sw_stripes_call;
 
 #endif

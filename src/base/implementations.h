@@ -17,14 +17,15 @@
 
 // clang-format off
 #define SW_IMPLEMENTATIONS(ROW)                                                            \
-    ROW(ONESHOT,      "oneshot",      true,  sw_oneshot_plans,      sw_oneshot_all_reduce) \
-    ROW(TWOSHOT,      "twoshot",      true,  sw_twoshot_plans,      sw_twoshot_all_reduce) \
+    ROW(ONESHOT,      "oneshot",      true,  sw_oneshot_plans,      sw_oneshot_kernel)     \
+    ROW(TWOSHOT,      "twoshot",      true,  sw_twoshot_plans,      sw_twoshot_kernel)     \
     ROW(RING,         "ring",         false, sw_ring_plans,         sw_no_kernel)          \
     ROW(HALVING,      "halving",      false, sw_halving_plans,      sw_no_kernel)          \
     ROW(TREE,         "tree",         false, sw_tree_plans,         sw_no_kernel)          \
     ROW(STAR,         "star",         true,  sw_star_plans,         sw_no_kernel)          \
     ROW(HIERARCHICAL, "hierarchical", true,  sw_hierarchical_plans, sw_cpu_all_reduce)     \
-    ROW(MULTIMEM,     "multimem",     false, sw_no_plans,           sw_multimem_all_reduce)
+    ROW(MULTIMEM,     "multimem",     false, sw_no_plans,           sw_multimem_kernel)    \
+    ROW(DIRECT,       "direct",       true,  sw_no_plans,           sw_direct_kernel)
 // clang-format on
 
 #define SW_ROW_ID(id, name, canonical, plans, kernel) SW_ALGO_##id,

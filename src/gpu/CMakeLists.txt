@@ -14,7 +14,7 @@ sw_part(executor SOURCES kernels/compile.c kernels/cpu_link.c kernels/executor.c
         kernels/offload.c kernels/select.c kernels/slot_sets.c kernels/tuned.c runtime/staging.c
         USES gpu core algorithms)
 sw_kernels(sw_executor executor kernels/executor.cu)
-sw_kernels(sw_executor tuned_all_reduce kernels/all_reduce.cu HOST kernels/all_reduce.c)
+sw_kernels(sw_executor collectives kernels/collectives.cu HOST kernels/blocks.c kernels/collectives.c)
 
 sw_part(gpu_backend
         SOURCES attach/attach.c attach/paths.c attach/probe.c attach/report.c runtime/drain.c

@@ -23,15 +23,19 @@ static void check_window(gpu_rank *self)
     check_pattern(self, own + SIZE, SIZE, (uint64_t)across);
 }
 
-/* The first has a hand-written kernel, and the others run plans. */
+/* The maximum runs a plan. The others have hand-written kernels: in packets up to 128 bytes. */
 static void check_collectives(gpu_rank *self)
 {
     const trial_spec specs[] = { { ALL_REDUCE, SW_BF16, SW_SUM, 600, .seed = 1 },
                                  { ALL_REDUCE, SW_I32, SW_MAX, 300, .seed = 2 },
-                                 { BROADCAST, SW_U8, .count = 500, .root = GPUS - 1, .seed = 3 } };
-    fixture r = fixture_open(self, ROOM);
+                                 { BROADCAST, SW_U8, .count = 500, .root = GPUS - 1, .seed = 3 },
+                                 { ALL_REDUCE, SW_F32, SW_SUM, 30, .seed = 5 },
+                                 { REDUCE_SCATTER, SW_F32, SW_AVG, 48, .seed = 6 },
+                                 { ALL_GATHER, SW_U8, .count = 40, .seed = 7 },
+                                 { ALL_TO_ALL, SW_U8, .count = 160, .seed = 8 } };
+    fixture r = fixture_open(self, 128 * KIB);
 
-    fixture_run(&r, specs, 3);
+    fixture_run(&r, specs, sizeof specs / sizeof *specs);
     fixture_close(&r);
 }
 

@@ -42,9 +42,9 @@ class GpuPerf(Case):
         return [row[place]["counts"].get(key) for key in keys.split()]
 
     def test_counts_stand_beside_the_least(self) -> None:
-        # Packets double 1 KiB for each of three peers, and each also gets a card of 64 bytes.
+        # Packets double 1 KiB for each of three peers, and each also gets a header of 32 bytes.
         keys = "peer_written link least_link least_memory trips least_trips launches driver_calls"
-        sent = 3 * (2048 + 64)
+        sent = 3 * (2048 + 32)
         self.assertEqual(
             self.counts("all_reduce -g 4 -G 1", keys), [sent, sent, 1536, 2048, 1, 1, 1, 1]
         )

@@ -99,17 +99,33 @@ class Info(Case):
             ("--ranks 8 --size 256K", {"SW_ALGO": "oneshot"}, "oneshot kernel"),
             ("--ranks 8", {"SW_ALGO": "oneshot"}, "oneshot"),
             ("--ranks 8", {"SW_ALGO": "ring"}, "ring"),
+            ("--ranks 8 --type int32 --op max", {}, "twoshot kernel"),
+            ("--ranks 72", {}, "multimem kernel"),
+            ("--ranks 72 --rmsnorm 8192 --size 8M", {}, "multimem rmsnorm kernel"),
             ("--ranks 8 --size 16K --rmsnorm 4096", {}, "oneshot rmsnorm kernel"),
             ("--ranks 8 --rmsnorm 4096", {}, "multimem rmsnorm kernel"),
-            ("--ranks 8 --rmsnorm 8192", {}, "twoshot rmsnorm kernel"),
+            ("--ranks 8 --rmsnorm 8192", {}, "multimem rmsnorm kernel"),
             ("--ranks 2 --rmsnorm 4096", {}, "twoshot rmsnorm kernel"),
             ("--ranks 4 --nodes 2", {"SW_CPU_REDUCE": "1", "SW_ALGO": "ring"}, "hierarchical cpu"),
         ]:
             with self.subTest(arguments, **settings):
                 chosen = self.chosen_on_gpus(f"all_reduce {arguments}", **settings)
                 self.assertEqual(chosen, expected)
-        for arguments in ("--ranks 9", "--type int32", "--op max", "--domains 2", "--nodes 2"):
+        for arguments in ("--ranks 73", "--op max --size 32K", "--domains 2", "--nodes 2"):
             self.assertNotIn("kernel", self.chosen_on_gpus(f"all_reduce {arguments}"))
+
+    def test_the_switch_moves_blocks_only_where_sms_are_few(self) -> None:
+        few = {"SW_MAX_SMS": "4"}
+        for collective in ("all_gather", "reduce_scatter"):
+            for size, settings, expected in [
+                ("32K", {}, "oneshot"),
+                ("64M", {}, "direct"),
+                ("64M", few, "multimem"),
+                ("64M", few | {"SW_REPRODUCIBLE": "1"}, "direct"),
+            ]:
+                with self.subTest(collective, size=size, **settings):
+                    chosen = self.chosen_on_gpus(f"{collective} --ranks 8 --size {size}", **settings)
+                    self.assertEqual(chosen, f"{expected} kernel")
 
     def test_every_name_can_be_forced(self) -> None:
         calls = [

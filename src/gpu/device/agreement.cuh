@@ -33,7 +33,8 @@ SW_DEVICE bool sw_ranks_agree(sw_device_comm *comm, uint32_t kind, int peer,
  * are suspended. If so, it ends the communicator. */
 SW_DEVICE bool sw_slots_are_mapped(sw_device_comm *comm, const uint32_t *suspended)
 {
-    if (!suspended || !*suspended)
+    /* One thread of each warp reads it. */
+    if (!suspended || !sw_warp_any(sw_lane_index() == 0 && *suspended))
         return true;
     sw_device_fail(comm, SW_GPU_SLOTS_UNMAPPED, comm->rank);
     return false;

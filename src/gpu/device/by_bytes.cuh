@@ -3,8 +3,8 @@
 #ifndef SW_GPU_DEVICE_BY_BYTES_CUH
 #define SW_GPU_DEVICE_BY_BYTES_CUH
 
+#include "gpu/device/by_blocks.cuh"
 #include "gpu/device/one_shot.cuh"
-#include "gpu/device/two_shot.cuh"
 
 /* A block has one stripe at a time, and each thread one unit of it, which it keeps in registers. */
 class sw_one_shot_bytes
@@ -79,131 +79,79 @@ SW_DEVICE void sw_one_shot_by_bytes(const sw_tuned_call &call, const Epilogue &e
             return;
 }
 
-/* A range of the message, as the units of sw_sum. */
-struct sw_byte_range {
+/* The whole units of a slice, as sw_sum takes them. */
+struct sw_slice_units {
     static constexpr unsigned depth = SW_LOADS;
-    uint64_t start, end;
+    struct position : sw_position {
+        unsigned in_slice;
+    };
+    uint64_t start; /* in the message */
+    unsigned size;
 
-    __device__ sw_loop_share<uint64_t> share(unsigned batch) const
+    __device__ sw_loop_share<unsigned> share(unsigned batch) const
     {
         unsigned step = sw_thread_count() * SW_UNIT;
 
-        return { start + sw_thread_index() * SW_UNIT, end, step, batch * step };
+        return { sw_thread_index() * SW_UNIT, size / SW_UNIT * SW_UNIT, step, batch * step };
     }
-    __device__ sw_position unit(uint64_t at) const
+    __device__ position unit(unsigned at) const
     {
-        return { 0, at, (unsigned)sw_min<uint64_t>(end - at, SW_UNIT) };
+        return { { 0, start + at, SW_UNIT }, at };
     }
 };
 
-/* A round is cut into one slice for each rank. The last ones may be short or empty. */
-class sw_two_shot_bytes
-{
-  public:
-    __device__ __forceinline__ sw_two_shot_bytes(const sw_tuned_call &of, unsigned index)
-        : call(of), area(of.area), start(index * of.share), end(sw_min(start + of.share, of.size))
-    {
-    }
-
-    __device__ void begin(const sw_round &) const
-    {
-    }
-    __device__ bool has_round() const
-    {
-        return start < end;
-    }
-    __device__ void advance()
-    {
-        start += size;
-    }
-
-    __device__ __forceinline__ sw_slice_place own_slice(sw_round &round)
-    {
-        uint64_t left = end - start;
-        unsigned ranks = area.size;
-
-        /* A ragged last unit may end a window, so it is staged. */
-        if (left < SW_UNIT)
-            round.use_staging();
-        size =
-            round.direct ? left - left % SW_UNIT : sw_min<uint64_t>(left, area.slot_size * ranks);
-        slice_size = (size + ranks * 128 - 1) / (ranks * 128) * 128;
-        sw_byte_range own = slice(area.rank);
-        uint64_t skew = (uintptr_t)call.input | (uintptr_t)call.output | own.start | own.end;
-        bypasses = !round.in_switch && skew % SW_UNIT == 0;
-        return { own.start, area.rank * area.slot_size, bypasses ? call.input : nullptr,
-                 call.output };
-    }
-
-    __device__ __forceinline__ void scatter(const sw_round &round) const
-    {
-        each_piece([&](int owner, unsigned at, unsigned piece_size) {
-            sw_group_copy<SW_WARP>(round.input_for(owner, owner * area.slot_size) + at,
-                                   call.input + slice(owner).start + at, piece_size);
-        });
-    }
+/* Sums of fp32, fp16 or bf16, in buffers that are aligned to a unit or staged. */
+struct sw_sum_blocks : sw_by_blocks {
+    using sw_by_blocks::sw_by_blocks;
 
     template <typename Epilogue>
-    __device__ __forceinline__ void reduce(const sw_round &round, const Epilogue &epilogue) const
+    __device__ __forceinline__ void reduce(const sw_round &round, unsigned k,
+                                           const Epilogue &epilogue) const
     {
-        SW_BY_TYPE(call.type, reduce_as, round, epilogue);
-    }
+        sw_slice_units units = { start_of(SW_GPU_INPUT, call.area.rank, k), round.tables.to->size };
 
-    template <typename Epilogue>
-    __device__ __forceinline__ void gather(const sw_round &round, const Epilogue &) const
-    {
-        if (!round.direct)
-            each_piece([&](int owner, unsigned at, unsigned piece_size) {
-                sw_group_copy<SW_WARP>(call.output + slice(owner).start + at,
-                                       round.output_at(owner * area.slot_size) + at, piece_size);
-            });
+        SW_BY_TYPE(call.arithmetic.type, sum_as, round, units, epilogue);
+        if (units.size % SW_UNIT && sw_thread_index() == 0)
+            sum_last_unit(round.tables, units, epilogue);
     }
 
   private:
-    __device__ __forceinline__ sw_byte_range slice(int rank) const
-    {
-        return { start + rank * slice_size, start + sw_min((rank + 1) * slice_size, size) };
-    }
-
     template <sw_type type, typename Epilogue>
-    __device__ __forceinline__ void reduce_as(const sw_round &round, const Epilogue &epilogue) const
+    __device__ __forceinline__ void sum_as(const sw_round &round, const sw_slice_units &units,
+                                           const Epilogue &epilogue) const
     {
-        round.with_buffers(type, 0, [&](const auto &buffers) {
-            sw_sum(type, call.divisor, slice(area.rank), buffers, buffers, epilogue);
-        });
+        round.with_buffers(
+            type, call.targets == SW_RANKS_ALL,
+            [](const sw_slice_units::position &unit) { return unit.in_slice; },
+            [&](const auto &sources, const auto &targets) {
+                sw_sum(type, call.arithmetic.divisor, units, sources, targets, epilogue);
+            });
     }
 
-    /* Have the warps call copy(owner, offset in its slice, size) on the staged slices, piece by
-     * piece. Each rank starts with another owner, so that they do not all write to one GPU at once.
-     */
-    template <typename Copy> __device__ __forceinline__ void each_piece(Copy copy) const
+    /* A ragged unit may end a buffer, so it goes byte by byte, and not through the switch. */
+    template <typename Epilogue>
+    __device__ __forceinline__ void sum_last_unit(const sw_two_shot_tables &tables,
+                                                  const sw_slice_units &units,
+                                                  const Epilogue &epilogue) const
     {
-        const unsigned piece = 2048, ranks = area.size - bypasses;
-        unsigned count = ranks * (((unsigned)slice_size + piece - 1) / piece);
+        unsigned left = units.size % SW_UNIT, at = units.size - left;
+        sw_position unit = { 0, units.start + at, left };
+        sw_vec16 sum = sw_sum_many<1>((sw_type)call.arithmetic.type, call.arithmetic.divisor,
+                                      call.area.size, [&](unsigned rank, sw_vec16 *term) {
+                                          *term = sw_load_any(tables.from[rank].data + at, left);
+                                      });
 
-        for (unsigned i = sw_warp_index(); i < count; i += sw_thread_count() / SW_WARP_SIZE) {
-            int owner = (int)(area.rank + 1 + i % ranks) % area.size;
-            unsigned at = i / ranks * piece;
-            int left = (int)(slice(owner).end - slice(owner).start - at);
-
-            if (left > 0)
-                copy(owner, at, sw_min<unsigned>(piece, left));
-        }
+        sum = epilogue.apply(unit, sum, epilogue.load(unit));
+        SW_NO_UNROLL
+        for (unsigned k = 0; k < tables.target_count; k++)
+            sw_store_any(tables.to[k].to + at, left, sum);
     }
-
-    const sw_tuned_call &call;
-    const sw_tuned_area &area;
-    uint64_t start, end;               /* of what is left of the stripe */
-    uint64_t size = 0, slice_size = 0; /* in this round */
-    bool bypasses = false;             /* this rank's own slice is not staged */
 };
 
 template <typename Epilogue>
-SW_DEVICE void sw_two_shot_by_bytes(const sw_tuned_call &call, const Epilogue &epilogue)
+SW_DEVICE void sw_two_shot_by_bytes(const sw_blocks_call &call, const Epilogue &epilogue)
 {
-    for (unsigned i = sw_block_index(); i < call.stripes; i += sw_block_count())
-        if (!sw_two_shot(call, i, sw_two_shot_bytes(call, i), epilogue))
-            return;
+    sw_two_shot_by_blocks<sw_sum_blocks>(call, epilogue);
 }
 
 #endif

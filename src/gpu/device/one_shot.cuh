@@ -19,21 +19,20 @@
 #include "gpu/device/stripe.cuh"
 #include "gpu/device/sums.cuh"
 
-/* For one thread: the sum of the peers' packets at `at` and of `own`. */
-template <unsigned width, typename Partition, typename Unit>
-SW_DEVICE bool sw_sum_packets(const sw_tuned_area &area, const Partition &partition, unsigned part,
-                              const Unit &unit, unsigned at, sw_vec16 *sum)
+/* For one thread: the sum of the peers' packets at `at` and of own(). */
+template <typename Own>
+SW_DEVICE bool sw_sum_packets(const sw_tuned_area &area, const sw_stripe &stripe, sw_type type,
+                              float divisor, unsigned at, Own own, sw_vec16 *sum)
 {
-    sw_vec16 terms[width];
+    constexpr unsigned width = 4; /* more at once would spill registers */
+    bool alive = true;
 
-    SW_EACH (rank, width)
-        terms[rank] = sw_minus_zero(partition.type());
-    if (!partition.stripe(part).template gather<width>(at, terms))
-        return false;
-    SW_EACH (rank, width)
-        terms[rank] = (int)rank == area.rank ? partition.get(unit) : terms[rank];
-    *sum = SW_BY_TYPE(partition.type(), sw_sum_terms, terms, partition.divisor());
-    return true;
+    *sum = sw_sum_many<width>(type, divisor, area.size, [&](unsigned first, sw_vec16 *terms) {
+        alive = alive && stripe.gather<width>((int)first, at, terms);
+        SW_EACH (k, width)
+            terms[k] = (int)(first + k) == area.rank ? own() : terms[k];
+    });
+    return alive;
 }
 
 /* No output is written before the headers show that the calls agree. */
@@ -54,22 +53,23 @@ SW_DEVICE bool sw_one_shot(const sw_tuned_area &area, const Partition &partition
 
     SW_NO_UNROLL
     for (unsigned part = 0; part < partition.parts(); part++) {
-        partition.stripe(part).send_header(Epilogue::has_parameters, {});
+        partition.stripe(part).send_header(Epilogue::has_parameters);
         if (!partition.is_sharded() || owner != area.rank)
             send(part);
     }
     SW_NO_UNROLL
     for (unsigned part = 0; part < partition.parts(); part++) {
-        if (!partition.stripe(part).receive_headers(Epilogue::has_parameters, nullptr))
+        if (!partition.stripe(part).receive_headers(Epilogue::has_parameters))
             return false;
         partition.stripe(part).end();
         partition.each(part, [&](const auto &unit, unsigned at) {
             sw_vec16 value;
 
-            if (!(owner != area.rank ? partition.stripe(part).receive(owner, at, &value)
-                  : area.size <= 2
-                      ? sw_sum_packets<2>(area, partition, part, unit, at, &value)
-                      : sw_sum_packets<SW_TUNED_RANKS>(area, partition, part, unit, at, &value)))
+            if (!(owner != area.rank
+                      ? partition.stripe(part).receive(owner, at, &value)
+                      : sw_sum_packets(
+                            area, partition.stripe(part), partition.type(), partition.divisor(), at,
+                            [&] { return partition.get(unit); }, &value)))
                 alive = false;
             else
                 partition.put(unit, owner == area.rank

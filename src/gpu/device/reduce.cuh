@@ -247,7 +247,7 @@ struct sw_task_units {
 };
 
 struct sw_task_sources {
-    static constexpr bool is_single = false;
+    static constexpr unsigned most = SW_LOADS;
     const sw_gpu_operand *operands;
     unsigned count;
 
@@ -290,20 +290,26 @@ SW_DEVICE unsigned sw_sum_task(const sw_task &task, const sw_gpu_arithmetic &how
     return task.moves->size / SW_UNIT * SW_UNIT;
 }
 
-SW_DEVICE void sw_reduce_task(const sw_task &task, const sw_gpu_arithmetic &how,
-                              sw_work_split &split)
+/* The generic path, from byte `done` on. */
+SW_DEVICE void sw_reduce_any(const sw_task &task, const sw_gpu_arithmetic &how, float divisor,
+                             unsigned done, sw_work_split &split)
 {
-    float divisor = task.moves->flags & SW_GPU_COMPLETE ? how.divisor : 0;
-    unsigned done = sw_sum_task(task, how, divisor, split);
-
-    if (done == task.moves->size)
-        return;
     if (how.type == SW_F64)
         sw_reduce_as<double>(task, how, divisor, done, split);
     else if (how.type >= SW_F16 && how.type <= SW_F8E5M2)
         sw_reduce_as<float>(task, how, divisor, done, split);
     else
         sw_reduce_as<int64_t>(task, how, divisor, done, split);
+}
+
+SW_DEVICE void sw_reduce_task(const sw_task &task, const sw_gpu_arithmetic &how,
+                              sw_work_split &split)
+{
+    float divisor = task.moves->flags & SW_GPU_COMPLETE ? how.divisor : 0;
+    unsigned done = sw_sum_task(task, how, divisor, split);
+
+    if (done < task.moves->size)
+        sw_reduce_any(task, how, divisor, done, split);
 }
 
 #endif

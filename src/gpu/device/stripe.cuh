@@ -4,7 +4,6 @@
 
 #include "gpu/device/agreement.cuh"
 #include "gpu/device/layout.h"
-#include "gpu/device/program.h"
 
 /* A packet carries 16 bytes as four 64-bit words, each with a flag above its data, so it needs no
  * fence. Its two halves lie `gap` apart, which lets a warp's accesses coalesce. The receiver clears
@@ -44,11 +43,31 @@ struct sw_packet {
     }
 };
 
-/* One call's use of a stripe, once in a kernel. The whole block makes every call, and has at least
- * a warp. False means that the communicator has ended. */
+/* What a header has in the place of a buffer's address. The other bits of the second are free. */
+constexpr uint64_t SW_STAGED = 0, SW_PRIVATE = uint64_t(1) << 63;
+
+SW_DEVICE bool sw_is_address(uint64_t word)
+{
+    return (int64_t)word > 0;
+}
+
+/* The packets of a header that follow the signature. */
+struct sw_header_words {
+    sw_pair64 addresses, places;
+
+    __device__ sw_pair64 &packet(unsigned index)
+    {
+        return index == 1 ? addresses : places;
+    }
+};
+
+/* One call's use of a stripe, once in a kernel. The whole block makes every call, and has whole
+ * warps and SW_HEADER_THREADS for each rank. False means that the communicator has ended. */
 class sw_stripe
 {
   public:
+    enum { SIGNATURE, ADDRESSES, PLACES, PARAMETERS }; /* a header's packets */
+
     /* A kernel that comes back to a stripe may keep these, and make the object again. */
     SW_DEVICE sw_pair64 counts_of(const sw_tuned_area &area, unsigned index)
     {
@@ -58,20 +77,21 @@ class sw_stripe
 
     __device__ __forceinline__ sw_stripe(const sw_tuned_area &of, const uint64_t *call_signature,
                                          unsigned index, sw_pair64 counts)
-        : area(of), signature(call_signature), start((uint64_t)index * of.stride),
-          calls(counts.word[0]), barriers(counts.word[1])
+        : area(of), signature(call_signature), start(index * of.stride),
+          calls((uint32_t)counts.word[0]), barriers(counts.word[1])
     {
     }
 
-    /* `rank`'s staging. A round writes the inputs, has a barrier, reads them and writes the
-     * outputs, has another, and reads those. So each is free by the time it is written again. */
-    __device__ __forceinline__ char *staged_input(int rank) const
+    /* `rank`'s staging. The two boxes take turns: what is written before a barrier is read between
+     * that one and the next, of the same call or a later one. So each is free by the time it is
+     * written again. */
+    __device__ __forceinline__ char *box_to_write(int rank) const
     {
-        return area.parts[rank] + start + area.staged_input_at;
+        return box(rank, barriers + 1);
     }
-    __device__ __forceinline__ char *staged_output(int rank) const
+    __device__ __forceinline__ char *box_to_read(int rank) const
     {
-        return area.parts[rank] + start + area.staged_output_at;
+        return box(rank, barriers);
     }
 
     /* The multicast address of a place in this rank's region. */
@@ -101,20 +121,17 @@ class sw_stripe
                 send(peer, at, data);
     }
 
-    /* For one thread: terms[r] = those bytes of each peer r. The others are left alone. */
+    /* For one thread: terms[k] = those bytes of each peer `from` + k. The others are left alone. */
     template <unsigned width>
-    __device__ __forceinline__ bool gather(unsigned at, sw_vec16 *terms) const
+    __device__ __forceinline__ bool gather(int from, unsigned at, sw_vec16 *terms) const
     {
-        const int batch = width < 4 ? width : 4; /* more at once would spill registers */
         sw_device_spin spin(area.comm);
         char *first = packets(area.rank, 0) + at;
 
         for (int awaited = -1;;) {
             int missing = -1;
 
-            SW_UNROLL
-            for (int peer = 0; peer < (int)width; peer += batch)
-                poll<batch>(first, peer, terms, &missing);
+            poll<width>(first, from, terms, &missing);
             if (missing < 0)
                 break;
             if (missing != awaited)
@@ -124,44 +141,70 @@ class sw_stripe
                 return false;
         }
         SW_NO_UNROLL
-        for (int peer = 0; peer < area.size; peer++)
+        for (int peer = from; peer < sw_min(area.size, from + (int)width); peer++)
             if (peer != area.rank)
                 sw_packet::clear(first + peer * 4 * area.packet_room, area.packet_room);
         return true;
     }
 
-    /* A call starts by sending each peer its header: a packet for the signature, one for where the
-     * buffers lie, and perhaps one for the parameters. If it names places, peers may read what
-     * earlier kernels have left there: this fence pairs with the one in receive_headers. */
-    __device__ __forceinline__ void send_header(bool has_parameters, sw_pair64 places) const
+    /* The rank and the packet of a header that this thread sends and receives. */
+    SW_DEVICE int header_rank()
     {
-        int peer = (int)sw_thread_index() / 2;
-        unsigned packet = sw_thread_index() % 2;
+        return (int)sw_thread_index() / SW_HEADER_THREADS;
+    }
+    SW_DEVICE unsigned header_packet()
+    {
+        return sw_thread_index() % SW_HEADER_THREADS;
+    }
 
-        if (!is_peer(peer))
+    /* A call starts by sending each peer its header: a packet for the signature, and perhaps one
+     * for the parameters. */
+    __device__ __forceinline__ void send_header(bool has_parameters) const
+    {
+        send_header(has_parameters, SIGNATURE, { { signature[0], signature[1] } });
+    }
+
+    /* Wait for the peers' headers, and end the communicator if one is of another call. */
+    __device__ __forceinline__ bool receive_headers(bool has_parameters) const
+    {
+        return receive_headers(has_parameters, SIGNATURE, signature[0], nullptr);
+    }
+
+    /* The same with the packets up to `last`, of which `words` is this thread's. With addresses,
+     * peers may use the buffers as earlier kernels have left them: this fence pairs with the one in
+     * receive_headers. */
+    __device__ __forceinline__ void send_header(bool has_parameters, unsigned last,
+                                                sw_pair64 words) const
+    {
+        int peer = header_rank();
+        unsigned packet = header_packet();
+
+        if (!is_peer(peer) || packet > last)
             return;
-        if (places.word[0])
+        if (packet == ADDRESSES && has_address(words))
             sw_fence();
-        send_words(peer, packet,
-                   packet == PLACES ? places : sw_pair64{ { signature[0], signature[1] } });
+        send_words(peer, packet, words);
         if (has_parameters && packet == SIGNATURE)
             send_words(peer, PARAMETERS, { { signature[2], 0 } });
     }
 
-    /* Wait for the peers' headers, and end the communicator if one is of another call. If `places`
-     * is set, it is shared memory, and gets each peer's. */
-    __device__ __forceinline__ bool receive_headers(bool has_parameters, sw_pair64 *places) const
+    /* `count` is the first word that this thread expects of a signature. The other packets go to
+     * `got`, which is shared memory. */
+    __device__ __forceinline__ bool receive_headers(bool has_parameters, unsigned last,
+                                                    uint64_t count, sw_header_words *got) const
     {
-        int peer = (int)sw_thread_index() / 2;
-        unsigned packet = sw_thread_index() % 2;
+        int peer = header_rank();
+        unsigned packet = header_packet();
+        bool receives = is_peer(peer) && packet <= last;
         sw_pair64 words;
-        bool alive = !is_peer(peer) || receive_words(peer, packet, &words);
+        bool alive = !receives || receive_words(peer, packet, &words);
 
-        if (alive && is_peer(peer) && packet == SIGNATURE) {
-            alive = check_signature(peer, has_parameters, words);
-        } else if (alive && is_peer(peer) && places) {
-            places[peer] = words;
-            sw_fence();
+        if (alive && receives && packet == SIGNATURE) {
+            alive = check_signature(peer, has_parameters, count, words);
+        } else if (alive && receives && got) {
+            got[peer].packet(packet) = words;
+            if (packet == ADDRESSES && has_address(words))
+                sw_fence();
         }
         return sw_block_sync_and(alive);
     }
@@ -175,7 +218,7 @@ class sw_stripe
         barriers++;
         sw_block_sync();
         if (is_peer(peer))
-            sw_store_release(head(peer)->arrivals[area.rank], barriers);
+            sw_store_release(&inbox(peer, area.rank)->arrivals, barriers);
     }
 
     /* `aliased` also orders accesses through multicast addresses with those through ordinary ones.
@@ -188,7 +231,7 @@ class sw_stripe
         if (is_peer(peer)) {
             sw_device_spin spin(area.comm);
 
-            while (alive && sw_load_acquire(head(area.rank)->arrivals[peer]) < barriers)
+            while (alive && sw_load_acquire(&inbox(area.rank, peer)->arrivals) < barriers)
                 alive = spin.again(peer, SW_GPU_WAIT_CALL, signature[1]);
         }
         alive = sw_block_sync_and(alive);
@@ -206,7 +249,10 @@ class sw_stripe
     }
 
   private:
-    enum { SIGNATURE, PLACES, PARAMETERS }; /* a header's packets */
+    SW_DEVICE bool has_address(sw_pair64 words)
+    {
+        return sw_is_address(words.word[0]) || sw_is_address(words.word[1]);
+    }
 
     __device__ __forceinline__ bool is_peer(int rank) const
     {
@@ -218,14 +264,26 @@ class sw_stripe
         return (sw_tuned_head *)(area.parts[rank] + start);
     }
 
+    __device__ __forceinline__ sw_tuned_inbox *inbox(int at, int from) const
+    {
+        return (sw_tuned_inbox *)(head(at) + 1) + from;
+    }
+
+    __device__ __forceinline__ char *box(int rank, uint64_t barrier) const
+    {
+        return (char *)head(rank) +
+               (area.boxes_at + (unsigned)barrier % 2 * area.size * area.slot_size);
+    }
+
     __device__ __forceinline__ char *header(int at, int from, unsigned packet) const
     {
-        return head(at)->headers[calls % 2][from] + packet * sizeof(sw_packet);
+        return inbox(at, from)->headers[calls % 2] + packet * sizeof(sw_packet);
     }
 
     __device__ __forceinline__ char *packets(int at, int from) const
     {
-        return (char *)(head(at) + 1) + (from * 2 + (unsigned)calls % 2) * 2 * area.packet_room;
+        return (char *)head(at) +
+               (area.packets_at + (from * 2 + (unsigned)calls % 2) * 2 * area.packet_room);
     }
 
     /* All loads go out before the first is looked at. */
@@ -242,7 +300,7 @@ class sw_stripe
         SW_UNROLL
         for (int i = 0; i < count; i++)
             if (is_peer(from + i)) {
-                terms[from + i] = got[i].data();
+                terms[i] = got[i].data();
                 *missing = got[i].is_whole() ? *missing : from + i;
             }
     }
@@ -276,10 +334,10 @@ class sw_stripe
     }
 
     /* A peer that is in another call may send no parameters, so they are awaited second. */
-    __device__ __forceinline__ bool check_signature(int peer, bool has_parameters,
+    __device__ __forceinline__ bool check_signature(int peer, bool has_parameters, uint64_t count,
                                                     sw_pair64 words) const
     {
-        sw_gpu_header ours = { { signature[0], signature[1], has_parameters ? signature[2] : 0 } };
+        sw_gpu_header ours = { { count, signature[1], has_parameters ? signature[2] : 0 } };
         sw_gpu_header theirs = { { words.word[0], words.word[1], ours.word[2] } };
 
         if (has_parameters && ours == theirs) {
@@ -292,7 +350,8 @@ class sw_stripe
 
     const sw_tuned_area &area;
     const uint64_t *signature;
-    uint64_t start, calls, barriers;
+    uint32_t start, calls; /* only the parity of the latter matters */
+    uint64_t barriers;
 };
 
 #endif

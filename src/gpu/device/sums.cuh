@@ -1,4 +1,4 @@
-/* The sum loop, for up to eight operands of fp32, fp16 or bf16, and the epilogues that it takes. */
+/* The sum loop, for operands of fp32, fp16 or bf16, and the epilogues that it takes. */
 #ifndef SW_GPU_DEVICE_SUMS_CUH
 #define SW_GPU_DEVICE_SUMS_CUH
 
@@ -54,19 +54,69 @@ SW_DEVICE float sw_sum_pairwise(const sw_vec16 *terms, unsigned i)
                       sw_sum_pairwise<type, count / 2>(terms + count / 2, i));
 }
 
+/* A unit's sums before they are rounded. With fp32, half are unused. */
+struct sw_partial_sums {
+    float value[sw_per_unit<SW_BF16>];
+};
+
+template <sw_type type, unsigned count>
+SW_DEVICE sw_partial_sums sw_add_terms(const sw_vec16 (&terms)[count])
+{
+    sw_partial_sums sums = {};
+
+    SW_EACH (i, sw_per_unit<type>)
+        sums.value[i] = sw_sum_pairwise<type, count>(terms, i);
+    return sums;
+}
+
+template <sw_type type> SW_DEVICE sw_vec16 sw_round_sums(sw_partial_sums sums, float divisor)
+{
+    if (divisor != 0) {
+        SW_EACH (i, sw_per_unit<type>)
+            sums.value[i] = sw_divide(sums.value[i], divisor);
+    }
+    return sw_narrow<type>([&](unsigned i) { return sums.value[i]; });
+}
+
 /* The sum in the canonical order, divided by `divisor` unless that is 0, and rounded once. */
 template <sw_type type, unsigned count>
 SW_DEVICE sw_vec16 sw_sum_terms(const sw_vec16 (&terms)[count], float divisor)
 {
-    float sums[sw_per_unit<type>];
+    return sw_round_sums<type>(sw_add_terms<type>(terms), divisor);
+}
 
-    SW_EACH (i, sw_per_unit<type>)
-        sums[i] = sw_sum_pairwise<type, count>(terms, i);
-    if (divisor != 0) {
-        SW_EACH (i, sw_per_unit<type>)
-            sums[i] = sw_divide(sums[i], divisor);
+enum { SW_MOST_TERMS = 128 };
+
+/* The same for up to SW_MOST_TERMS, which come `width` at a time, a power of two. load(first,
+ * terms) fills in those that exist from `first` on.
+ *
+ * The sums of finished subtrees wait on a stack in local memory. It is touched once for `width`
+ * loads, and so the kernel needs no more registers than it does for `width` terms. */
+template <unsigned width, typename Load>
+SW_DEVICE sw_vec16 sw_sum_many(sw_type type, float divisor, unsigned count, Load load)
+{
+    sw_partial_sums stack[7], sums;
+    unsigned height = 0;
+
+    SW_NO_UNROLL
+    for (unsigned group = 0;; group++) {
+        bool is_last = (group + 1) * width >= count;
+        sw_vec16 terms[width];
+
+        SW_EACH (k, width)
+            terms[k] = sw_minus_zero(type);
+        load(group * width, terms);
+        sums = SW_BY_TYPE(type, sw_add_terms, terms);
+        SW_NO_UNROLL
+        for (unsigned bits = group; is_last ? height : bits % 2; bits /= 2) {
+            height--;
+            SW_EACH (i, sw_per_unit<SW_BF16>)
+                sums.value[i] = sw_add(stack[height].value[i], sums.value[i]);
+        }
+        if (is_last)
+            return SW_BY_TYPE(type, sw_round_sums, sums, divisor);
+        stack[height++] = sums;
     }
-    return sw_narrow<type>([&](unsigned i) { return sums[i]; });
 }
 
 /* A thread's share of a loop: batches that start at `first` and are `stride` apart, each of units
@@ -118,27 +168,53 @@ SW_DEVICE void sw_sum_loop(sw_type type, float divisor, const Units &units, cons
     }
 }
 
+/* For more sources than a thread has loads in flight. */
+template <typename Units, typename Sources, typename Targets, typename Epilogue>
+SW_DEVICE void sw_long_sum_loop(sw_type type, float divisor, const Units &units,
+                                const Sources &sources, const Targets &targets,
+                                const Epilogue &epilogue)
+{
+    const auto own = units.share(1);
+
+    SW_NO_UNROLL
+    for (auto at = own.first; at < own.end; at += own.stride) {
+        const auto unit = units.unit(at);
+        sw_vec16 sum = sw_sum_many<SW_LOADS>(type, divisor, sources.count,
+                                             [&](unsigned first, sw_vec16 *terms) {
+                                                 SW_EACH (k, SW_LOADS)
+                                                     if (first + k < sources.count)
+                                                         terms[k] = sources.load(first + k, unit);
+                                             });
+
+        sum = epilogue.apply(unit, sum, epilogue.load(unit));
+        SW_NO_UNROLL
+        for (unsigned k = 0; k < targets.count; k++)
+            targets.store(k, unit, sum);
+    }
+}
+
 /* Give each target the sum of the sources, after the epilogue's `apply`.
  *
  * Units:   share(batch size) is this thread's share, and unit(index) a sw_position or a type
  *          derived from it. `depth` is the most units in a batch.
- * Sources: `count` and load(k, unit). If there is only ever one, `is_single` says so, and its units
- *          reach the epilogue as they are.
- * Targets: `count` and store(k, unit, value).
+ * Sources: `count`, its limit `most`, and load(k, unit). If `most` is 1, units reach the epilogue
+ * as they are. Targets: `count` and store(k, unit, value).
  *
  * A constant `type` keeps the choice between types out of the loop, at three times the code. */
 template <typename Units, typename Sources, typename Targets, typename Epilogue>
 SW_DEVICE void sw_sum(sw_type type, float divisor, const Units &units, const Sources &sources,
                       const Targets &targets, const Epilogue &epilogue)
 {
-    if constexpr (Sources::is_single)
+    if constexpr (Sources::most == 1)
         sw_sum_loop<1>(type, divisor, units, sources, targets, epilogue);
     else if (sources.count <= 2)
         sw_sum_loop<2>(type, divisor, units, sources, targets, epilogue);
     else if (sources.count <= 4)
         sw_sum_loop<4>(type, divisor, units, sources, targets, epilogue);
-    else
+    else if (Sources::most <= SW_LOADS || sources.count <= SW_LOADS)
         sw_sum_loop<SW_LOADS>(type, divisor, units, sources, targets, epilogue);
+    else
+        sw_long_sum_loop(type, divisor, units, sources, targets, epilogue);
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The window of the hand-written kernels, which serve up to eight GPUs of one NVLink domain. */
+/* The window of the hand-written kernels, which serve up to 72 GPUs of one NVLink domain. */
 #ifndef SW_GPU_KERNELS_TUNED_H
 #define SW_GPU_KERNELS_TUNED_H
 
@@ -20,11 +20,12 @@ sw_tuned_shape sw_tuned_shape_for(const sw_gpu_properties *gpus, int size, unsig
 /* `window` is a new GPU window of that shape. Corrects the shape by what the window has got. */
 sw_tuned_area sw_tuned_area_of(const sw_gpu *gpu, const sw_window *window, sw_tuned_shape *shape);
 
-/* The predicted time of a kernel in which each rank sends `size` bytes, and passes `barriers`. */
-uint64_t sw_tuned_cost_ps(const sw_tuned_shape *shape, uint64_t size, unsigned barriers);
+/* The predicted time of a kernel that passes `barriers`, in which the busiest link carries
+ * `link_size` bytes and a GPU's SMs move `sm_size`. */
+uint64_t sw_tuned_cost_ps(const sw_tuned_shape *shape, uint64_t link_size, uint64_t sm_size,
+                          unsigned barriers);
 
-/* Find both buffers in windows that peers map, or neither. It takes the progress lock. */
-void sw_tuned_find_views(sw_gpu *gpu, const void *input, const void *output, uint64_t size,
-                         sw_tuned_view views[2]);
+/* The threads of a block that has use for `wanted`: whole warps, and enough for the headers. */
+unsigned sw_tuned_threads(const sw_tuned_area *area, uint64_t wanted);
 
 #endif

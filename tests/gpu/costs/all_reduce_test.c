@@ -1,19 +1,19 @@
 /* The budgets of the hand-tuned all-reduces, for n ranks and a message of S bytes. */
 #include "budget.h"
 
-enum { THREADS = 512, HEADER_PACKETS = 2, SMALL = 16 << 10, LARGE = 64 << 10 };
+enum { THREADS = 512, SMALL = 16 << 10, LARGE = 64 << 10 };
 
 static void all_reduce(gpu_rank *self, const char *name, char *buffers, uint64_t size,
-                       uint64_t barriers, budget payload)
+                       budget allowed)
 {
-    payload.queries = 2;
+    allowed.queries = 2;
     for (int in_place = 0; in_place < 2; in_place++) {
         sw_type type = in_place ? SW_F32 : SW_BF16;
 
         budget_begin(self);
         CHECK_OK(sw_all_reduce(self->comm, buffers, in_place ? buffers : buffers + size,
                                size / sw_type_size(type), type, SW_SUM, ON_STREAM(self)));
-        budget_check(self, name, with_stripes(payload, self, HEADER_PACKETS, barriers, THREADS));
+        budget_check(self, name, allowed);
     }
 }
 
@@ -22,25 +22,28 @@ static void one_shot(gpu_rank *self, char *buffers)
 {
     uint64_t packets = 2 * (uint64_t)(self->size - 1) * SMALL;
 
-    all_reduce(self, "one-shot", buffers, SMALL, 0,
-               (budget){ .local_read = SMALL + packets,
-                         .local_written = SMALL + packets,
-                         .peer_written = packets,
-                         .trips = 1 });
+    all_reduce(self, "one-shot", buffers, SMALL,
+               with_stripes((budget){ .local_read = SMALL + packets,
+                                      .local_written = SMALL + packets,
+                                      .peer_written = packets,
+                                      .trips = 1 },
+                            self, 1, 0, THREADS));
 }
 
 /* The other ranks' slices go to their staged inputs, and this rank's sum to their staged outputs.
- * Each is read once. Each of a round's two barriers takes a trip, and the headers share the first.
+ * Each is read once. Each barrier takes a trip, and the headers share the first. Rounds overlap, so
+ * each but the first adds one barrier.
  */
 static void staged(gpu_rank *self, char *buffers, uint64_t rounds)
 {
     uint64_t others = LARGE - LARGE / (uint64_t)self->size;
 
-    all_reduce(self, "staged two-shot", buffers, LARGE, 2 * rounds,
-               (budget){ .local_read = LARGE + 2 * others,
-                         .local_written = LARGE,
-                         .peer_written = 2 * others,
-                         .trips = 2 * rounds });
+    all_reduce(self, "staged two-shot", buffers, LARGE,
+               with_two_shot((budget){ .local_read = LARGE + 2 * others,
+                                       .local_written = LARGE,
+                                       .peer_written = 2 * others,
+                                       .trips = rounds + 1 },
+                             self, 2, rounds + 1, 0));
 }
 
 /* Nothing is copied. The trips are the headers, the loads' two, and the closing barrier. */
@@ -48,12 +51,13 @@ static void direct(gpu_rank *self, char *window)
 {
     uint64_t slice = LARGE / (uint64_t)self->size;
 
-    all_reduce(self, "direct two-shot", window, LARGE, 1,
-               (budget){ .local_read = slice,
-                         .local_written = slice,
-                         .peer_read = LARGE - slice,
-                         .peer_written = LARGE - slice,
-                         .trips = 4 });
+    all_reduce(self, "direct two-shot", window, LARGE,
+               with_two_shot((budget){ .local_read = slice,
+                                       .local_written = slice,
+                                       .peer_read = LARGE - slice,
+                                       .peer_written = LARGE - slice,
+                                       .trips = 4 },
+                             self, 2, 1, 2));
 }
 
 static void by_loads_and_stores(gpu_rank *self)
@@ -69,9 +73,9 @@ static void by_loads_and_stores(gpu_rank *self)
 
 static void in_rounds(gpu_rank *self)
 {
-    enum { BOX = 16 << 10 };
+    enum { BOX = 16 << 10 }; /* half for terms, and half for results */
 
-    staged(self, gpu_alloc(self, NULL, 2 * LARGE), LARGE / STRIPES / BOX);
+    staged(self, gpu_alloc(self, NULL, 2 * LARGE), LARGE / STRIPES / (BOX / 2));
 }
 
 /* A rank loads its slice's sum from the switch, and stores it there once. Without a window, the
@@ -82,14 +86,16 @@ static void by_multimem(gpu_rank *self)
     sw_window *window = budget_window(self, 2 * LARGE);
     uint64_t slice = LARGE / (uint64_t)self->size;
 
-    all_reduce(self, "direct multimem", sw_window_pointer(window, self->rank), LARGE, 1,
-               (budget){ .peer_read = slice, .peer_written = slice, .trips = 4 });
-    all_reduce(self, "staged multimem", buffers, LARGE, 2,
-               (budget){ .local_read = 2 * LARGE,
-                         .local_written = 2 * LARGE,
-                         .peer_read = slice,
-                         .peer_written = slice,
-                         .trips = 4 });
+    all_reduce(self, "direct multimem", sw_window_pointer(window, self->rank), LARGE,
+               with_two_shot((budget){ .peer_read = slice, .peer_written = slice, .trips = 4 },
+                             self, 3, 1, 2));
+    all_reduce(self, "staged multimem", buffers, LARGE,
+               with_two_shot((budget){ .local_read = 2 * LARGE,
+                                       .local_written = 2 * LARGE,
+                                       .peer_read = slice,
+                                       .peer_written = slice,
+                                       .trips = 4 },
+                             self, 3, 2, 0));
     CHECK_OK(sw_window_destroy(window));
 }
 

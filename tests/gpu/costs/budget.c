@@ -6,7 +6,7 @@
 /* Around its launches, a call asks for the current context and whether its stream is captured. It
  * waits for the communicator's event, and records it. */
 enum { CALLS_AROUND_LAUNCHES = 4 };
-enum { PACKET = 32, STRIPE_COUNTS = 16 };
+enum { PACKET = 32, STRIPE_COUNTS = 16, VIEW_ENTRY = 16, POINTER = 8 };
 
 void budget_begin(gpu_rank *self)
 {
@@ -94,5 +94,16 @@ budget with_stripes(budget payload, const gpu_rank *self, uint64_t packets, uint
     payload.local_protocol =
         STRIPES * (2 * peers * packets * PACKET + (readers + 1) * STRIPE_COUNTS);
     payload.launches = 1;
+    return payload;
+}
+
+budget with_two_shot(budget payload, const gpu_rank *self, uint64_t packets, uint64_t barriers,
+                     uint64_t views)
+{
+    uint64_t lookups = STRIPES * views * (WARPS + (uint64_t)self->size);
+
+    payload = with_stripes(payload, self, packets, barriers, WARPS);
+    payload.local_protocol += lookups * VIEW_ENTRY;
+    payload.descriptors = lookups * POINTER;
     return payload;
 }

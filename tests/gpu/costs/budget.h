@@ -16,7 +16,7 @@
     (&(sw_call_options){ sizeof(sw_call_options), .flags = SW_CALL_STREAM, \
                          .stream = (self)->stream })
 
-enum { STRIPES = 2, FLAG = 8 };
+enum { STRIPES = 2, FLAG = 8, WARPS = 16 };
 
 /* In bytes, but for the last three. */
 typedef struct {
@@ -43,5 +43,12 @@ sw_window *budget_window(gpu_rank *self, size_t size);
  * `readers` threads reads the stripe's counts, and one writes them. */
 budget with_stripes(budget payload, const gpu_rank *self, uint64_t packets, uint64_t barriers,
                     uint64_t readers);
+
+/* The same for the two-shot skeleton, where one thread of each warp reads the counts. For each of
+ * `views` buffers that peers reach, each warp looks up this rank's address, and the block all
+ * ranks'.
+ */
+budget with_two_shot(budget payload, const gpu_rank *self, uint64_t packets, uint64_t barriers,
+                     uint64_t views);
 
 #endif

@@ -85,7 +85,7 @@ static void send_and_receive(gpu_rank *self)
 
 int main(void)
 {
-    RUN_GPUS(one_hop, .ranks = 4, .env = TWO_STRIPES, .seeds = 2);
+    RUN_GPUS(one_hop, .ranks = 4, .env = TWO_STRIPES "SW_ALGO=oneshot", .seeds = 2);
     RUN_GPUS(ring_all_gather, .ranks = 4, .env = TWO_STRIPES "SW_ALGO=ring");
     RUN_GPUS(send_and_receive, .ranks = 3, .env = TWO_STRIPES, .argument = &(uint64_t){ 1 });
     RUN_GPUS(send_and_receive, .ranks = 3, .env = FOUR_CHUNKS, .argument = &(uint64_t){ 4 },

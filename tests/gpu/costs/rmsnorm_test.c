@@ -2,7 +2,7 @@
  * `own` of them. Whoever normalises a row reads the weight for it. */
 #include "budget.h"
 
-enum { HEADER_PACKETS = 3, THREADS = 512, ROW = 8 << 10, S = 8 * ROW };
+enum { ROW = 8 << 10, S = 8 * ROW };
 
 typedef struct {
     char *x, *rest; /* `out` follows x, and the rest is the residual, its output and the weight */
@@ -39,14 +39,14 @@ static void packets(gpu_rank *self, layer l)
                     .peer_written = sent,
                     .trips = 1 };
 
-    fused(self, "packets", l, false, with_stripes(cost, self, HEADER_PACKETS, 0, 1));
+    fused(self, "packets", l, false, with_stripes(cost, self, 2, 0, 1));
     /* A row goes to its owner alone, and comes back from there to all. */
     sent = 2 * (size - own) + 2 * peers * own;
     cost = (budget){ .local_read = size + 2 * own + sent,
                      .local_written = size + own + sent,
                      .peer_written = sent,
                      .trips = 2 };
-    fused(self, "sharded packets", l, true, with_stripes(cost, self, HEADER_PACKETS, 0, 1));
+    fused(self, "sharded packets", l, true, with_stripes(cost, self, 2, 0, 1));
 }
 
 /* `moves` has the all-reduce's own traffic, up to where each rank can read the whole sum. The owner
@@ -55,8 +55,7 @@ static void packets(gpu_rank *self, layer l)
 static void two_shot(gpu_rank *self, const char *name, layer l, bool staged, budget moves)
 {
     uint64_t own = S / (uint64_t)self->size;
-    budget whole = with_stripes(moves, self, HEADER_PACKETS, staged ? 2 : 1, THREADS),
-           sharded = whole;
+    budget whole = with_two_shot(moves, self, 4, staged ? 2 : 1, staged ? 0 : 2), sharded = whole;
     char sharded_name[64];
 
     whole.local_read += own + 2 * S;

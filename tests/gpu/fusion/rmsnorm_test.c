@@ -220,6 +220,9 @@ int main(void)
     IN_WINDOWS(7, STRIPED CANONICAL, .argument = ROUNDS(1, true));
     IN_WINDOWS(4, STRIPED ONE_CLIQUE, .hosts = "aabb", .argument = ROUNDS(1), .simulated = true);
     IN_WINDOWS(8, SMALL, .argument = ROUNDS(1));
+    /* More terms than a thread loads at once, and rows that are longer than a slot. */
+    FUSED(11, SMALL CANONICAL, .argument = ROUNDS(2, true, .extended = true), .threads = true);
+    FUSED(5, SMALL, .argument = ROUNDS(2), .races = true);
 
     /* On plans. */
     FUSED(3, SMALL "SW_ALGO=ring", .argument = ROUNDS(3), .threads = true, .races = true);

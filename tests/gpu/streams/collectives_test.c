@@ -91,6 +91,9 @@ int main(void)
              .argument = LOAD(2, 100000));
     RUN_GPUS(collectives_match_the_reference, .ranks = 3, .env = SMALL, .argument = LOAD(2, 20000),
              .races = true);
+    /* Plans, for the calls that have hand-written kernels too. */
+    RUN_GPUS(collectives_match_the_reference, .ranks = 3, .env = SMALL "SW_ALGO=star",
+             .argument = LOAD(2, 20000), .races = true);
     RUN_GPUS(collectives_match_the_reference, .ranks = 3, .threads = true, .gpus = 1,
              .env = STRIPED, .argument = LOAD(2, 20000));
     RUN_GPUS(collectives_match_the_reference, .ranks = 4, .hosts = "aabb",

@@ -40,12 +40,12 @@ struct add_bias_and_rebase : add_bias {
 
 SW_KERNEL(SW_TUNED_THREADS) one_shot_by_bytes(const __grid_constant__ biased_call call)
 {
-    sw_one_shot_by_bytes(call.by_bytes, add_bias{ {}, call.bias });
+    sw_one_shot_by_bytes(call.one_shot, add_bias{ {}, call.bias });
 }
 
 SW_KERNEL(SW_TUNED_THREADS) two_shot_by_bytes(const __grid_constant__ biased_call call)
 {
-    sw_two_shot_by_bytes(call.by_bytes, add_bias{ {}, call.bias });
+    sw_two_shot_by_bytes(call.two_shot, add_bias{ {}, call.bias });
 }
 
 SW_KERNEL(SW_ROW_THREADS) one_shot_by_rows(const __grid_constant__ biased_call call)

@@ -5,8 +5,11 @@
 #include "fusion/gpu/layout.h"
 
 typedef struct {
-    sw_tuned_call by_bytes;
-    sw_stripes_call by_rows;
+    union {
+        sw_tuned_call one_shot;
+        sw_blocks_call two_shot;
+        sw_stripes_call by_rows;
+    };
     const char *bias; /* as long as a row, which by bytes is the whole message */
 } biased_call;
 

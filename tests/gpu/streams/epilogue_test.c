@@ -22,24 +22,34 @@ enum { CASES = sizeof cases / sizeof *cases };
 static sw_tuned_area open_area(gpu_rank *self, sw_window **window)
 {
     sw_window_options options = { sizeof options, .flags = SW_WINDOW_GPU | SW_WINDOW_MULTICAST };
-    uint32_t n = (uint32_t)self->size, input_at = sizeof(sw_tuned_head) + n * 4 * PACKET_ROOM;
-    sw_tuned_area area = { .stride = input_at + 2 * n * SLOT_SIZE,
-                           .staged_input_at = input_at,
-                           .staged_output_at = input_at + n * SLOT_SIZE,
-                           .packet_room = PACKET_ROOM,
-                           .slot_size = SLOT_SIZE,
-                           .rank = self->rank,
-                           .size = self->size };
+    sw_tuned_area area = sw_tuned_lay_out(self->size, PACKET_ROOM, SLOT_SIZE);
     sw_device_window *handle, copy;
 
     CHECK_OK(sw_window_create(self->comm, (size_t)STRIPES * area.stride, window, &options));
     CHECK_OK(sw_window_device_handle(*window, &handle));
     gpu_read(self, &copy, handle, sizeof copy);
     area.comm = copy.comm;
+    area.rank = self->rank;
     area.multicast = sw_window_multicast_pointer(*window);
     for (int rank = 0; rank < self->size; rank++)
         area.parts[rank] = sw_window_pointer(*window, rank);
     return area;
+}
+
+/* The first two ranks own a block each. */
+static sw_blocks_call two_shot_of(sw_tuned_area area, char *from, char *to)
+{
+    enum { FIRST = 1152 };
+
+    return (sw_blocks_call){ .data = { from, to },
+                             .arithmetic.type = SW_F32,
+                             .largest = FIRST,
+                             .stripes = 2,
+                             .least_share = 128,
+                             .results_at = SLOT_SIZE / 2,
+                             .area = area,
+                             .blocks = { { { 0, FIRST }, { FIRST, SIZE - FIRST } },
+                                         { { 0, FIRST }, { FIRST, SIZE - FIRST } } } };
 }
 
 /* Element i of rank r is (r + 1) * i, and that of the bias is i * i. */
@@ -68,17 +78,23 @@ static void every_kernel_applies_the_epilogue(gpu_rank *self)
 
     job_barrier();
     for (int c = 0; c < CASES; c++) {
-        uint32_t share = cases[c].is_one_shot ? PACKET_ROOM : 2048;
-
-        call.by_bytes =
-            (sw_tuned_call){ area,          .input = from,  .output = to,
-                             .size = SIZE,  .share = share, .stripes = (SIZE + share - 1) / share,
-                             .type = SW_F32 };
-        call.by_rows =
-            (sw_stripes_call){ area, .stripes = 2, .parts = PARTS,
-                               .norm = { SW_F32, .tokens = ROWS, .row_size = ROW_SIZE,
-                                         .sharded = cases[c].sharded, .x = { from, ROW_SIZE },
-                                         .out = { to, ROW_SIZE } } };
+        call.one_shot = (sw_tuned_call){ .input = from,
+                                         .output = to,
+                                         .size = SIZE,
+                                         .share = PACKET_ROOM,
+                                         .stripes = (SIZE + PACKET_ROOM - 1) / PACKET_ROOM,
+                                         .type = SW_F32,
+                                         .area = area };
+        if (!cases[c].is_one_shot)
+            call.two_shot = two_shot_of(area, from, to);
+        if (cases[c].by_rows)
+            call.by_rows =
+                (sw_stripes_call){ .area = area,
+                                   .stripes = 2,
+                                   .parts = PARTS,
+                                   .norm = { SW_F32, .tokens = ROWS, .row_size = ROW_SIZE,
+                                             .sharded = cases[c].sharded, .x = { from, ROW_SIZE },
+                                             .out = { to, ROW_SIZE } } };
         gpu_write(self, to, input, SIZE);
         gpu_launch(self, kernels[c], 2, THREADS, &call);
         gpu_read(self, output, to, SIZE);

@@ -487,7 +487,7 @@ int main(int argc, char **argv)
     SIMULATE(attaching_maps_them_if_asked, .ranks = 2, .env = "NCCL_RUNTIME_CONNECT=0");
 
     SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .env = PATIENT NO_SWITCH);
-    /* These rows are too long for the small slots' kernel, and the all-reduce is multimem's. */
+    /* These rows are longer than a small slot, and both all-reduces are multimem's. */
     SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .env = PATIENT "GPUSIM_SMS=32",
              .argument = &(size_t){ 8000 });
     SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .hosts = "aabb",

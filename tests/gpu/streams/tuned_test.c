@@ -1,8 +1,8 @@
-/* The hand-tuned all-reduces give the reference's bits wherever each rank's buffers lie. */
+/* The hand-tuned collectives give the reference's bits wherever each rank's buffers lie. */
 #include "fixture.h"
 #include "support/algorithms.h"
 
-enum { CALLS = 8, MOST = 60000, ROOM = 2 * MOST + 4 * KIB, WINDOW_SIZE = CALLS * ROOM };
+enum { CALLS = 8, MOST = 60000, ROOM = 2 * MOST + 8 * KIB, WINDOW_SIZE = CALLS * ROOM };
 
 typedef enum { OUTSIDE, SYMMETRIC, SHIFTED, ONE_OUTSIDE, ONE_UNALIGNED, NUM_LAYOUTS } layout;
 
@@ -27,6 +27,27 @@ static trial_spec spec_of(const gpu_rank *self, int turn, int index, bool inexac
                          .inexact = inexact };
 }
 
+/* Every kind of call, each in every layout. Most blocks are whole units, so that sums can go
+ * direct, and most reductions are the common sums. */
+static trial_spec any_spec_of(const gpu_rank *self, int turn, int index, bool inexact)
+{
+    uint64_t state = seed_of(self->seed, turn, index);
+    call_kind kind = (call_kind)((turn * CALLS + index) % NUM_KINDS);
+    bool is_whole = kind == ALL_REDUCE || kind == REDUCE || kind == BROADCAST;
+    size_t most = MOST / (is_whole ? 1 : (size_t)self->size) / 128 * 128 - 128;
+    trial_spec spec = trial_random_spec(&state, kind, self->size, most);
+
+    if (call_reduces(kind) && random_below(&state, 3)) {
+        spec.type = (sw_type[]){ SW_BF16, SW_F32, SW_F16 }[random_below(&state, 3)];
+        spec.op = random_below(&state, 4) ? SW_SUM : SW_AVG;
+    }
+    spec.op = spec.op == SW_PREMUL_SUM ? SW_MAX : spec.op;
+    spec.count = (random_below(&state, 4) ? most : 256) / sw_type_size(spec.type);
+    spec.count -= random_below(&state, 4) ? 0 : 3;
+    spec.inexact &= inexact;
+    return spec;
+}
+
 static uploaded upload(gpu_rank *self, trial_spec spec, layout where, unsigned char *inside,
                        unsigned char *outside)
 {
@@ -41,7 +62,7 @@ static uploaded upload(gpu_rank *self, trial_spec spec, layout where, unsigned c
         m.place += (size_t)self->rank * 64;
     m.trial = trial_prepare(self->comm, spec, choices);
     unsigned char *memory = trial_memory(m.trial, &size);
-    CHECK(size + 512 <= ROOM);
+    CHECK(size + (size_t)self->size * 64 <= ROOM);
     gpu_write(self, m.place, memory, size);
     return m;
 }
@@ -69,8 +90,9 @@ static void check(gpu_rank *self, const uploaded *all)
 
 /* Calls run back to back, so packets, staging and direct access follow each other in every order.
  * With an argument, sums are inexact, and only the canonical order passes. */
-static void every_layout_gives_the_sum(gpu_rank *self)
+static void run_layouts(gpu_rank *self, bool any_kind)
 {
+    int turns = any_kind ? (NUM_KINDS * NUM_LAYOUTS + CALLS - 1) / CALLS : NUM_LAYOUTS;
     sw_window_options options = { sizeof options, .flags = SW_WINDOW_GPU | SW_WINDOW_MULTICAST };
     unsigned char *outside = gpu_alloc(self, NULL, WINDOW_SIZE);
     sw_window *window;
@@ -78,16 +100,21 @@ static void every_layout_gives_the_sum(gpu_rank *self)
     CHECK_OK(sw_window_create(self->comm, WINDOW_SIZE, &window, &options));
     unsigned char *inside = sw_window_pointer(window, self->rank);
     job_barrier();
-    for (int turn = 0; turn < NUM_LAYOUTS; turn++) {
+    for (int turn = 0; turn < turns; turn++) {
         CUgraphExec graph = NULL;
 
         for (int replay = 0; replay < (turn == 1 ? 2 : 1); replay++) {
             uploaded all[CALLS];
 
-            for (size_t i = 0; i < CALLS; i++)
-                all[i] = upload(self, spec_of(self, turn, (int)i, self->argument != NULL),
-                                (layout)((turn + i) % NUM_LAYOUTS), inside + i * ROOM,
-                                outside + i * ROOM);
+            for (int i = 0; i < CALLS; i++) {
+                int number = turn * CALLS + i;
+                int where = any_kind ? number / NUM_KINDS + number % NUM_KINDS : turn + i;
+
+                all[i] = upload(
+                    self, (any_kind ? any_spec_of : spec_of)(self, turn, i, self->argument != NULL),
+                    (layout)(where % NUM_LAYOUTS), inside + (size_t)i * ROOM,
+                    outside + (size_t)i * ROOM);
+            }
             if (turn == 1 && !graph) {
                 gpu_begin_capture(self);
                 start(self, all);
@@ -104,6 +131,16 @@ static void every_layout_gives_the_sum(gpu_rank *self)
     }
     job_barrier();
     CHECK_OK(sw_window_destroy(window));
+}
+
+static void every_layout_gives_the_sum(gpu_rank *self)
+{
+    run_layouts(self, false);
+}
+
+static void every_collective_takes_every_layout(gpu_rank *self)
+{
+    run_layouts(self, true);
 }
 
 /* One rank takes packets and the other a two-shot, on a window that it could write to. */
@@ -184,6 +221,14 @@ int main(void)
     RUN_GPUS(every_layout_gives_the_sum, .ranks = 7, .env = STRIPED "SW_ALGO=twoshot",
              .argument = "inexact");
     RUN_GPUS(every_layout_gives_the_sum, .ranks = 8, .env = STRIPED);
+    RUN_GPUS(every_collective_takes_every_layout, .ranks = 2, .env = SMALL, .races = true);
+    RUN_GPUS(every_collective_takes_every_layout, .ranks = 3, .env = STRIPED, .seeds = 2);
+    RUN_GPUS(every_collective_takes_every_layout, .ranks = 4, .env = SMALL, .races = true);
+    RUN_GPUS(every_collective_takes_every_layout, .ranks = 5, .threads = true,
+             .env = SMALL "SW_REPRODUCIBLE=1", .argument = "inexact");
+    /* More terms than a thread loads at once. */
+    RUN_GPUS(every_layout_gives_the_sum, .ranks = 13, .threads = true,
+             .env = STRIPED "SW_REPRODUCIBLE=1", .argument = "inexact");
     RUN_GPUS(calls_that_differ_write_nothing, .ranks = 2, .env = SMALL, .seeds = 2, .races = true);
     return job_result();
 }

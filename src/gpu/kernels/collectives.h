@@ -1,6 +1,6 @@
-/* Parts of the hand-written all-reduces, for kernels that move their data in the same way. */
-#ifndef SW_GPU_KERNELS_ALL_REDUCE_H
-#define SW_GPU_KERNELS_ALL_REDUCE_H
+/* Parts of the hand-written collectives, for kernels that move their data in the same way. */
+#ifndef SW_GPU_KERNELS_COLLECTIVES_H
+#define SW_GPU_KERNELS_COLLECTIVES_H
 
 #include "gpu/kernels/select.h"
 
