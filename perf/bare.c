@@ -23,7 +23,8 @@ enum { SPINS = 1000, PAST_CACHE_SIZE = 8 << 20 };
 typedef float floats __attribute__((vector_size(32), aligned(4), may_alias));
 typedef float half_floats __attribute__((vector_size(16)));
 
-#if defined(__x86_64__)
+/* The clones' resolver would run before ThreadSanitizer has started. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define WIDE __attribute__((target_clones("avx2", "default")))
 #else
 #define WIDE
