@@ -16,6 +16,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
 
 enum { FLAGS = 64, CHUNK = 16 << 10, TCP_CHUNK = 256 << 10, LANES = 8 }; /* the last 3 in floats */
 enum { SPINS = 1000, PAST_CACHE_SIZE = 8 << 20 };
@@ -117,8 +120,8 @@ void bare_close(bare_link *link)
 INLINE void stream_out(float *out, const floats *sum)
 {
 #if defined(__x86_64__)
-    __builtin_ia32_movntps(out, (half_floats){ (*sum)[0], (*sum)[1], (*sum)[2], (*sum)[3] });
-    __builtin_ia32_movntps(out + 4, (half_floats){ (*sum)[4], (*sum)[5], (*sum)[6], (*sum)[7] });
+    _mm_stream_ps(out, (half_floats){ (*sum)[0], (*sum)[1], (*sum)[2], (*sum)[3] });
+    _mm_stream_ps(out + 4, (half_floats){ (*sum)[4], (*sum)[5], (*sum)[6], (*sum)[7] });
 #else
     *(floats *)out = *sum;
 #endif
