@@ -17,6 +17,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #ifndef SYS_pidfd_open
@@ -58,6 +59,51 @@ static void detach(void)
         _exit(child < 0 ? fail("sw-report: cannot fork") : EXIT_SUCCESS);
 }
 
+static bool is_open_as(const char *path, int fd)
+{
+    struct stat named, ours;
+
+    return !stat(path, &named) && !fstat(fd, &ours) && named.st_dev == ours.st_dev &&
+           named.st_ino == ours.st_ino;
+}
+
+/* A rank may send its standard error to a pipe for a while, and then wait for that pipe's end. So
+ * ours follows the rank's. A rank that no longer shows its record is ending, or hidden from us. */
+static void follow_stderr(const sw_served_record *record)
+{
+    char errors[48], counts[48];
+
+    snprintf(errors, sizeof errors, "/proc/%d/fd/%d", record->pid, STDERR_FILENO);
+    snprintf(counts, sizeof counts, "/proc/%d/fd/%d", record->pid, record->fd);
+    if (is_open_as(errors, STDERR_FILENO) || !is_open_as(counts, SW_SERVED_FD))
+        return;
+    int fd = open(errors, O_WRONLY | O_NOCTTY | O_NONBLOCK);
+    if (fd >= 0) {
+        fcntl(fd, F_SETFL, O_APPEND);
+        dup2(fd, STDERR_FILENO);
+        close(fd);
+    } else if (is_open_as(counts, SW_SERVED_FD)) {
+        close(STDERR_FILENO);
+    }
+}
+
+static void do_nothing(int signal)
+{
+    (void)signal;
+}
+
+static void interrupt_waits_regularly(void)
+{
+    const struct timeval period = { .tv_usec = 250000 };
+    sigset_t alarm;
+
+    sigaction(SIGALRM, &(struct sigaction){ .sa_handler = do_nothing }, NULL);
+    sigemptyset(&alarm);
+    sigaddset(&alarm, SIGALRM);
+    sigprocmask(SIG_UNBLOCK, &alarm, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){ period, period }, NULL);
+}
+
 static int await_rank(void)
 {
     struct stat file;
@@ -72,8 +118,12 @@ static int await_rank(void)
         return fail("sw-report: cannot map the counts");
     close_inherited(SW_SERVED_FD);
     detach();
-    if (TEMP_FAILURE_RETRY(fcntl(SW_SERVED_FD, F_SETLKW, &(struct flock){ .l_type = F_WRLCK })))
-        return fail("sw-report: cannot wait for the rank");
+    interrupt_waits_regularly();
+    while (fcntl(SW_SERVED_FD, F_SETLKW, &(struct flock){ .l_type = F_WRLCK })) {
+        if (errno != EINTR)
+            return fail("sw-report: cannot wait for the rank");
+        follow_stderr(record);
+    }
     sw_served_print(record);
     return EXIT_SUCCESS;
 }

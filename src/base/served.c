@@ -187,6 +187,7 @@ static sw_status start(int rank)
     }
     record->pid = getpid();
     record->rank = rank;
+    record->fd = fd;
     own = record;
     sw_exit_hook(SW_EXIT_REPORT_CALLS, print_own);
     sw_served_announce();

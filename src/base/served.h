@@ -36,6 +36,7 @@ typedef struct {
 /* The process holds a POSIX lock on this file for as long as it lives. */
 typedef struct {
     int32_t pid, rank;
+    int32_t fd; /* this file, in the process */
     atomic_bool printed;
     atomic_uint slot_count;
     sw_served slots[SW_SERVED_SLOTS];

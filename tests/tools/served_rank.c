@@ -60,11 +60,31 @@ static void fork_children(void)
     }
 }
 
+/* As a program does that captures what a library prints while it starts. */
+static void report_beside_a_pipe(void)
+{
+    int usual = dup(STDERR_FILENO), ends[2];
+    char byte;
+
+    if (usual < 0 || pipe(ends) || dup2(ends[1], STDERR_FILENO) < 0)
+        exit(1);
+    must(sw_report_calls(0));
+    dup2(usual, STDERR_FILENO);
+    close(usual);
+    close(ends[1]);
+    alarm(30);
+    if (read(ends[0], &byte, 1))
+        exit(1);
+    alarm(0);
+}
+
 int main(int argc, char **argv)
 {
     const char *end = argv[argc - 1];
     sw_comm *comm;
 
+    if (argc > 2 && !strcmp(argv[1], "capture"))
+        report_beside_a_pipe();
     must(sw_comm_init_from_env(&comm, NULL));
     make_calls(comm);
     must(sw_comm_destroy(comm));

@@ -115,6 +115,11 @@ assert not nccl.ncclAllReduce(x, x, ctypes.c_size_t(1), 7, 0, comm, None)
                 )
                 self.assertEqual((done.returncode, served(done.stderr)), (status, BOTH[:1]))
 
+    def test_a_rank_can_read_its_own_standard_error_to_the_end(self) -> None:
+        command: list[Word] = [*RUN, RANK, "capture", "_exit"]
+        done = self.execute(command, RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
+        self.assertEqual((done.returncode, served(done.stderr)), (3, BOTH[:1]))
+
     def test_a_forked_child_counts_only_its_own_calls(self) -> None:
         done = self.execute([*RUN, RANK, "fork"], RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1")
         self.assertEqual(served(done.stderr), ["rank 0 served 1 calls; host: barrier 1", BOTH[0]])
