@@ -63,10 +63,13 @@ def install() -> None:
     @functools.wraps(make)
     def make_group(*positional: Any, **named: Any) -> Any:
         arguments = dict(inspect.signature(make).bind(*positional, **named).arguments)
-        if not arguments["global_ranks_in_group"] and capi.setting("SW_REPORT_CALLS") == "1":
-            capi.function("sw_report_calls", c_int)(arguments["group_rank"])
         if capi.setting("SW_REPLACE_GLOO") == "1":
-            return _make_in_place_of_gloo(make, arguments)
-        return make(**arguments)
+            group, store = _make_in_place_of_gloo(make, arguments)
+        else:
+            group, store = make(**arguments)
+        # With the MPI backend, only the group knows the rank.
+        if not arguments["global_ranks_in_group"] and capi.setting("SW_REPORT_CALLS") == "1":
+            capi.function("sw_report_calls", c_int)(group.rank())
+        return group, store
 
     c10d._new_process_group_helper = make_group

@@ -53,6 +53,15 @@ buffer.low_latency_combine(rows, ids, torch.ones(4, 1), handle)
 dist.barrier()
 """
 
+# PyTorch's wheels have no MPI, so this stands in for the group that MPI would make.
+ON_MPI = """
+import torch.distributed as dist
+
+make = lambda *_: dist.ProcessGroup(dist.HashStore(), 5, 8)
+dist.Backend._plugins["MPI"] = dist.Backend._BackendPlugin(make, False)
+dist.init_process_group("mpi")
+"""
+
 
 def served(output: str) -> list[str]:
     return sorted(re.findall(r"switchyard \S+: (.*served.*)", output))
@@ -76,6 +85,9 @@ class Run(unittest.TestCase):
         output = run(*RUN, "--no-gloo", "--no-deep-ep", "--", *TORCHRUN, self.program, "gloo")
         self.assertEqual(output.count(THEIRS), 2, output)
         self.assertEqual(served(output), ["rank 0 served 0 calls", "rank 1 served 0 calls"])
+
+    def test_a_rank_that_mpi_gives_is_reported(self) -> None:
+        self.assertEqual(served(run(*RUN, sys.executable, "-c", ON_MPI)), ["rank 5 served 0 calls"])
 
     def test_fused_and_moe_calls_are_counted(self) -> None:
         self.program.write_text(FEATURES)
