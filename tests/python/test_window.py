@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from forked import meet, new_store, on_ranks, same, strided, values
 from switchyard import Window
-from torch._C._distributed_c10d import WindowAccessType
+from torch._C._distributed_c10d import WaitSignalOptions, WindowAccessType
 from torch.distributed.distributed_c10d import _new_window, _supports_window
 
 
@@ -89,6 +89,18 @@ class PytorchsWindows(unittest.TestCase):
         self.assertFalse(second.is_completed())
         window.tensor_deregister()
         self.assertRaisesRegex(ValueError, "no registered tensor", second.wait)
+
+    @on_ranks(2)
+    def test_a_blocking_wait_that_times_out_takes_no_signal(self, rank: int, size: int) -> None:
+        window, options = _new_window(torch.zeros(1)), WaitSignalOptions()
+        options.timeout = timedelta(milliseconds=5)
+        with self.assertRaisesRegex(dist.DistBackendError, "5 ms"):
+            window.wait_signal(1 - rank, False, options)
+        meet()
+        window.signal(1 - rank, False)
+        options.timeout = timedelta(seconds=20)
+        window.wait_signal(1 - rank, False, options)
+        window.tensor_deregister()
 
     @on_ranks(2)
     def test_a_dropped_window_keeps_its_memory(self, rank: int, size: int) -> None:

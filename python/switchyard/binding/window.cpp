@@ -92,6 +92,7 @@ class Window : public c10d::Window
 
         TORCH_CHECK_VALUE(!window_->handle, name, ": the window has a tensor already");
         expect_plain(name, tensor);
+        Completer::await_turn();
         if (tensor.is_cuda())
             backend_->side_stream(tensor.device());
         dtypes_.assign(size_t(backend_->getSize()), tensor.scalar_type());
@@ -113,6 +114,7 @@ class Window : public c10d::Window
 
     void tensor_deregister() override
     {
+        Completer::await_turn();
         auto comm = window_->lock();
         sw_window *handle = window_->handle.exchange(nullptr);
         WithoutGil unlocked;
@@ -175,8 +177,13 @@ class Window : public c10d::Window
             });
         auto work =
             c10::make_intrusive<SignalWork>(window_, peer, ++taken_[size_t(peer)], options.timeout);
-        if (!async)
-            work->wait(kNoTimeout);
+        try {
+            if (!async)
+                work->wait(kNoTimeout);
+        } catch (...) { // The caller gets no work to wait for again, so the signal stays untaken.
+            taken_[size_t(peer)]--;
+            throw;
+        }
         return work;
     }
 
