@@ -45,7 +45,7 @@ static void close_fd(int *fd)
 
 void sw_connection_init(sw_connection *conn, int peer)
 {
-    *conn = (sw_connection){ .fd = -1, .passed_fd = -1, .parser.peer = peer, .segment_size = 1 };
+    *conn = (sw_connection){ .fd = -1, .passed_fd = -1, .parser.peer = peer };
 }
 
 static void refuse(sw_connection *conn)
@@ -171,7 +171,8 @@ sw_status sw_connection_send(sw_connection *conn, bool *moved)
             return SW_OK;
         }
         *moved = true;
-        conn->segments_left -= (int64_t)sw_divide_up((uint64_t)sent, conn->segment_size);
+        /* Even with open windows, TCP may hold back several segments to send more at a time. */
+        conn->segments_left = (uint64_t)sent > conn->segment_size ? -1 : conn->segments_left - 1;
         conn->bytes_left -= sent;
         retire(conn, (uint64_t)sent);
         if ((uint64_t)sent < size)
