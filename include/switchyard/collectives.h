@@ -54,7 +54,8 @@ enum {
      *
      * Only a rank's own stream writes its buffers. Copies cannot be cancelled, so after a failure
      * they run without waiting for peers, and the error is reported when they have. A call that
-     * other work holds up for 2 s more still writes its recv buffer when its stream reaches it. */
+     * other work holds up for 2 s more still writes its recv buffer when its stream reaches it. A
+     * rank that had not yet read the data of one that fails or aborts gets an error too. */
     SW_CALL_COPY_ENGINES = 16,
 };
 

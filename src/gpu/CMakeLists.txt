@@ -6,7 +6,7 @@ target_sources(sw_driver PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/built.c)
 target_compile_definitions(sw_driver PRIVATE SW_CUDA_MAJOR=${SW_CUDA_MAJOR})
 sw_part(gpu SOURCES memory/allocations.c memory/flat.c memory/export.c memory/memory.c memory/multicast.c memory/pinned.c
         runtime/launch.c runtime/lifetime.c runtime/pending.c runtime/proxy.c runtime/replays.c runtime/watch.c runtime/window.c
-        memory/reservation.c runtime/views.c runtime/workspace.c USES core driver)
+        memory/pages.c memory/reservation.c runtime/views.c runtime/workspace.c USES core driver)
 sw_kernels(sw_gpu replays runtime/replays.cu)
 sw_kernels(sw_gpu window runtime/window_kernels.cu)
 

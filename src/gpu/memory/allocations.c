@@ -23,6 +23,16 @@ uint64_t sw_gpu_free_count(void)
     return atomic_load_explicit(&free_count, memory_order_relaxed);
 }
 
+bool sw_gpu_has_allocated(const void *address)
+{
+    pthread_mutex_lock(&list_lock);
+    const allocation *each = allocations;
+    while (each && (uintptr_t)address - (uintptr_t)each->memory.base >= each->memory.size)
+        each = each->next;
+    pthread_mutex_unlock(&list_lock);
+    return each != NULL;
+}
+
 static sw_status allocate(allocation *made, size_t size)
 {
     sw_settings settings;

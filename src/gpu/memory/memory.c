@@ -4,6 +4,7 @@
 #include "base/numbers.h"
 #include "gpu/memory/export.h"
 #include "gpu/memory/multicast.h"
+#include "gpu/memory/pages.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -179,6 +180,7 @@ sw_status sw_gpu_memory_create(sw_gpu_memory *memory, CUdevice device, uint64_t 
 
 void sw_gpu_memory_destroy(sw_gpu_memory *memory)
 {
+    sw_gpu_pages_forget(memory->base, memory->size);
     if (memory->kind != SW_MEMORY_LEGACY)
         sw_gpu_memory_unmap(memory);
     else if (memory->leased)
@@ -193,6 +195,7 @@ void sw_gpu_memory_unmap(sw_gpu_memory *mapping)
 {
     CUdeviceptr address = sw_gpu_address(mapping->base);
 
+    sw_gpu_pages_forget(mapping->base, mapping->size);
     if (mapping->kind == SW_MEMORY_VMM && address) {
         sw_cu.MemUnmap(address, mapping->size);
         sw_cu.MemAddressFree(address, mapping->size);

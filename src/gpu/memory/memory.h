@@ -48,6 +48,9 @@ void sw_gpu_memory_destroy(sw_gpu_memory *memory);
 /* How often the process has called sw_gpu_mem_free. */
 uint64_t sw_gpu_free_count(void);
 
+/* Whether the address lies in memory of sw_gpu_mem_alloc. */
+bool sw_gpu_has_allocated(const void *address);
+
 /* Copy from the host, or zero for NULL, and wait for that but for no other stream. */
 sw_status sw_gpu_memory_fill(void *to, const void *from, uint64_t size);
 

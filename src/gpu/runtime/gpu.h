@@ -85,7 +85,9 @@ struct sw_gpu {
     unsigned ordered_scope;
     bool can_flush;
     atomic_bool expecting;
-    atomic_bool has_copies; /* some call has used the copy engines */
+    /* NULL until some call has used the copy engines. Then a pinned word, which a peer sets when it
+     * gives up such calls. */
+    const uint64_t *_Atomic copy_alarm;
     sw_gpu_memory control;
     CUfunction put_kernel, wait_kernel;
     uint64_t spin_ns, active_ns;

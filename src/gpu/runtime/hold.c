@@ -62,13 +62,16 @@ void sw_release_gpu(sw_gpu_hold *hold)
 sw_status sw_gpu_poll_error(sw_rank_group *group)
 {
     sw_status status = sw_gpu_count_holder(group);
+    const uint64_t *copy_alarm = status ? NULL : group->gpu->copy_alarm;
+    bool moved;
 
-    if (!status && sw_watch_has_fault(group->gpu) && !sw_group_enter(group))
-        sw_group_leave(group, sw_watch_faults(group->gpu));
-    bool has_copies = !status && group->gpu->has_copies;
+    if (!status &&
+        (sw_watch_has_fault(group->gpu) || (copy_alarm && SW_PINNED_LOAD(*copy_alarm))) &&
+        !sw_group_enter(group))
+        sw_group_leave(group, sw_gpu_advance(group->gpu, &moved));
     status = sw_fabric_error(&group->fabric);
     /* The halt lets the copies that are on their streams pass first. */
-    if (status && has_copies)
+    if (status && copy_alarm)
         sw_group_give_up(group, status);
     sw_unpin_gpu(group);
     return status;

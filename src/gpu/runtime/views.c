@@ -91,6 +91,7 @@ sw_mapped_range *sw_range_create(sw_gpu *gpu, char *base, uint64_t size)
     range->size = size;
     range->free_count = sw_gpu_free_count();
     range->buffer_id = buffer_id_of(base);
+    range->foreign = !sw_gpu_has_allocated(base);
     pthread_mutex_lock(&views->lock);
     range->mapped = (sw_gpu_mapped){ ++views->latest_key, views->first, views->count };
     range->entry = take_entry(gpu);
@@ -158,14 +159,17 @@ void sw_range_withdraw(sw_gpu *gpu, sw_mapped_range *range)
 }
 
 /* An allocator may free memory that it has not deregistered, and then get its address again. Peers
- * would go on using the old memory. */
+ * would go on using the old memory. Only the driver knows of a cudaFree, so it is asked each time,
+ * but not about a window's memory, which must outlive the window. */
 static bool is_still_allocated(sw_mapped_range *range)
 {
     uint64_t free_count = sw_gpu_free_count();
 
-    if (range->free_count != free_count && range->buffer_id == buffer_id_of(range->base))
-        range->free_count = free_count;
-    return range->free_count == free_count;
+    if ((range->free_count != free_count || (range->foreign && !range->place)) &&
+        range->buffer_id != buffer_id_of(range->base))
+        return false;
+    range->free_count = free_count;
+    return true;
 }
 
 /* With the lock held. */

@@ -20,7 +20,7 @@ struct sw_mapped_range {
 
     /* Private to views.c. */
     sw_mapped_range *next;
-    bool withdrawn;
+    bool withdrawn, foreign; /* the latter: it is not from sw_gpu_mem_alloc */
     uint64_t buffer_id, free_count;
 
     /* What goes into the entry. The maker fills in the peers' addresses. */

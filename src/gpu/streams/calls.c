@@ -2,32 +2,12 @@
  * collectives. */
 #include "gpu/streams/streams.h"
 
-#include "base/numbers.h"
 #include "core/tiles.h"
+#include "gpu/memory/pages.h"
 
 #include <stdlib.h>
 
 typedef enum { PAGEABLE, SHARED_WITH_GPU, GPU_ONLY } memory_kind;
-
-/* The driver maps device memory in pages of this size. */
-enum { PAGE_SHIFT = 21, KNOWN_PAGES = 4096 };
-
-/* For pages that have been found to be device memory, by a hash of their number: the last address
- * of that memory. An entry outlasts its allocation, so it only spares a check for a mistake, and
- * never decides what a call does. Accesses are relaxed, since each entry stands alone. */
-static _Atomic uintptr_t known_pages[KNOWN_PAGES];
-
-static _Atomic uintptr_t *entry_for(uintptr_t address)
-{
-    return &known_pages[(address >> PAGE_SHIFT) % KNOWN_PAGES];
-}
-
-static bool is_known_device_memory(uintptr_t address)
-{
-    uintptr_t last = atomic_load_explicit(entry_for(address), memory_order_relaxed);
-
-    return last && last >> PAGE_SHIFT == address >> PAGE_SHIFT && address <= last;
-}
 
 /* With offsets, a buffer's first byte may lie anywhere. */
 static uintptr_t last_byte(const void *buffer, uint64_t size)
@@ -50,9 +30,7 @@ static memory_kind kind_of(uintptr_t address)
         return PAGEABLE;
     if (type != CU_MEMORYTYPE_DEVICE || managed)
         return SHARED_WITH_GPU;
-    atomic_store_explicit(entry_for(address),
-                          sw_min(base + size - 1, address | ((1 << PAGE_SHIFT) - 1)),
-                          memory_order_relaxed);
+    sw_gpu_page_remember(address, base + size - 1);
     return GPU_ONLY;
 }
 
@@ -69,7 +47,7 @@ sw_status sw_check_gpu_memory(const char *role, const void *buffer, uint64_t siz
 {
     uintptr_t last = last_byte(buffer, size);
 
-    if (!size || is_known_device_memory(last) || kind_of(last) != PAGEABLE)
+    if (!size || sw_gpu_page_is_known(last) || kind_of(last) != PAGEABLE)
         return SW_OK;
     return sw_fail(SW_ERR_ARGUMENT,
                    "the %s of a stream call (%zu bytes at %p) is not all device, managed or pinned "

@@ -12,14 +12,17 @@
 /* Beyond every count, and near enough to them for the driver's cyclic comparison. */
 #define RELEASED (UINT64_C(1) << 62)
 #define LONGEST_HALT_NS (2 * SW_SECOND)
+#define LONGEST_NOTICE_NS (100 * SW_MS)
 
 enum { NAP_US = 200 };
 
 /* There is one for each sender and receiver. */
-typedef struct {
+typedef union {
     uint64_t counts[SW_COPY_KINDS][SW_COPY_FLAGS];
-    uint64_t groups_ended; /* where the two are one rank: by that rank's streams */
-    uint64_t unused;
+    struct {                   /* where the two are one rank */
+        uint64_t groups_ended; /* by its streams */
+        uint64_t alarm;        /* set once a peer has written SW_COPY_SPOILT for it */
+    };
 } pair;
 
 typedef struct {
@@ -117,7 +120,7 @@ void sw_copy_flags_begin(sw_copy_flags *flags)
 {
     flags->groups_begun++;
     flags->watching = true;
-    flags->gpu->has_copies = true;
+    flags->gpu->copy_alarm = &pair_of(flags, flags->own, flags->own)->alarm;
 }
 
 CUstreamBatchMemOpParams sw_copy_flags_end(const sw_copy_flags *flags)
@@ -156,6 +159,31 @@ static const char *find_wait(const sw_copy_flags *flags, int peer, uint64_t *pro
     return found;
 }
 
+static bool has_reached_spoilt_copy(const sw_copy_flags *flags, int peer)
+{
+    for (int kind = 0; kind < SW_COPY_KINDS; kind++) {
+        uint64_t *in = pair_of(flags, peer, flags->own)->counts[kind];
+        uint64_t spoilt = SW_PINNED_LOAD(in[SW_COPY_SPOILT]);
+
+        if (spoilt && SW_PINNED_LOAD(in[SW_COPY_WANTED]) >= spoilt)
+            return true;
+    }
+    return false;
+}
+
+/* Unless it was aborted or revoked, that rank has sent a notice, which names the first cause. */
+static sw_status fail_for_spoilt_copy(sw_fabric *fabric, int rank)
+{
+    for (uint64_t start_ns = sw_now_ns(); sw_now_ns() - start_ns < LONGEST_NOTICE_NS;
+         usleep(NAP_US))
+        if (sw_fabric_failed(fabric))
+            return sw_fabric_error(fabric);
+    return sw_fail(SW_ERR_REMOTE,
+                   "%s has aborted, revoked or failed in a call on the copy engines, before %s had "
+                   "read its data",
+                   sw_fabric_name(fabric, rank).text, sw_fabric_name(fabric, fabric->rank).text);
+}
+
 static sw_status watch_peer(sw_copy_flags *flags, int peer)
 {
     sw_fabric *fabric = flags->gpu->fabric;
@@ -164,6 +192,8 @@ static sw_status watch_peer(sw_copy_flags *flags, int peer)
     uint64_t progress = 0;
     const char *what = find_wait(flags, peer, &progress);
 
+    if (has_reached_spoilt_copy(flags, peer))
+        return fail_for_spoilt_copy(fabric, rank);
     if (!what || progress != watched->progress)
         sw_stall_end(fabric, &watched->stall, sw_stall_clock(&watched->stall));
     watched->progress = progress;
@@ -187,6 +217,18 @@ sw_status sw_copy_flags_watch(sw_copy_flags *flags)
         if (peer != flags->own)
             status = watch_peer(flags, peer);
     return status;
+}
+
+/* It comes before the waits end, so a peer that has read a reused buffer finds it. */
+static void spoil_copies(const sw_copy_flags *flags)
+{
+    for (int peer = 0; peer < flags->count; peer++)
+        for (int kind = 0; kind < SW_COPY_KINDS && peer != flags->own; kind++) {
+            uint64_t *out = pair_of(flags, flags->own, peer)->counts[kind];
+
+            SW_PINNED_STORE(out[SW_COPY_SPOILT], SW_PINNED_LOAD(out[SW_COPY_DONE]) + 1);
+            SW_PINNED_STORE(pair_of(flags, peer, peer)->alarm, 1);
+        }
 }
 
 /* Returns whether that has been the last time. A peer's stream may write a lower count again. */
@@ -219,8 +261,9 @@ void sw_copy_flags_halt(sw_copy_flags *flags)
     flags->halted = true;
     for (int peer = 0; peer < flags->count; peer++)
         sw_stall_end(flags->gpu->fabric, &flags->peers[peer].stall, 0);
-    if (!flags->watching)
+    if (all_have_ended(flags))
         return;
+    spoil_copies(flags);
     for (uint64_t start_ns = sw_now_ns(); !release_waits(flags); usleep(NAP_US))
         if (sw_now_ns() - start_ns >= LONGEST_HALT_NS) {
             flags->has_thread =

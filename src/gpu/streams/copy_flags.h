@@ -17,6 +17,9 @@ typedef enum {
     SW_COPY_READY,  /* the sender's stream has reached them */
     SW_COPY_WANTED, /* the receiver's has; only the watch reads this */
     SW_COPY_DONE,   /* the receiver has made them */
+    /* 0, or the first that was not done when the sender's host ended its waits. From then on the
+     * sender may reuse its buffers. */
+    SW_COPY_SPOILT,
     SW_COPY_FLAGS
 } sw_copy_flag;
 
@@ -43,7 +46,8 @@ CUstreamBatchMemOpParams sw_copy_flag_wait(const sw_copy_flags *flags, sw_copy_k
 void sw_copy_flags_begin(sw_copy_flags *flags);
 CUstreamBatchMemOpParams sw_copy_flags_end(const sw_copy_flags *flags);
 
-/* With the progress lock: fail if a stream has waited too long, or for a rank that has gone. */
+/* With the progress lock: fail if a stream has waited too long or for a rank that has gone, or has
+ * reached a copy that is spoilt. */
 sw_status sw_copy_flags_watch(sw_copy_flags *flags);
 
 /* With the progress lock: end this rank's waits, now and later. A copy cannot be taken off its

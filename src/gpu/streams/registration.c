@@ -63,17 +63,25 @@ sw_status sw_comm_register(sw_comm *comm, void *buffer, size_t size, sw_registra
     return status;
 }
 
+/* Without graph mixing, only the whole context's end puts replays in order with our own stream. */
+static sw_status order_replays(const sw_gpu_hold *hold)
+{
+    return sw_launcher_sees_all(hold->gpu->launcher)
+               ? SW_OK
+               : sw_gpu_drain(hold, "sw_comm_deregister", true);
+}
+
 /* Once the communicator has failed, peers keep their mappings until they end it. */
 static void release(const sw_gpu_hold *hold, sw_registration *registration,
                     const sw_mapped_range *range)
 {
     CUevent unused;
 
-    /* Without graph mixing, only the whole context's end shows that no replay is running. */
-    if (!sw_fabric_failed(hold->gpu->fabric) &&
-        (sw_launcher_sees_all(hold->gpu->launcher) ||
-         !sw_gpu_drain(hold, "sw_comm_deregister", true)) &&
-        !end_use(hold, range, &unused))
+    if (sw_fabric_failed(hold->gpu->fabric) || order_replays(hold) || end_use(hold, range, &unused))
+        return;
+    if (order_replays(hold))
+        sw_cu.EventDestroy(unused);
+    else
         sw_mapper_release(hold, registration, unused);
 }
 
@@ -112,10 +120,15 @@ static sw_status retire(const sw_gpu_hold *hold, sw_gpu_window *window)
     sw_progress_lock(&gpu->fabric->progress);
     sw_gpu_window_retire(gpu, window);
     sw_progress_unlock(&gpu->fabric->progress);
-    if (sw_fabric_failed(gpu->fabric) || window->state->handed_out || !sw_gpu_sees_all_kernels(gpu))
+    if (sw_fabric_failed(gpu->fabric) || !sw_launcher_sees_all(gpu->launcher))
         return SW_OK;
     sw_status status = end_use(hold, range, &unused);
-    return status ? status : sw_mapper_release_window(gpu, window, unused);
+    if (status)
+        return status;
+    if (!window->state->handed_out && sw_gpu_sees_all_kernels(gpu))
+        return sw_mapper_release_window(gpu, window, unused);
+    sw_cu.EventDestroy(unused);
+    return SW_OK;
 }
 
 sw_status sw_window_retire(sw_window *window)

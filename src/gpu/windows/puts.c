@@ -70,6 +70,8 @@ static sw_status put(const char *name, sw_window *window, const sw_piece *piece,
     sw_gpu_hold hold;
     sw_status status = sw_check_put(name, window, true, piece, index, !signals);
 
+    if (!status && piece->size && window->gpu->retired)
+        status = sw_fail(SW_ERR_ARGUMENT, "%s: the window has been retired", name);
     if (status || (status = hold_window(name, window, &hold)))
         return status;
     status = check_leader(name, window, piece->peer, signals);

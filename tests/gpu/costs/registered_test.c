@@ -141,9 +141,10 @@ static void copy_engines_launch_nothing(gpu_rank *self)
     w.flags = SW_CALL_COPY_ENGINES;
     gpusim_counts gathered = count(&w, all_gather);
     check_copies(gathered, n - 1, 1);
-    /* Four as for any call and one for the buffer's kind. Then a batch of flags before each of the
-     * n copies, one after them, and one that ends the group. */
-    CHECK(gathered.driver_calls <= 5 + 2 * n + 2);
+    /* Four as for any call, one to see that the memory has not been freed, and in the NCCL library
+     * one for the buffer's kind. Then a batch of flags before each of the n copies, one after them,
+     * and one that ends the group. */
+    CHECK(gathered.driver_calls <= 5 + (w.nccl != NULL) + 2 * n + 2);
     check_copies(count(&w, all_to_all), n - 1, 1);
     check_copies(count(&w, pass_round), 1, 0);
     if (w.nccl)

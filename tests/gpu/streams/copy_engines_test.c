@@ -270,6 +270,35 @@ static void a_failure_ends_the_waits(gpu_rank *self)
     pool_close(&p);
 }
 
+/* Rank 0's stream has offered its data, and rank 1's reads it only after rank 0 has reused it. */
+static void a_sender_that_gives_up_fails_its_receiver(gpu_rank *self)
+{
+    pool p = pool_open(self, POOL_VMM, B);
+    unsigned char *out = gpu_alloc(self, NULL, ALL);
+    volatile uint32_t *gate = self->rank == 1 ? close_gate(self) : NULL;
+
+    job_barrier();
+    if (self->argument)
+        CHECK_OK(sw_all_gather(self->comm, p.memory, out, B, SW_U8, COPIED(self)));
+    else
+        CHECK_OK(self->rank ? sw_recv(self->comm, out, B, 0, 0, NULL, COPIED(self))
+                            : sw_send(self->comm, p.memory, B, 1, 0, COPIED(self)));
+    if (self->rank == 0) {
+        CHECK_OK(sw_comm_revoke(self->comm));
+        write_pattern(self, p.memory, B, 77);
+    }
+    job_barrier();
+    if (gate) {
+        open_gate(gate);
+        gpu_sync(self);
+        CHECK_FAILS(sw_comm_error(self->comm), SW_ERR_REMOTE, "rank 0");
+    }
+    job_barrier();
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+    pool_close(&p);
+}
+
 static void the_flag_needs_a_stream(gpu_rank *self)
 {
     sw_call_options options = { sizeof options, .flags = SW_CALL_COPY_ENGINES };
@@ -298,6 +327,9 @@ int main(void)
     for (fate what = DIES; what <= IS_ABANDONED; what++)
         RUN_GPUS(a_failure_ends_the_waits, .ranks = 2, .env = SMALL, .argument = &what,
                  .killed = what == DIES ? 1 << 1 : 0);
+    RUN_GPUS(a_sender_that_gives_up_fails_its_receiver, .ranks = 2, .env = SMALL);
+    RUN_GPUS(a_sender_that_gives_up_fails_its_receiver, .ranks = 2, .env = SMALL,
+             .argument = "all-gather");
     RUN_GPUS(the_flag_needs_a_stream, .ranks = 1, .env = SMALL);
     return job_result();
 }

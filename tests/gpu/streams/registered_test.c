@@ -107,6 +107,8 @@ static void deregistering_frees_what_peers_have_mapped(gpu_rank *self)
     pool p = pool_open(self, POOL_WINDOW, GRANULE);
     size_t with_window = free_memory();
     CHECK_OK(sw_window_retire(p.window));
+    CHECK_FAILS(sw_put_on_stream(p.window, !self->rank, 0, p.memory, 8, SW_NO_SIGNAL, self->stream),
+                SW_ERR_ARGUMENT, "retired");
     CHECK_OK(sw_gpu_mem_free(p.memory));
     while (free_memory() != with_window + GRANULE)
         job_sleep_ms(1);
@@ -171,6 +173,65 @@ static void a_graph_outlives_its_registration(gpu_rank *self)
     }
     CHECK_CU(cu.GraphExecDestroy(graph));
     CHECK_CU(cu.MemAddressFree(address, GRANULE));
+}
+
+static void replace_memory(gpu_rank *self, CUdeviceptr address)
+{
+    CHECK_CU(cu.MemUnmap(address, GRANULE));
+    map_new_memory(self, address);
+    job_barrier();
+}
+
+/* Peers still map the old memory: it has not been deregistered, or its window's device handle has
+ * been taken. The library sees nothing of the free. */
+static void memory_is_replaced_while_peers_map_it(gpu_rank *self)
+{
+    unsigned char *recv = gpu_alloc(self, NULL, SIZE);
+    sw_registration *registration;
+    sw_device_window *handle;
+    sw_window *window;
+    CUdeviceptr address;
+
+    CHECK_CU(cu.MemAddressReserve(&address, GRANULE, 0, 0, 0));
+    unsigned char *send =
+        (unsigned char *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+    map_new_memory(self, address);
+    if (self->argument) {
+        sw_window_options options = { sizeof options, send, .flags = SW_WINDOW_GPU };
+
+        CHECK_OK(sw_window_create(self->comm, GRANULE, &window, &options));
+        CHECK_OK(sw_window_device_handle(window, &handle));
+        gpu_begin_capture(self);
+        pass_round(self, send, recv, SIZE, 0);
+        CUgraphExec graph = gpu_end_capture(self);
+        CHECK_OK(sw_window_retire(window));
+        replace_memory(self, address);
+        write_pattern(self, send, SIZE, seed_for(0, self->rank));
+        CHECK_CU(cu.GraphLaunch(graph, self->stream));
+        check_pattern(self, recv, SIZE, seed_for(0, previous(self)));
+        CHECK_CU(cu.GraphExecDestroy(graph));
+    } else {
+        CHECK_OK(sw_comm_register(self->comm, send, GRANULE, &registration));
+        job_barrier();
+        pass_and_check(self, send, recv, 0);
+        replace_memory(self, address);
+        pass_and_check(self, send, recv, 1);
+    }
+    CHECK_CU(cu.MemUnmap(address, GRANULE));
+    CHECK_CU(cu.MemAddressFree(address, GRANULE));
+}
+
+static void memory_that_the_library_has_freed_is_refused(gpu_rank *self)
+{
+    sw_call_options options = *ON_STREAM(self->stream);
+    void *memory;
+
+    options.flags |= SW_CALL_CHECK_ONLY;
+    CHECK_OK(sw_gpu_mem_alloc(&memory, 2 * GRANULE));
+    CHECK_OK(sw_send(self->comm, memory, GRANULE + 8, 0, 0, &options));
+    CHECK_OK(sw_gpu_mem_free(memory));
+    CHECK_FAILS(sw_send(self->comm, memory, GRANULE + 8, 0, 0, &options), SW_ERR_ARGUMENT,
+                "not all device, managed or pinned");
 }
 
 /* The receive starts only after the sender has deregistered. */
@@ -284,6 +345,11 @@ int main(void)
              .simulated = true);
     RUN_GPUS(a_part_stays_mapped_until_its_owner_retires_it, .ranks = 2, .env = STRIPED);
     RUN_GPUS(a_graph_outlives_its_registration, .ranks = 2, .env = STRIPED);
+    RUN_GPUS(memory_is_replaced_while_peers_map_it, .ranks = 2, .env = STRIPED);
+    RUN_GPUS(memory_is_replaced_while_peers_map_it, .ranks = 2, .env = STRIPED,
+             .argument = "window");
+    RUN_GPUS(memory_that_the_library_has_freed_is_refused, .ranks = 1, .env = SMALL);
+    RUN_GPUS(memory_that_the_library_has_freed_is_refused, .ranks = 1, .env = SMALL "SW_GPU_VMM=0");
     RUN_GPUS(a_call_on_its_stream_keeps_the_mapping, .ranks = 2, .env = STRIPED);
     RUN_GPUS(freed_memory_is_not_taken_for_registered, .ranks = 2, .env = STRIPED);
     RUN_GPUS(a_peer_that_has_gone_holds_nothing_up, .ranks = 2, .env = SMALL);
