@@ -44,15 +44,16 @@ SW_API sw_status sw_comm_attach_gpu(sw_comm *comm, const sw_gpu_options *options
  * for earlier work on its stream and for the library's kernels in its context, and as long again
  * for its peers. If that fails, or a rank is short of memory, it runs on the small slots, and the
  * ranks try again at the 2nd, 4th, 16th, 64th such call, and so on. Ranks that share a context do
- * not try. A captured collective keeps the slots that it was captured on.
+ * not try. A captured collective keeps the slots that it was captured on. While the ranks meet,
+ * other threads' calls on the communicator wait.
  *
  * This call maps all large slots now, as SW_GPU_ON_DEMAND=0 does when attaching. Use it where ranks
  * share a context, or where they do not all send and receive at once, as in a pipeline. Messages
  * move to the large slots only if all that were sent have been received.
  *
- * This and the next two are collective, wait for the communicator's kernels, and must not be called
- * during a capture. Without a GPU they do nothing. If a rank is short of memory, all get an error,
- * and the communicator stays usable. */
+ * This and the next two are collective, and must not be called during a capture. They wait for the
+ * communicator's kernels, and may wait for all work in the context. Without a GPU they do nothing.
+ * If a rank is short of memory, all get an error, and the communicator stays usable. */
 SW_API sw_status sw_comm_reserve_slots(sw_comm *comm);
 
 /* Free the large slots and their mappings in peers, but keep their addresses, so that graphs are

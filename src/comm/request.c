@@ -163,7 +163,7 @@ static sw_status start_collective(sw_comm *comm, const sw_call *call, const sw_o
 
     if (!request)
         return sw_fail_memory("a request");
-    sw_status status = sw_group_enter(&comm->group);
+    sw_status status = sw_group_enter_in_order(&comm->group);
     if (!status && sw_options_have_tiles(opts) &&
         (status = sw_tiles_take(&comm->group.fabric, &request->call, opts)))
         sw_group_leave(&comm->group, SW_OK);
@@ -209,7 +209,7 @@ sw_status sw_comm_run(sw_comm *comm, const sw_call *call, const sw_options *opts
         return opts->predicted_ns ? predict(comm, call, opts->predicted_ns) : SW_OK;
     if (opts->request)
         return start_collective(comm, call, opts);
-    sw_status status = sw_group_enter(&comm->group);
+    sw_status status = sw_group_enter_in_order(&comm->group);
     if (status)
         return status;
     if (SW_UNLIKELY(

@@ -4,6 +4,8 @@
 #include "window/link.h"
 #include "window/stall.h"
 
+#include <unistd.h>
+
 void sw_group_release(sw_rank_group *group)
 {
     if (atomic_fetch_sub(&group->references, 1) > 1)
@@ -44,6 +46,49 @@ sw_status sw_group_run_barrier(sw_rank_group *group)
 {
     return group->ops->run(sw_comm_of(group), &(sw_call){ .collective = SW_BARRIER, .type = SW_U8 },
                            &(sw_options){ 0 });
+}
+
+bool sw_group_exclude_others(sw_rank_group *group)
+{
+    sw_progress_lock(&group->fabric.progress);
+    bool excludes = group->is_exclusive = !group->sequence.queued &&
+                                          !sw_sequence_is_running(&group->sequence) &&
+                                          !atomic_load(&group->changing_windows);
+    group->owner = pthread_self();
+    sw_progress_unlock(&group->fabric.progress);
+    return excludes;
+}
+
+void sw_group_admit_others(sw_rank_group *group)
+{
+    sw_progress_lock(&group->fabric.progress);
+    group->is_exclusive = false;
+    sw_progress_unlock(&group->fabric.progress);
+}
+
+/* The owner's waits have the deadlines. */
+sw_status sw_group_await_admission(sw_rank_group *group)
+{
+    sw_status status = SW_OK;
+
+    sw_group_retain(group);
+    while (!status && group->is_exclusive && !pthread_equal(group->owner, pthread_self())) {
+        sw_progress_unlock(&group->fabric.progress);
+        usleep(200);
+        status = sw_group_enter(group);
+    }
+    sw_group_release(group);
+    return status;
+}
+
+/* If the communicator has ended, the caller's next step says so. */
+void sw_group_begin_window_change(sw_rank_group *group)
+{
+    sw_progress_lock(&group->fabric.progress);
+    bool locked = !sw_group_await_admission(group);
+    atomic_fetch_add(&group->changing_windows, 1);
+    if (locked)
+        sw_progress_unlock(&group->fabric.progress);
 }
 
 typedef struct {

@@ -11,6 +11,7 @@
 #include "core/request.h"
 #include "core/sequence.h"
 
+#include <pthread.h>
 #include <switchyard/device_layout.h>
 
 typedef struct sw_condition sw_condition;
@@ -69,6 +70,10 @@ struct sw_rank_group {
     int (*interrupted)(void *context);
     void *interrupt_context;
     _Atomic(sw_wait_observer *) observer; /* or NULL; set once, in a collective call */
+    /* For sw_group_exclude_others. The lock guards the first two. */
+    bool is_exclusive;
+    pthread_t owner;
+    atomic_int changing_windows; /* calls that are making or destroying one */
 
     /* The GPU backend's. */
     struct sw_gpu *gpu;                          /* NULL until attached */
@@ -179,6 +184,32 @@ static inline sw_status sw_group_give_up(sw_rank_group *group, sw_status status)
 {
     sw_progress_lock(&group->fabric.progress);
     return sw_group_leave(group, status);
+}
+
+/* A send or receive has no place in the order of collectives, so other threads may make those
+ * meanwhile. Before the library makes collectives of its own for one, it holds theirs back until
+ * sw_group_admit_others. False, and nothing is held back, while one of theirs is under way. */
+bool sw_group_exclude_others(sw_rank_group *group);
+void sw_group_admit_others(sw_rank_group *group);
+
+/* With the lock held, which it releases if it fails. */
+sw_status sw_group_await_admission(sw_rank_group *group) __attribute__((cold));
+
+/* sw_group_enter, for a host collective. */
+static inline sw_status sw_group_enter_in_order(sw_rank_group *group)
+{
+    sw_status status = sw_group_enter(group);
+
+    return SW_UNLIKELY(!status && group->is_exclusive) ? sw_group_await_admission(group) : status;
+}
+
+/* Ranks give windows their ids in one order. So for sw_group_exclude_others, all between these two
+ * is one collective. They nest, and the caller has a reference. */
+void sw_group_begin_window_change(sw_rank_group *group);
+
+static inline void sw_group_end_window_change(sw_rank_group *group)
+{
+    atomic_fetch_sub(&group->changing_windows, 1);
 }
 
 /* Something other than a request to wait for. `check` returns SW_BLOCKED until it holds, having set

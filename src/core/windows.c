@@ -86,6 +86,7 @@ sw_status sw_host_window_create(sw_rank_group *group, sw_status status,
     sw_window_part_info info = { 0 }, *infos;
     sw_window *window = NULL;
 
+    sw_group_begin_window_change(group);
     if (!status && !(status = sw_group_enter(group))) {
         status = sw_window_open(&group->fabric, shape, &window, &info);
         sw_group_leave(group, SW_OK);
@@ -97,16 +98,19 @@ sw_status sw_host_window_create(sw_rank_group *group, sw_status status,
     else
         sw_host_window_close(group, window);
     free(infos);
+    sw_group_end_window_change(group);
     return status;
 }
 
 sw_status sw_host_window_destroy(sw_rank_group *group, sw_window *window)
 {
     sw_group_retain(group);
+    sw_group_begin_window_change(group);
     sw_status status = sw_group_fence(group, "sw_window_destroy");
     if (!status)
         status = sw_group_run_barrier(group);
     sw_host_window_close(group, window);
+    sw_group_end_window_change(group);
     sw_group_release(group);
     return status;
 }

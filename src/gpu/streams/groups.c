@@ -58,6 +58,7 @@ static sw_status number_calls(batch *b)
 {
     sw_status status = SW_OK;
 
+    b->first_number = sw_sequence_next(&b->group->sequence);
     for (sw_request *call = b->due = b->calls.first; call && !status; call = call->next) {
         if (!call->previous || call->previous->stream != call->stream)
             b->same_stream = call->next;
@@ -74,7 +75,6 @@ static sw_status take_calls(batch *b, sw_request *last)
 
     if (status)
         return status;
-    b->first_number = sw_sequence_next(&b->group->sequence);
     b->calls = b->group->grouped;
     b->group->grouped = (sw_requests){ 0 };
     if (last)

@@ -13,7 +13,11 @@
 
 #include <unistd.h>
 
-enum { NAP_US = 200 };
+enum {
+    NAP_US = 200,
+    /* A kernel of the program's, or a wait for a tile, is seen only once it has waited 2 ms. */
+    UNSEEN_WAIT_US = 5000,
+};
 
 /* The use that a call has for large slots, or SW_SLOTS_SMALL. An error comes up again at launch. */
 static int use_of(sw_gpu_slots *slots, const sw_request *call)
@@ -53,14 +57,14 @@ bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_gro
         uses |= bit;
     }
     if (tries)
-        *growth = (sw_slot_growth){ slots, calls, uses };
+        *growth = (sw_slot_growth){ slots, calls, uses, sw_now_ns() + slots->wait_ns };
     return tries;
 }
 
 /* Work ahead of the calls may itself be waiting for what this thread does next. */
-static bool streams_are_idle(const sw_request *calls)
+static bool streams_are_idle(const sw_slot_growth *growth)
 {
-    for (const sw_request *call = calls; call; call = call->next) {
+    for (const sw_request *call = growth->calls; call; call = call->next) {
         uint64_t capture;
 
         if (call->previous && call->previous->stream == call->stream)
@@ -72,24 +76,20 @@ static bool streams_are_idle(const sw_request *calls)
     return true;
 }
 
-static bool host_calls_have_ended(sw_rank_group *group)
-{
-    sw_progress_lock(&group->fabric.progress);
-    bool ended = !group->sequence.queued && !sw_sequence_is_running(&group->sequence);
-    sw_progress_unlock(&group->fabric.progress);
-    return ended;
-}
-
-static bool await_idle(const sw_slot_growth *growth)
+static bool exclude_other_calls(const sw_slot_growth *growth)
 {
     sw_rank_group *group = growth->slots->group;
-    uint64_t end_ns = sw_now_ns() + growth->slots->wait_ns;
 
-    if (!sw_gpu_sees_all_kernels(group->gpu))
+    if (sw_reaper_context_is_busy(group->gpu->context))
         return false;
-    while (!host_calls_have_ended(group) || !streams_are_idle(growth->calls) ||
-           sw_reaper_context_is_busy(group->gpu->context)) {
-        if (sw_now_ns() >= end_ns || sw_fabric_failed(&group->fabric))
+    usleep(UNSEEN_WAIT_US);
+    return !sw_reaper_context_is_busy(group->gpu->context) && sw_group_exclude_others(group);
+}
+
+static bool succeeds_in_time(const sw_slot_growth *growth, bool (*step)(const sw_slot_growth *))
+{
+    while (!step(growth)) {
+        if (sw_now_ns() >= growth->end_ns || sw_fabric_failed(&growth->slots->group->fabric))
             return false;
         usleep(NAP_US);
     }
@@ -133,18 +133,30 @@ static void *grow(void *argument)
 
     if (sw_hold_gpu(slots->group, "a stream call", &hold))
         return NULL;
-    if (!await_idle(growth) ||
+    if (!succeeds_in_time(growth, exclude_other_calls) ||
         !sw_vote_cast(slots->vote, growth->uses != 1U << SW_SLOTS_FOR_MESSAGES))
         log_refusal(slots);
     else if (map_for_all(slots, &hold, growth->uses) && !sw_fabric_failed(fabric) && !fabric->rank)
         sw_log(SW_LOG_WARN, "large stream calls stay on small slots, which are slower: %s",
                sw_last_error());
+    sw_group_admit_others(slots->group);
     sw_release_gpu(&hold);
     return NULL;
 }
 
+/* The caller looks at the streams itself, since CU_STREAM_PER_THREAD is another on each thread. */
 void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool beside_others)
 {
+    sw_gpu_hold hold;
+
+    if (sw_hold_gpu(growth->slots->group, "a stream call", &hold))
+        return;
+    bool idle = sw_gpu_sees_all_kernels(hold.gpu) && succeeds_in_time(growth, streams_are_idle);
+    sw_release_gpu(&hold);
+    if (!idle) {
+        log_refusal(growth->slots);
+        return;
+    }
     growth->has_thread =
         beside_others && !sw_thread_start(&growth->thread, "sw-slots", grow, growth);
     if (!growth->has_thread)

@@ -22,10 +22,10 @@ static sw_status change_slots(sw_comm *comm, const char *name, slot_change chang
     pthread_mutex_lock(&streams->lock);
     status = change(&streams->slots, &hold, name);
     pthread_mutex_unlock(&streams->lock);
+    if (status && !sw_fabric_failed(&group->fabric))
+        status = sw_fail(status, "%s: %.800s", name, sw_last_error());
     sw_release_gpu(&hold);
-    return status && !sw_fabric_failed(&group->fabric)
-               ? sw_fail(status, "%s: %.800s", name, sw_last_error())
-               : status;
+    return status;
 }
 
 static sw_status map(sw_gpu_slots *slots, const sw_gpu_hold *hold, const char *name, unsigned uses)

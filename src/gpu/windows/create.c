@@ -214,6 +214,7 @@ sw_status sw_gpu_window_create(sw_rank_group *group, const sw_window_shape *shap
 
     if (status)
         return exchange_sizes(&hold, status, shape, NULL);
+    sw_group_begin_window_change(group);
     status = sw_gpu_window_open(hold.gpu, shape, &window);
     if (!(status = exchange_sizes(&hold, status, shape, window)) &&
         !(status = connect_window(&hold, window, shape, readers)) &&
@@ -221,6 +222,7 @@ sw_status sw_gpu_window_create(sw_rank_group *group, const sw_window_shape *shap
         *created = window->state->host_staging;
     else if (window)
         sw_gpu_window_discard(&hold, window);
+    sw_group_end_window_change(group);
     sw_release_gpu(&hold);
     return status;
 }
@@ -280,6 +282,7 @@ sw_status sw_gpu_window_destroy(sw_window *handle)
 
     if (status)
         return status;
+    sw_group_begin_window_change(group);
     bool whole_context = sw_gpu_window_needs_idle_context(hold.gpu, window);
     if (!(status = sw_gpu_drain(&hold, name, whole_context)) &&
         !(status = sw_group_fence(group, name)))
@@ -300,6 +303,7 @@ sw_status sw_gpu_window_destroy(sw_window *handle)
     sw_gpu_release_later(&hold, free_window, window);
     if (!status)
         status = sw_group_run_barrier(group);
+    sw_group_end_window_change(group);
     sw_release_gpu(&hold);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "fixture.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -412,6 +413,52 @@ static void messages_change_slots_only_when_all_have_arrived(gpu_rank *self)
         CHECK_CU(cu.GraphExecDestroy(graph));
 }
 
+static void *sum_on_the_host(void *argument)
+{
+    const gpu_rank *self = argument;
+    int32_t value = self->rank + 1;
+
+    job_sleep_ms(self->rank ? 0 : 200);
+    CHECK_OK(sw_all_reduce(self->comm, &value, &value, 1, SW_I32, SW_SUM, NULL));
+    CHECK_EQ(value, 3);
+    return NULL;
+}
+
+static void *use_a_host_window(void *argument)
+{
+    const gpu_rank *self = argument;
+    sw_window *window;
+
+    job_sleep_ms(self->rank ? 0 : 200);
+    CHECK_OK(sw_window_create(self->comm, 8, &window, NULL));
+    CHECK_OK(sw_signal(window, !self->rank, 0));
+    CHECK_OK(sw_signal_wait(window, !self->rank, 0, 1));
+    CHECK_OK(sw_window_destroy(window));
+    return NULL;
+}
+
+/* Rank 0's other thread starts its collective while the send waits for the vote. Rank 1 makes that
+ * collective after its receive. The argument says whether it is a window's creation. */
+static void a_message_is_not_ordered_against_collectives(gpu_rank *self)
+{
+    void *(*collective)(void *) =
+        *(const int *)self->argument ? use_a_host_window : sum_on_the_host;
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    pthread_t thread;
+
+    job_barrier();
+    if (self->rank == 0) {
+        CHECK(!pthread_create(&thread, NULL, collective, self));
+        pass(self, 0, 1, buffer, COUNT);
+        CHECK(!pthread_join(thread, NULL));
+    } else {
+        job_sleep_ms(400);
+        pass(self, 0, 1, buffer, COUNT);
+        collective(self);
+    }
+    check_ramp(self, buffer, COUNT, 0, 1);
+}
+
 /* The third rank, which counts the votes, does nothing and then leaves. */
 static void two_ranks_need_no_third(gpu_rank *self)
 {
@@ -514,6 +561,9 @@ int main(int argc, char **argv)
              .env = PATIENT NO_SWITCH);
     SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2, .hosts = "ab",
              .env = PATIENT "SW_GPU_STAGING=32M");
+    for (int window = 0; window < 2; window++)
+        SIMULATE(a_message_is_not_ordered_against_collectives, .ranks = 2, .hosts = "ab",
+                 .env = "SW_GPU_GROW_WAIT=2s SW_GPU_STAGING=32M", .argument = &window);
     SIMULATE(a_stopped_counter_of_votes_is_named, .ranks = 2, .env = HASTY NO_SWITCH);
     SIMULATE(two_ranks_need_no_third, .ranks = 3, .env = HASTY NO_SWITCH);
     return job_result();
