@@ -124,7 +124,9 @@ class Info(Case):
                 ("64M", few | {"SW_REPRODUCIBLE": "1"}, "direct"),
             ]:
                 with self.subTest(collective, size=size, **settings):
-                    chosen = self.chosen_on_gpus(f"{collective} --ranks 8 --size {size}", **settings)
+                    chosen = self.chosen_on_gpus(
+                        f"{collective} --ranks 8 --size {size}", **settings
+                    )
                     self.assertEqual(chosen, f"{expected} kernel")
 
     def test_every_name_can_be_forced(self) -> None:

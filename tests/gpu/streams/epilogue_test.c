@@ -88,13 +88,15 @@ static void every_kernel_applies_the_epilogue(gpu_rank *self)
         if (!cases[c].is_one_shot)
             call.two_shot = two_shot_of(area, from, to);
         if (cases[c].by_rows)
-            call.by_rows =
-                (sw_stripes_call){ .area = area,
-                                   .stripes = 2,
-                                   .parts = PARTS,
-                                   .norm = { SW_F32, .tokens = ROWS, .row_size = ROW_SIZE,
-                                             .sharded = cases[c].sharded, .x = { from, ROW_SIZE },
-                                             .out = { to, ROW_SIZE } } };
+            call.by_rows = (sw_stripes_call){ .area = area,
+                                              .stripes = 2,
+                                              .parts = PARTS,
+                                              .norm = { .type = SW_F32,
+                                                        .tokens = ROWS,
+                                                        .row_size = ROW_SIZE,
+                                                        .sharded = cases[c].sharded,
+                                                        .x = { from, ROW_SIZE },
+                                                        .out = { to, ROW_SIZE } } };
         gpu_write(self, to, input, SIZE);
         gpu_launch(self, kernels[c], 2, THREADS, &call);
         gpu_read(self, output, to, SIZE);
