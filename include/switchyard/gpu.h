@@ -47,9 +47,15 @@ SW_API sw_status sw_comm_attach_gpu(sw_comm *comm, const sw_gpu_options *options
  * not try. A captured collective keeps the slots that it was captured on. While the ranks meet,
  * other threads' calls on the communicator wait.
  *
+ * A large send to a peer that the GPU reaches by "nvlink" needs no call of any other rank. It
+ * allocates slots for just that peer, and waits up to SW_GPU_GROW_WAIT for a thread of the peer's
+ * to map them. Until they are there, messages use the small slots. Graphs use them whenever they
+ * were captured, but with SW_GRAPH_MIXING=0 it takes a send outside a capture to bring them into
+ * use.
+ *
  * This call maps all large slots now, as SW_GPU_ON_DEMAND=0 does when attaching. Use it where ranks
- * share a context, or where they do not all send and receive at once, as in a pipeline. Messages
- * move to the large slots only if all that were sent have been received.
+ * share a context, or for a pipeline whose stages are not connected by "nvlink". Messages move to
+ * those slots only if all that were sent have been received.
  *
  * This and the next two are collective, and must not be called during a capture. They wait for the
  * communicator's kernels, and may wait for all work in the context. Without a GPU they do nothing.
@@ -67,7 +73,8 @@ SW_API sw_status sw_comm_reserve_slots(sw_comm *comm);
  *         stream lies unreceived in a large slot. Nothing has changed after either. */
 SW_API sw_status sw_comm_suspend(sw_comm *comm);
 
-/* Map again what sw_comm_suspend has freed, if anything. After an error it is still suspended. */
+/* Map again what sw_comm_suspend has freed, if anything. After an error it is still suspended.
+ * Slots for one peer that cannot be had again are no error: its messages use the small ones. */
 SW_API sw_status sw_comm_resume(sw_comm *comm);
 
 /* The CUDA ordinal of this rank's GPU, or -1. */

@@ -20,7 +20,8 @@ sw_part(gpu_backend
         SOURCES attach/attach.c attach/paths.c attach/probe.c attach/report.c runtime/drain.c
                 runtime/hold.c runtime/reaper.c streams/calls.c streams/copy_engines.c
                 streams/copy_flags.c streams/cpu_reduce.c streams/groups.c streams/growth.c
-                streams/registration.c streams/rendezvous.c streams/slots.c streams/state.c
+                streams/registration.c streams/rendezvous.c streams/send_slots.c
+                streams/slots.c streams/state.c
                 streams/suspend.c streams/vote.c windows/create.c windows/flat.c windows/gpudirect.c
                 windows/handles.c windows/mapper.c windows/multicast.c windows/puts.c
         USES executor)

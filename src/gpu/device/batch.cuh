@@ -86,10 +86,10 @@ SW_DEVICE unsigned sw_rank_in(uint32_t mask)
 }
 
 /* The first warp calls this. Each thread that `passes` moves its end on by one message, which for a
- * sender has this header and `size` bytes. */
+ * sender has this header and `size` bytes. `end` is a copy of `*kept`, and stands at `slot`. */
 SW_DEVICE void sw_pass_slots(const sw_gpu_channels &channels, sw_batch &batch, bool passes,
                              unsigned number, unsigned stripe, const sw_gpu_end &end,
-                             sw_pair64 header, uint32_t size)
+                             sw_gpu_end *kept, char *slot, sw_pair64 header, uint32_t size)
 {
     /* One thread copies so much to host memory about as fast as the block can be woken for it. */
     const uint32_t thread_size = 256;
@@ -98,14 +98,13 @@ SW_DEVICE void sw_pass_slots(const sw_gpu_channels &channels, sw_batch &batch, b
 
     if (passes) {
         bool sends = number % 2 == SW_GPU_SENDING;
-        char *slot = sw_slot_of(channels, end);
 
         if (sends)
             sw_store16(slot, sw_bit_cast<sw_vec16>(header));
         size = sends ? SW_GPU_HEADER_SIZE + size : 0;
         batch.signals[index] = sw_slot_signal{ end.raised, end.count + 1, slot, size, number };
         batch.stripes[index] = stripe;
-        sw_end_at(channels, number, stripe)->count = end.count + 1;
+        kept->count = end.count + 1;
         if (!end.raised && size > thread_size &&
             !(channels.window->peers[SW_GPU_PEER_OF(number)].flags & SW_DEVICE_NIC_READS))
             bounced = 1u << index;
@@ -117,6 +116,16 @@ SW_DEVICE void sw_pass_slots(const sw_gpu_channels &channels, sw_batch &batch, b
         batch.signal_count = sw_popcount(mask);
         batch.bounced = bounced;
     }
+}
+
+/* The same for one of the channels' own ends. */
+SW_DEVICE void sw_pass_slots(const sw_gpu_channels &channels, sw_batch &batch, bool passes,
+                             unsigned number, unsigned stripe, const sw_gpu_end &end,
+                             sw_pair64 header, uint32_t size)
+{
+    sw_pass_slots(channels, batch, passes, number, stripe, end,
+                  passes ? sw_end_at(channels, number, stripe) : nullptr,
+                  passes ? sw_slot_of(channels, end) : nullptr, header, size);
 }
 
 /* The first warp calls this when no step is ready, each thread with the peer that it needs, or -1.

@@ -20,6 +20,8 @@ enum {
     SW_GPU_HEADER_SIZE =
         128, /* of a slot: the signature and parameters, padded so that the payload is aligned */
     SW_GPU_CHUNK_UNIT = 512,
+    SW_GPU_MAX_STRIPES = 32, /* at 15 to 30 GB/s for each SM, enough to fill NVLink */
+    SW_GPU_MAX_DEPTH = 4,
     SW_GPU_BATCH = 32,       /* steps that a warp looks at together */
     SW_GPU_OPERANDS = 512,   /* of one batch */
     SW_GPU_ARGS_SIZE = 3456, /* keeps a kernel's parameter within 4 KiB */
@@ -78,6 +80,22 @@ typedef struct {
     sw_gpu_channels message_channels;
     uint32_t suspended; /* the large slots' addresses have no memory */
 } sw_gpu_slot_state;
+
+/* The large slots that one rank has for its messages to one peer. They lie in its own memory. */
+typedef struct {
+    char *own, *mapped; /* here and at the peer; NULL while there are none */
+} sw_gpu_send_slots;
+
+/* What a rank keeps beside the small slots for each peer of its domain. A large message between
+ * them has as many stripes as on the large slots. Those that the small channel lacks are here, and
+ * their slots hold only a header. */
+typedef struct {
+    sw_gpu_send_slots send_slots; /* written in turn with calls, so no kernel sees it change */
+    uint64_t used_until; /* the first stripe's count after the last chunk that lay in them */
+    sw_gpu_end ends[2][SW_GPU_MAX_STRIPES]; /* by side, as are the counts that they watch */
+    uint64_t arrived[2][SW_GPU_MAX_STRIPES];
+    uint64_t headers[SW_GPU_MAX_STRIPES][SW_GPU_MAX_DEPTH][4];
+} sw_gpu_pair;
 
 /* A kernel's lists. Those that are too long for its parameter are in the overflow buffer, in device
  * memory, where earlier kernels have copied them from theirs. */
@@ -162,6 +180,8 @@ typedef struct {
     uint16_t small_chunk, large_chunk; /* on either channels, in SW_GPU_CHUNK_UNIT */
     uint32_t tag;
     uint32_t view; /* of a send that its receiver may read in place: the index + 1; or else 0 */
+    uint16_t pair; /* the index + 1 of the peer's sw_gpu_pair, or 0 */
+    bool is_large; /* it has a pair, and the small channel does not hold it */
 } sw_gpu_message;
 
 /* The messages of one end, in order. Each of its stripes that is in use is an item of work. */
@@ -178,6 +198,8 @@ typedef struct {
 typedef struct {
     sw_gpu_channels channels;
     const sw_gpu_channels *large_channels; /* in the sw_gpu_slot_state, or NULL */
+    sw_gpu_pair *pairs;
+    uint32_t large_stripes, large_slot_size;
     uint32_t queue_count, item_count, copy_count;
     uint32_t queues_at, copies_at, views_at; /* in the arguments, after the messages */
     sw_gpu_args args;

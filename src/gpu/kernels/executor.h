@@ -60,6 +60,9 @@ sw_status sw_gpu_cut(const sw_gpu_staging *staging, const sw_call *call, const s
 /* Allocate what a group of so many messages needs, so that launching it does not. */
 sw_status sw_gpu_reserve_messages(sw_gpu_staging *staging, size_t count);
 
+/* Where its receiver may read it in place. Zeroed if it is staged. */
+sw_gpu_view sw_gpu_view_of_send(sw_gpu *gpu, const sw_transfer *send);
+
 /* All of them advance together. Those with one peer and direction keep their order. */
 sw_status sw_gpu_run_messages(sw_gpu *gpu, sw_gpu_staging *staging,
                               const sw_transfer *const *transfers, size_t count, void *stream,

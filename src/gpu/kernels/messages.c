@@ -2,6 +2,7 @@
 #include "gpu/kernels/executor.h"
 
 #include "base/numbers.h"
+#include "gpu/kernels/slot_sets.h"
 #include "gpu/runtime/views.h"
 
 #include <inttypes.h>
@@ -71,11 +72,17 @@ static uint64_t cut(draft *d, const sw_gpu_staging_shape *shape, uint64_t size, 
     return sw_min(sw_max(1, sw_divide_up(size, chunk_size)), shape->stripes);
 }
 
+sw_gpu_view sw_gpu_view_of_send(sw_gpu *gpu, const sw_transfer *send)
+{
+    return send->size < SMALLEST_ZERO_COPY ? (sw_gpu_view){ 0 }
+                                           : sw_gpu_find_view(gpu, send->buffer, send->size);
+}
+
 static uint32_t add_view(draft *d, const sw_transfer *transfer)
 {
-    if (!transfer->is_send || transfer->size < SMALLEST_ZERO_COPY || d->view_count == MOST_VIEWS)
+    if (!transfer->is_send || d->view_count == MOST_VIEWS)
         return 0;
-    d->views[d->view_count] = sw_gpu_find_view(d->gpu, transfer->buffer, transfer->size);
+    d->views[d->view_count] = sw_gpu_view_of_send(d->gpu, transfer);
     return d->views[d->view_count].entry ? ++d->view_count : 0;
 }
 
@@ -96,6 +103,10 @@ static void add_queue(draft *d, const entry *entries, size_t count)
             sw_max(stripes, cut(d, &d->staging->shape, transfer->size, &message->small_chunk));
         stripes = sw_max(stripes, cut(d, largest_shape(d), transfer->size, &message->large_chunk));
         message->view = add_view(d, transfer);
+        message->pair = d->staging->pair_numbers ? d->staging->pair_numbers[transfer->peer] : 0;
+        message->is_large = message->pair && !sw_channel_holds(&d->staging->shape, transfer->size);
+        if (message->is_large)
+            stripes = d->call.large_stripes;
     }
     d->call.item_count += (uint32_t)stripes;
 }
@@ -202,7 +213,7 @@ sw_status sw_gpu_run_messages(sw_gpu *gpu, sw_gpu_staging *staging,
                               const sw_transfer *const *transfers, size_t count, void *stream,
                               unsigned max_blocks)
 {
-    draft d = { staging, { staging->device, staging->large_channels } };
+    draft d = { staging, { staging->device, staging->large_channels, staging->pairs } };
     entry *entries = malloc(count * (2 * sizeof *entries + sizeof *d.messages + sizeof *d.queues +
                                      sizeof *d.copies + sizeof *d.views));
 
@@ -213,6 +224,8 @@ sw_status sw_gpu_run_messages(sw_gpu *gpu, sw_gpu_staging *staging,
     d.copies = (sw_gpu_copy *)(void *)(d.queues + count);
     d.views = (sw_gpu_view *)(d.copies + count);
     d.gpu = gpu;
+    d.call.large_stripes = largest_shape(&d)->stripes;
+    d.call.large_slot_size = (uint32_t)largest_shape(&d)->slot_size;
     for (size_t i = 0; i < count; i++)
         entries[i] = (entry){ (uint32_t)SW_GPU_END(transfers[i]->peer, SW_GPU_MESSAGE_CHANNEL,
                                                    !transfers[i]->is_send),

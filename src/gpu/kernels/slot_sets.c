@@ -44,6 +44,15 @@ static const sw_collective few_peers_collectives[] = { SW_ALL_REDUCE, SW_REDUCE_
                                                        SW_ALL_GATHER };
 enum { FEW_PEERS_COLLECTIVES = sizeof few_peers_collectives / sizeof *few_peers_collectives };
 
+static int count_members(const sw_gpu_machine *machine, int leader)
+{
+    int members = 0;
+
+    for (int rank = leader; rank < machine->topology->size; rank++)
+        members += machine->gpus[rank].domain == leader;
+    return members;
+}
+
 /* Set the machine's nodes and node_peers, and return the size of its smallest domain. For plans, a
  * domain that spans nodes is one node. */
 static int count_nodes(sw_gpu_machine *machine)
@@ -51,12 +60,9 @@ static int count_nodes(sw_gpu_machine *machine)
     int size = machine->topology->size, domains = 0, smallest = size, largest = 1;
 
     for (int leader = 0; leader < size; leader++) {
-        int members = 0;
-
         if (machine->gpus[leader].domain != leader)
             continue;
-        for (int rank = leader; rank < size; rank++)
-            members += machine->gpus[rank].domain == leader;
+        int members = count_members(machine, leader);
         domains++;
         smallest = members < smallest ? members : smallest;
         largest = members > largest ? members : largest;
@@ -170,8 +176,20 @@ static bool holds_more(const sw_gpu_staging_shape *shape, const sw_gpu_staging_s
     return !sw_channel_holds(other, (uint64_t)shape->stripes * shape->depth * shape->slot_size);
 }
 
+static uint64_t size_of_pairs(const sw_gpu_machine *machine)
+{
+    int size = machine->topology->size;
+    uint64_t largest = 0;
+
+    for (int leader = 0; leader < size; leader++)
+        if (machine->gpus[leader].domain == leader)
+            largest = sw_max(largest, (uint64_t)count_members(machine, leader));
+    return largest > 1 ? largest * sizeof(sw_gpu_pair) : 0;
+}
+
 sw_slot_sets sw_slot_sets_of(const sw_gpu_machine *machine)
 {
+    uint64_t pairs_size = size_of_pairs(machine);
     sw_slot_sets sets = { 0 };
     sw_gpu_machine *small = &sets.machines[SW_SLOTS_SMALL],
                    *few = &sets.machines[SW_SLOTS_FEW_PEERS];
@@ -184,8 +202,9 @@ sw_slot_sets sw_slot_sets_of(const sw_gpu_machine *machine)
     /* The CPU reducer's thread is tied to one shape. */
     if (!machine->cpu_reduce) {
         small->tuned = small_tuned_shape(machine);
-        small->staging = sw_gpu_staging_shape_within(
-            machine->staging, size, SMALL_SIZE - small->tuned.window_size - 2 * ALIGNMENT);
+        small->staging = sw_gpu_staging_shape_within(machine->staging, size,
+                                                     SMALL_SIZE - small->tuned.window_size -
+                                                         pairs_size - 2 * ALIGNMENT);
     }
     if (small->tuned.window_size < machine->tuned.window_size)
         sets.sizes[SW_SLOTS_TUNED] = machine->tuned.window_size;
@@ -196,7 +215,8 @@ sw_slot_sets sw_slot_sets_of(const sw_gpu_machine *machine)
          machine->staging.window_size > FEW_PEERS_SIZE))
         sets.sizes[SW_SLOTS_FEW_PEERS] = few->staging.window_size;
     sets.tuned_at = sw_round_up(small->staging.window_size, ALIGNMENT);
-    sets.state_at = sets.tuned_at + small->tuned.window_size;
+    sets.pairs_at = sets.tuned_at + small->tuned.window_size;
+    sets.state_at = sets.pairs_at + (sets.sizes[SW_SLOTS_ALL_PEERS] ? pairs_size : 0);
     sets.sizes[SW_SLOTS_SMALL] = sets.state_at + sizeof(sw_gpu_slot_state);
     return sets;
 }

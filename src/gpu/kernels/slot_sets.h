@@ -24,8 +24,9 @@ typedef struct {
      * is an estimate, until its peers are listed. */
     uint64_t sizes[SW_NUM_SLOT_SETS];
     sw_gpu_machine machines[SW_NUM_SLOT_SETS];
-    /* The small window has its channels, its tuned area, and then a sw_gpu_slot_state. */
-    uint64_t tuned_at, state_at;
+    /* The small window has its channels, its tuned area, a sw_gpu_pair for each rank of the largest
+     * domain if messages have use for them, and then a sw_gpu_slot_state. */
+    uint64_t tuned_at, pairs_at, state_at;
 } sw_slot_sets;
 
 /* `machine` has the shapes that SW_GPU_STAGING allows. */

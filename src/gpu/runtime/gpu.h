@@ -104,7 +104,7 @@ struct sw_gpu {
     struct sw_streams *streams;
     /* As in sw_comm_stats. They are written under the stream lock. */
     atomic_bool suspended;
-    _Atomic uint64_t suspendable_size;
+    _Atomic uint64_t suspendable_size, send_slots_size;
     sw_gpu *next; /* in the process; see reaper.c */
 };
 

@@ -11,8 +11,7 @@ SW_DECLARE_IMAGE(executor);
 
 /* These come from what is published of NVLink and SMs, and have not been tuned on a GPU. */
 enum {
-    MAX_STRIPES = 32, /* at 15 to 30 GB/s for each SM, enough to fill NVLink */
-    FEW_STRIPES = 4,  /* the same for a NIC */
+    FEW_STRIPES = 4, /* enough to fill a NIC */
     LARGEST_SLOT = 256 << 10,
     GOOD_SLOT = 32 << 10, /* below this, a slot's fence takes longer than its bytes */
     SMALLEST_SLOT = 4 << 10,
@@ -62,8 +61,8 @@ sw_gpu_staging_shape sw_gpu_staging_shape_for(int size, bool without_proxy, unsi
                                               uint64_t budget)
 {
     uint64_t incoming = (uint64_t)(size - 1) * SW_GPU_CHANNELS;
-    sw_gpu_staging_shape shape = { .stripes = (unsigned)sw_min(max_blocks, MAX_STRIPES),
-                                   .depth = 4,
+    sw_gpu_staging_shape shape = { .stripes = (unsigned)sw_min(max_blocks, SW_GPU_MAX_STRIPES),
+                                   .depth = SW_GPU_MAX_DEPTH,
                                    .incoming = incoming,
                                    .copied = without_proxy ? 0 : incoming,
                                    .slot_size = LARGEST_SLOT };
@@ -87,7 +86,7 @@ sw_gpu_staging_shape sw_gpu_staging_shape_within(sw_gpu_staging_shape shape, int
 
 sw_gpu_staging_shape sw_gpu_network_shape(unsigned max_blocks)
 {
-    unsigned stripes = (unsigned)sw_min(max_blocks, MAX_STRIPES);
+    unsigned stripes = (unsigned)sw_min(max_blocks, SW_GPU_MAX_STRIPES);
     sw_gpu_staging_shape shape = { .stripes = stripes, .depth = 2, .slot_size = GOOD_SLOT };
 
     while (shape.slot_size < LARGEST_SLOT &&
@@ -191,6 +190,7 @@ sw_status sw_gpu_reserve_args(sw_gpu_staging *staging, sw_gpu_args_kind kind, ui
 void sw_gpu_staging_free(sw_gpu_staging *staging)
 {
     free(staging->places);
+    free(staging->pair_numbers);
     sw_gpu_workspace_free(&staging->large_overflows[SW_ARGS_OF_PLANS]);
     sw_gpu_workspace_free(&staging->large_overflows[SW_ARGS_OF_MESSAGES]);
 }

@@ -48,6 +48,8 @@ typedef struct {
     /* Of the large slots, where messages may go instead; NULL if there are none. */
     const sw_gpu_staging_shape *large_shape;
     const sw_gpu_channels *large_channels;
+    sw_gpu_pair *pairs;     /* in device memory */
+    uint16_t *pair_numbers; /* NULL, or sw_gpu_message.pair by rank; this frees it */
 } sw_gpu_staging;
 
 /* The context is current, and the progress lock is not held, as for the next two. */

@@ -364,6 +364,11 @@ static void for_each(current_context *current, batch *batches, size_t count,
         take_step(current, &batches[i], step);
 }
 
+static sw_status provide_send_slots(batch *b)
+{
+    return b->message_count ? sw_send_slots_provide(&b->streams->slots, b->calls.first) : SW_OK;
+}
+
 static sw_status enlist(batch *b)
 {
     sw_status status = find_capture(b);
@@ -438,6 +443,7 @@ static void launch_batches(batch *batches, size_t count, sw_request *last)
     for (size_t i = 0; i < count; i++)
         acquire(&batches[i], last);
     grow_slots(batches, count);
+    for_each(&current, batches, count, provide_send_slots);
     for_each(&current, batches, count, enlist);
     choose_routes(batches, count);
     compare_streams(batches, count);

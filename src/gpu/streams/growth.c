@@ -27,6 +27,9 @@ static int use_of(sw_gpu_slots *slots, const sw_request *call)
     if (call->is_collective)
         return sw_select_slots(slots->selectors, &call->call, &choice) ? SW_SLOTS_SMALL
                                                                        : (int)choice.set;
+    /* With several domains, a rank votes also where it has send slots, since others may not. */
+    if (slots->send_slots && slots->group->gpu->one_domain)
+        return SW_SLOTS_SMALL;
     return sw_channel_holds(&slots->small->staging.shape, call->transfer.size) ||
                    call->transfer.peer == slots->group->fabric.rank
                ? SW_SLOTS_SMALL
@@ -34,7 +37,7 @@ static int use_of(sw_gpu_slots *slots, const sw_request *call)
 }
 
 /* Calls 1, 2, 4, 16, 64 and so on, so that a program in which the ranks never meet loses little. */
-static bool is_time_to_try(uint64_t count)
+bool sw_is_time_to_grow(uint64_t count)
 {
     return count == 2 || (!(count & (count - 1)) && sw_log2(count) % 2 == 0);
 }
@@ -52,7 +55,7 @@ bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_gro
 
         /* Ranks may differ in how many messages a group has, but not in their collectives. */
         if (bit & ~counted)
-            tries |= is_time_to_try(++slots->large_calls[use]);
+            tries |= sw_is_time_to_grow(++slots->large_calls[use]);
         counted |= call->is_collective ? 0 : bit;
         uses |= bit;
     }

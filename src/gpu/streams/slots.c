@@ -105,8 +105,10 @@ sw_status sw_gpu_slots_open(sw_gpu_slots *slots, sw_rank_group *group,
         return status;
     if (!least->on_demand)
         return sw_gpu_slots_map(slots, &(sw_gpu_hold){ group, group->gpu }, slots->possible);
-    return ranks_share_a_context(group->gpu) ? SW_OK
-                                             : sw_vote_open(group, slots->wait_ns, &slots->vote);
+    if (ranks_share_a_context(group->gpu))
+        return SW_OK;
+    status = sw_vote_open(group, slots->wait_ns, &slots->vote);
+    return status ? status : sw_send_slots_open(slots, window);
 }
 
 void sw_gpu_slots_free(sw_gpu_slots *slots)
@@ -121,6 +123,7 @@ void sw_gpu_slots_free(sw_gpu_slots *slots)
         free(large->executor);
         free(large->addresses);
     }
+    free(slots->send_slots);
 }
 
 /* ---- Launching ---- */
@@ -335,6 +338,12 @@ sw_status sw_gpu_slots_map(sw_gpu_slots *slots, const sw_gpu_hold *hold, unsigne
     return status ? status : sw_group_agree(slots->group, SW_OK);
 }
 
+sw_status sw_fail_unreceived(void)
+{
+    return sw_fail(SW_ERR_USAGE, "a message that was sent on a stream has not been received, and "
+                                 "would be lost; make its receive first");
+}
+
 sw_status sw_gpu_slots_unmap(sw_gpu_slots *slots, const sw_gpu_hold *hold)
 {
     const sw_gpu_slot_state state = { .suspended = 1 };
@@ -345,8 +354,7 @@ sw_status sw_gpu_slots_unmap(sw_gpu_slots *slots, const sw_gpu_hold *hold)
         status = find_unreceived(slots, &slots->large[SW_SLOTS_ALL_PEERS].executor->staging,
                                  &unreceived);
     if (!status && unreceived)
-        status = sw_fail(SW_ERR_USAGE, "a message that was sent on a stream has not been received, "
-                                       "and would be lost; make its receive first");
+        status = sw_fail_unreceived();
     if (status || (status = write_state(slots, slots->state, &state, sizeof state)))
         return status;
     slots->owed |= slots->mapped;

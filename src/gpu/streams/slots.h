@@ -1,5 +1,6 @@
 /* A communicator's sets of slots (kernels/slot_sets.h) as they are mapped and freed. The stream
- * lock guards them. Every change is collective, so a call finds the same sets on all ranks. */
+ * lock guards them. Every change of a set is collective, so a call finds the same sets on all
+ * ranks. */
 #ifndef SW_GPU_STREAMS_SLOTS_H
 #define SW_GPU_STREAMS_SLOTS_H
 
@@ -21,6 +22,15 @@ typedef struct {
     sw_gpu_reservation *addresses;
 } sw_large_slots;
 
+/* The host's record of a sw_gpu_send_slots. */
+typedef struct {
+    int peer;
+    enum { SW_SEND_SLOTS_NONE, SW_SEND_SLOTS_ASKED, SW_SEND_SLOTS_IN_USE } state;
+    bool owed; /* a resume asks for them again */
+    sw_registration *share;
+    uint64_t large_sends; /* that have found none */
+} sw_send_slots;
+
 typedef struct {
     sw_rank_group *group;
     sw_slot_sets layout;
@@ -36,6 +46,9 @@ typedef struct {
     sw_vote *vote;                          /* NULL where calls do not map slots by themselves */
     uint64_t wait_ns;                       /* SW_GPU_GROW_WAIT */
     uint64_t large_calls[SW_NUM_SLOT_USES]; /* that have found no large slots */
+
+    sw_send_slots *send_slots; /* for each sw_gpu_pair; NULL on all ranks, or on none */
+    int pair_count;
 } sw_gpu_slots;
 
 /* ---- slots.c ---- */
@@ -54,10 +67,32 @@ sw_status sw_gpu_slots_run_collective(sw_gpu_slots *slots, const sw_gpu_job *job
  * uses, as far as memory allows. Messages stay where they are while one is on its way. */
 sw_status sw_gpu_slots_map(sw_gpu_slots *slots, const sw_gpu_hold *hold, unsigned uses);
 
-/* Free all large slots. It refuses, and frees nothing, while a message lies in them. */
+/* The error for freeing slots in which a message lies. */
+sw_status sw_fail_unreceived(void);
+
+/* Free all large sets. It refuses, and frees nothing, while a message lies in them. */
 sw_status sw_gpu_slots_unmap(sw_gpu_slots *slots, const sw_gpu_hold *hold);
 
+/* ---- send_slots.c ---- */
+
+/* Collective, at the end of sw_gpu_slots_open. `window` is the small one. */
+sw_status sw_send_slots_open(sw_gpu_slots *slots, const sw_window *window);
+
+/* Get send slots for the large sends among these calls, which are about to be launched. It waits a
+ * bounded time for the peers' threads, and the calls run either way. */
+sw_status sw_send_slots_provide(sw_gpu_slots *slots, const sw_request *calls);
+
+/* The first is collective, and fails if a message lies in some rank's send slots. The second
+ * follows it, and for both none of the communicator's kernels runs. The third undoes the second as
+ * far as memory allows. */
+sw_status sw_send_slots_check_empty(const sw_gpu_slots *slots);
+sw_status sw_send_slots_free(sw_gpu_slots *slots, const sw_gpu_hold *hold);
+sw_status sw_send_slots_restore(sw_gpu_slots *slots, const sw_gpu_hold *hold);
+
 /* ---- growth.c ---- */
+
+/* Whether to try for large slots at this call, counted from 1, of those that have found none. */
+bool sw_is_time_to_grow(uint64_t count);
 
 /* The wish of some calls, which have no numbers yet, for large slots. */
 typedef struct {

@@ -50,8 +50,14 @@ static sw_status suspend(sw_gpu_slots *slots, const sw_gpu_hold *hold, const cha
         return sw_fail(SW_ERR_UNSUPPORTED,
                        "GPU memory cannot be freed while its addresses are kept, since some rank "
                        "has no VMM; see SW_GPU_VMM");
-    if (slots->mapped && !(status = sw_gpu_drain(hold, name, false)))
+    if (hold->gpu->suspended)
+        return SW_OK;
+    if ((slots->mapped || slots->send_slots) && !(status = sw_gpu_drain(hold, name, false)))
+        status = sw_send_slots_check_empty(slots);
+    if (!status && slots->mapped)
         status = sw_gpu_slots_unmap(slots, hold);
+    if (!status)
+        status = sw_send_slots_free(slots, hold);
     if (!status)
         hold->gpu->suspended = true;
     return status;
@@ -62,9 +68,11 @@ static sw_status resume(sw_gpu_slots *slots, const sw_gpu_hold *hold, const char
 {
     sw_status status = map(slots, hold, name, slots->owed);
 
-    if (!status)
+    if (!status) {
         hold->gpu->suspended = false;
-    if (!status || !slots->mapped || sw_fabric_failed(hold->gpu->fabric))
+        return sw_send_slots_restore(slots, hold);
+    }
+    if (!slots->mapped || sw_fabric_failed(hold->gpu->fabric))
         return status;
     char cause[800];
     snprintf(cause, sizeof cause, "%s", sw_last_error());
@@ -92,7 +100,7 @@ void sw_gpu_get_stats(sw_gpu *gpu, sw_comm_stats *stats)
     sw_replays_collect(&gpu->replays, sw_fabric_group(gpu->fabric));
     stats->replays = gpu->replays.count;
     stats->replayed_calls = gpu->replays.calls;
-    stats->gpu_size = sw_gpu_allocated_size(gpu);
+    stats->gpu_size = sw_gpu_allocated_size(gpu) + gpu->send_slots_size;
     stats->suspendable_size = gpu->suspendable_size;
     stats->suspended = gpu->suspended;
     stats->pinned_size = sizeof(sw_device_status) + gpu->replays.log.size +

@@ -34,12 +34,12 @@ typedef struct {
 } mailbox;
 
 /* Each kind has a thread of its own, since any but the first may wait for the GPU. */
-typedef enum { IMPORT, PUBLISH, AWAIT_UNUSED, RELEASE, JOB_KINDS } job_kind;
+typedef enum { IMPORT, ALLOCATE, PUBLISH, AWAIT_UNUSED, RELEASE, JOB_KINDS } job_kind;
 
 typedef struct job job;
 struct job {
     job *next;
-    sw_registration *registration; /* for PUBLISH and AWAIT_UNUSED */
+    sw_registration *registration; /* for ALLOCATE, PUBLISH and AWAIT_UNUSED */
     /* For a peer's memory. Between IMPORT and RELEASE, the job is the record of the mapping. */
     struct domain_peer *owner; /* NULL in a window, where nobody waits for the release */
     request request;
@@ -58,12 +58,19 @@ struct sw_registration {
     bool withdrawn;
     CUevent unused;
     job publishing, awaiting;
+    /* A share has these in the place of a range. */
+    struct domain_peer *peer;
+    uint64_t key, size;
+    sw_gpu_memory memory;
+    char *mapped;
+    bool settled;
 };
 
 typedef struct domain_peer {
     int rank;
-    uint64_t served; /* of its requests */
-    char *reply;     /* the source of a put, so it stays until the next request */
+    uint64_t served;            /* of its requests */
+    uint64_t sent, unmaps_sent; /* of this rank's, to it */
+    char *reply;                /* the source of a put, so it stays until the next request */
     job *imports;
 } domain_peer;
 
@@ -87,7 +94,7 @@ struct sw_mapper {
     sw_queue requests; /* of queued_request; the first is the one under way */
     request outgoing;
     enum { IDLE, ASKING, PUBLISHING } phase;
-    uint64_t queued, sent, completed, unmaps_sent;
+    uint64_t queued, completed, shares;
     uint64_t stalled_at; /* the request, counted from 1, on which a caller has last given up */
     unsigned releasing;  /* registrations whose peers have yet to hear of their release */
     bool overdue;        /* a caller has given up on a release that is still under way */
@@ -262,18 +269,20 @@ static sw_status ask(sw_mapper *mapper, const queued_request *next)
 {
     sw_registration *registration = next->registration;
     sw_status status = SW_OK;
+    uint64_t key = next->kind == WINDOW_RETIRED ? registration->window
+                   : registration->peer         ? registration->key
+                                                : registration->range->mapped.key;
 
-    mapper->outgoing = (request){ next->kind,
-                                  next->kind == WINDOW_RETIRED ? registration->window
-                                                               : registration->range->mapped.key,
-                                  registration->handle };
+    mapper->outgoing = (request){ next->kind, key, registration->handle };
     mapper->phase = ASKING;
-    mapper->sent++;
-    mapper->unmaps_sent += next->kind == UNMAP;
     for (int i = 0; i < mapper->peer_count && !status; i++) {
-        const domain_peer *peer = &mapper->peers[i];
+        domain_peer *peer = &mapper->peers[i];
         sw_port *port = mapper->gpu->fabric->links[peer->rank].port;
 
+        if (registration->peer && registration->peer != peer)
+            continue;
+        peer->sent++;
+        peer->unmaps_sent += next->kind == UNMAP;
         if (registration->fd >= 0 && sw_gpu_same_node(mapper->gpu, peer->rank) &&
             !is_gone(mapper, peer))
             status =
@@ -285,11 +294,11 @@ static sw_status ask(sw_mapper *mapper, const queued_request *next)
     return status;
 }
 
-static bool all_have_raised(const sw_mapper *mapper, int signal, uint64_t count)
+static bool all_have_raised(const sw_mapper *mapper, int signal)
 {
-    for (int i = 0; i < mapper->peer_count; i++)
-        if (!is_gone(mapper, &mapper->peers[i]) &&
-            count_from(mapper, &mapper->peers[i], signal) < count)
+    for (const domain_peer *peer = mapper->peers; peer < mapper->peers + mapper->peer_count; peer++)
+        if (!is_gone(mapper, peer) &&
+            count_from(mapper, peer, signal) < (signal == REPLIED ? peer->sent : peer->unmaps_sent))
             return false;
     return true;
 }
@@ -322,7 +331,10 @@ static void take_replies(sw_mapper *mapper, queued_request done)
         complete_request(mapper);
         return;
     }
-    for (int i = 0; i < mapper->peer_count; i++)
+    const domain_peer *only = done.registration->peer;
+    if (only && !is_gone(mapper, only))
+        done.registration->mapped = mailbox_of(mapper, only)->address;
+    for (int i = 0; i < mapper->peer_count && !only; i++)
         if (!is_gone(mapper, &mapper->peers[i]))
             *sw_range_address(done.registration->range, mapper->peers[i].rank) =
                 mailbox_of(mapper, &mapper->peers[i])->address;
@@ -339,7 +351,7 @@ static sw_status advance_requests(sw_mapper *mapper)
 
         if (mapper->phase == IDLE)
             status = ask(mapper, first);
-        else if (all_have_raised(mapper, REPLIED, mapper->sent))
+        else if (all_have_raised(mapper, REPLIED))
             take_replies(mapper, *first);
         else
             break;
@@ -372,6 +384,22 @@ static void await_unused(sw_mapper *mapper, sw_registration *registration)
     sw_cu.EventDestroy(registration->unused);
 }
 
+/* It leaves no memory if the peer could not map it. */
+static void allocate_share(const sw_gpu *gpu, sw_registration *share)
+{
+    int rank = gpu->fabric->rank, peer = share->peer->rank;
+    sw_status status =
+        sw_gpu_memory_create(&share->memory, gpu->device, share->size, gpu->properties[rank].vmm);
+
+    if (!status)
+        status = sw_gpu_memory_export(share->memory.base, share->size, &share->memory,
+                                      !sw_gpu_same_node(gpu, peer), &share->handle, &share->fd);
+    if (status)
+        sw_log(SW_LOG_INFO, "%s", sw_last_error());
+    if (status || !sw_gpu_can_map(gpu, &share->handle, rank, peer))
+        sw_gpu_memory_destroy(&share->memory);
+}
+
 /* The part of a job that calls the driver, without the lock. */
 static void run_job(sw_mapper *mapper, job_kind kind, job *j)
 {
@@ -381,6 +409,12 @@ static void run_job(sw_mapper *mapper, job_kind kind, job *j)
         if (sw_gpu_memory_import(&j->mapping, gpu->device, &j->request.handle, j->fd))
             log_staging(gpu, j->owner->rank);
         close_descriptor(&j->fd);
+    } else if (kind == ALLOCATE) {
+        if (!mapper->closing)
+            allocate_share(gpu, j->registration);
+    } else if (kind == PUBLISH && j->registration->peer) {
+        if (!j->registration->mapped)
+            sw_gpu_memory_destroy(&j->registration->memory);
     } else if (kind == PUBLISH) {
         if (sw_range_publish(gpu, j->registration->range))
             log_staging(gpu, gpu->fabric->rank);
@@ -418,7 +452,12 @@ static sw_status finish_job(sw_mapper *mapper, job_kind kind, job *j)
     }
     if (kind == AWAIT_UNUSED)
         return note_unused(mapper, j->registration);
+    if (kind == ALLOCATE) {
+        j->registration->settled = !j->registration->memory.kind;
+        return j->registration->settled ? SW_OK : enqueue(mapper, j->registration, MAP);
+    }
     if (kind == PUBLISH) {
+        j->registration->settled = true;
         complete_request(mapper);
         return SW_OK;
     }
@@ -498,21 +537,27 @@ static sw_status advance(sw_gpu_client *client, uint64_t now_ns)
 
 /* ---- Callers ---- */
 
-static bool is_registered(const sw_mapper *mapper, uint64_t number)
+static bool is_registered(const sw_mapper *mapper, const void *number)
 {
-    return mapper->completed >= number;
+    return mapper->completed >= *(const uint64_t *)number;
 }
 
-static bool all_are_released(const sw_mapper *mapper, uint64_t unused)
+static bool is_settled(const sw_mapper *mapper, const void *share)
+{
+    (void)mapper;
+    return ((const sw_registration *)share)->settled;
+}
+
+static bool all_are_released(const sw_mapper *mapper, const void *unused)
 {
     (void)unused;
-    return !mapper->releasing && all_have_raised(mapper, UNMAPPED, mapper->unmaps_sent);
+    return !mapper->releasing && all_have_raised(mapper, UNMAPPED);
 }
 
 /* With the lock, which it drops meanwhile. Returns whether `holds` came true in time. */
 static bool await(const sw_gpu_hold *hold,
-                  bool (*holds)(const sw_mapper *mapper, uint64_t argument), uint64_t argument,
-                  uint64_t limit_ns)
+                  bool (*holds)(const sw_mapper *mapper, const void *argument),
+                  const void *argument, uint64_t limit_ns)
 {
     sw_mapper *mapper = hold->gpu->mapper;
     sw_fabric *fabric = hold->gpu->fabric;
@@ -596,7 +641,7 @@ sw_status sw_mapper_register(const sw_gpu_hold *hold, char *base, uint64_t size,
         *registration = made;
         /* Behind a request that has run out of time already, there is no use in waiting. */
         if (made->range && mapper->completed >= mapper->stalled_at &&
-            !await(hold, is_registered, mapper->queued, LONGEST_MAP_NS))
+            !await(hold, is_registered, &(uint64_t){ mapper->queued }, LONGEST_MAP_NS))
             mapper->stalled_at = mapper->completed + 1;
     }
     unlock(mapper);
@@ -628,11 +673,11 @@ void sw_mapper_release(const sw_gpu_hold *hold, sw_registration *registration, C
     sw_mapper *mapper = hold->gpu->mapper;
 
     lock(mapper);
-    mapper->overdue = mapper->overdue && !all_are_released(mapper, 0);
+    mapper->overdue = mapper->overdue && !all_are_released(mapper, NULL);
     registration->unused = unused;
     mapper->releasing++;
     add_job(mapper, AWAIT_UNUSED, &registration->awaiting);
-    mapper->overdue = !await(hold, all_are_released, 0, mapper->overdue ? 0 : LONGEST_UNMAP_NS);
+    mapper->overdue = !await(hold, all_are_released, NULL, mapper->overdue ? 0 : LONGEST_UNMAP_NS);
     unlock(mapper);
 }
 
@@ -657,6 +702,57 @@ sw_status sw_mapper_release_window(sw_gpu *gpu, sw_gpu_window *window, CUevent u
     return SW_OK;
 }
 
+sw_status sw_mapper_share(sw_gpu *gpu, int peer, uint64_t size, sw_registration **share)
+{
+    sw_mapper *mapper = gpu->mapper;
+    sw_registration *made = *share = new_registration();
+
+    if (!made)
+        return sw_fail_memory("slots for a peer");
+    for (made->peer = mapper->peers; made->peer->rank != peer;)
+        made->peer++;
+    made->size = size;
+    made->withdrawn = true; /* no caller may deregister it */
+    lock(mapper);
+    made->key = ~mapper->shares++; /* ranges count up from 1 */
+    list_registration(mapper, made);
+    add_job(mapper, ALLOCATE, &made->awaiting);
+    start_workers(mapper);
+    unlock(mapper);
+    return SW_OK;
+}
+
+bool sw_mapper_await_share(const sw_gpu_hold *hold, sw_registration *share, uint64_t limit_ns,
+                           sw_shared_memory *memory)
+{
+    sw_mapper *mapper = hold->gpu->mapper;
+
+    lock(mapper);
+    bool settled = await(hold, is_settled, share, limit_ns);
+    if (settled)
+        *memory = (sw_shared_memory){ share->memory.base, share->mapped, share->memory.size };
+    if (settled && !share->mapped)
+        free_registration(mapper, share);
+    unlock(mapper);
+    return settled;
+}
+
+sw_status sw_mapper_take_back(const sw_gpu_hold *hold, sw_registration *share)
+{
+    sw_mapper *mapper = hold->gpu->mapper;
+
+    sw_gpu_memory_destroy(&share->memory);
+    lock(mapper);
+    sw_status status = enqueue(mapper, share, UNMAP);
+    if (!status) {
+        mapper->releasing++;
+        mapper->overdue =
+            !await(hold, all_are_released, NULL, mapper->overdue ? 0 : LONGEST_UNMAP_NS);
+    }
+    unlock(mapper);
+    return status;
+}
+
 /* The progress thread has let go, so no worker starts any more. */
 static void close_mapper(sw_gpu_client *client)
 {
@@ -674,6 +770,11 @@ static void close_mapper(sw_gpu_client *client)
         while (peer->imports)
             start_release(mapper, peer, peer->imports->request.key);
     drain_jobs(&mapper->workers[RELEASE]);
+    unlock(mapper);
+    for (sw_registration *each = mapper->registrations; each; each = each->next)
+        if (each->memory.kind)
+            sw_gpu_memory_destroy(&each->memory);
+    lock(mapper);
     while (mapper->registrations)
         free_registration(mapper, mapper->registrations);
     unlock(mapper);

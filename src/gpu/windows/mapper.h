@@ -32,4 +32,22 @@ void sw_mapper_release(const sw_gpu_hold *hold, sw_registration *registration, C
  * this far too. */
 sw_status sw_mapper_release_window(sw_gpu *gpu, sw_gpu_window *window, CUevent unused);
 
+/* ---- Memory that the mapper allocates for one peer, and that only this peer maps ---- */
+
+/* It returns at once. The memory lasts until it is taken back, or the communicator ends. */
+sw_status sw_mapper_share(sw_gpu *gpu, int peer, uint64_t size, sw_registration **share);
+
+typedef struct {
+    char *own, *mapped; /* here and at the peer; NULL if it could not be allocated or mapped */
+    uint64_t size;
+} sw_shared_memory;
+
+/* False if the outcome is not known within `limit_ns`. A share that has failed is freed. */
+bool sw_mapper_await_share(const sw_gpu_hold *hold, sw_registration *share, uint64_t limit_ns,
+                           sw_shared_memory *memory);
+
+/* Free a share that has succeeded. It is VMM memory, which no kernel of either rank uses any more.
+ * It waits a limited time for the peer to unmap it. */
+sw_status sw_mapper_take_back(const sw_gpu_hold *hold, sw_registration *share);
+
 #endif

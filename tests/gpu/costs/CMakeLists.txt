@@ -7,7 +7,7 @@ add_library(sw_test_budget STATIC budget.c)
 target_include_directories(sw_test_budget PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(sw_test_budget PUBLIC sw_test_gpu gpusim)
 
-foreach(name host_paths all_reduce blocks rmsnorm plans moe)
+foreach(name host_paths all_reduce blocks rmsnorm pipeline plans moe)
   sw_test(gpu_costs_${name} SOURCES ${name}_test.c LINK sw_test_budget switchyard LABELS gpu
           ENV ${SW_GPUSIM_ENV})
 endforeach()

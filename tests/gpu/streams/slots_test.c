@@ -15,6 +15,8 @@
 #define NO_SWITCH "SW_MULTICAST=0 GPUSIM_SMS=32 "
 /* Room for two peers on other nodes. */
 #define FEW_PEERS "SW_GPU_STAGING=32M SW_MAX_SMS=4 "
+/* With three ranks, a large channel has 12 stripes and holds 3 MiB. A small one has fewer. */
+#define WIDE "SW_GPU_STAGING=32M SW_MAX_SMS=12 "
 
 enum { SMALL_SIZE = 16 << 20, COUNT = 300000, LAUNCHED = 0 };
 
@@ -459,7 +461,8 @@ static void a_message_is_not_ordered_against_collectives(gpu_rank *self)
     check_ramp(self, buffer, COUNT, 0, 1);
 }
 
-/* The third rank, which counts the votes, does nothing and then leaves. */
+/* The third rank, which counts the votes, does nothing and then leaves. The others are on two
+ * nodes. */
 static void two_ranks_need_no_third(gpu_rank *self)
 {
     float *buffer = new_ramp(self, COUNT, self->rank);
@@ -500,7 +503,217 @@ static void a_stopped_counter_of_votes_is_named(gpu_rank *self)
     self->comm = NULL;
 }
 
+/* ---- Send slots ---- */
+
+/* Each stage starts only when the one before it has its message, so the ranks never meet. */
+static void a_pipeline_gets_send_slots(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    size_t before = free_memory();
+    uint64_t idle = stats_of(self->comm).gpu_size;
+
+    for (int from = 0; from + 2 < self->size; from++) {
+        pass(self, from, from + 1, buffer, COUNT);
+        gpu_sync(self);
+        job_barrier();
+    }
+    check_ramp(self, buffer, COUNT, self->rank + 1 < self->size ? 0 : self->rank, 1);
+    CHECK_EQ(free_memory() < before, self->rank + 2 < self->size);
+    CHECK_EQ(stats_of(self->comm).gpu_size - idle, before - free_memory());
+}
+
+static void send_slots_outlast_their_sender(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    if (self->rank == 0) {
+        pass(self, 0, 1, buffer, COUNT);
+        CHECK_OK(sw_comm_destroy(self->comm));
+        self->comm = NULL;
+    }
+    job_barrier();
+    if (self->rank == 1) {
+        pass(self, 0, 1, buffer, COUNT);
+        check_ramp(self, buffer, COUNT, 0, 1);
+    }
+    job_barrier();
+}
+
+static void messages_stay_small_while_memory_is_short(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    CUdeviceptr hog = 0;
+
+    if (self->rank == 0)
+        CHECK_CU(cu.MemAlloc(&hog, free_memory()));
+    for (int round = 0; round < 2; round++) {
+        write_ramp(self, buffer, COUNT, self->rank == 1 ? -1 : round);
+        pass(self, 0, 1, buffer, COUNT);
+        check_ramp(self, buffer, COUNT, round, 1);
+        CHECK_EQ(stats_of(self->comm).suspendable_size > 0, self->rank == 0 && round);
+        give_back(round ? 0 : hog);
+    }
+}
+
+/* A later send takes up the slots that the receiver has mapped since. */
+static void a_stopped_receiver_holds_no_send_up(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    bool grown = false, all[3] = { false };
+
+    job_barrier();
+    if (self->rank == 0) {
+        CHECK(!kill(job_pid(1), SIGSTOP));
+        job_sleep_ms(500); /* for all its threads to stop */
+        pass(self, 0, 1, buffer, COUNT);
+        CHECK_EQ(stats_of(self->comm).suspendable_size, 0);
+        CHECK(!kill(job_pid(1), SIGCONT));
+    }
+    job_barrier();
+    if (self->rank == 1)
+        pass(self, 0, 1, buffer, COUNT);
+    for (int round = 0; !all[0]; round++) {
+        CHECK(round < 1000);
+        check_ramp(self, buffer, COUNT, self->rank == 2 ? 2 : round, 1);
+        if (self->rank == 0)
+            write_ramp(self, buffer, COUNT, round + 1);
+        pass(self, 0, 1, buffer, COUNT);
+        gpu_sync(self);
+        grown = stats_of(self->comm).suspendable_size > 0;
+        job_all_gather(&grown, all, sizeof grown);
+        check_ramp(self, buffer, COUNT, self->rank == 2 ? 2 : round + 1, 1);
+    }
+}
+
+static void a_dead_receiver_is_named(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+
+    job_barrier();
+    if (self->rank == 1)
+        raise(SIGKILL);
+    if (self->rank == 0)
+        sw_send(self->comm, buffer, sizeof(float[COUNT]), 1, 0, ON_STREAM(self->stream));
+    fixture_check_ending(self, SW_ERR_REMOTE, "rank 1", "died");
+}
+
+/* Rank 0's graph is from before it has send slots, and rank 1's from after. */
+static void send_slots_come_and_go_between_messages(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank), *word = new_ramp(self, 1, 7 + self->rank);
+    CUgraphExec graph = NULL;
+
+    CHECK_OK(sw_comm_suspend(self->comm));
+    if (self->rank == 0) {
+        gpu_begin_capture(self);
+        pass(self, 0, 1, buffer, COUNT);
+        graph = gpu_end_capture(self);
+    }
+    CHECK_OK(sw_comm_resume(self->comm));
+    job_barrier();
+    size_t before = free_memory();
+    if (self->rank == 0) {
+        pass(self, 0, 1, word, 1);
+        pass(self, 0, 1, buffer, COUNT);
+    }
+    CHECK_FAILS(sw_comm_suspend(self->comm), SW_ERR_USAGE, "has not been received");
+    if (self->rank == 1) {
+        pass(self, 0, 1, word, 1);
+        pass(self, 0, 1, buffer, COUNT);
+        check_ramp(self, word, 1, 7, 0);
+        check_ramp(self, buffer, COUNT, 0, 1);
+        gpu_begin_capture(self);
+        pass(self, 1, 0, buffer, COUNT);
+        graph = gpu_end_capture(self);
+    }
+    uint64_t grown = stats_of(self->comm).suspendable_size;
+    CHECK_EQ(grown > 0, self->rank < 2);
+    for (int round = 1; round <= 3; round++) {
+        if (round == 2) {
+            CHECK_OK(sw_comm_suspend(self->comm));
+            job_barrier();
+            CHECK_EQ(free_memory(), before);
+        } else if (round == 3) {
+            CHECK_OK(sw_comm_resume(self->comm));
+        }
+        CHECK_EQ(stats_of(self->comm).suspendable_size, round == 2 ? 0 : grown);
+        for (int from = 0; from < 2 && graph; from++) {
+            write_ramp(self, buffer, COUNT, self->rank == from ? 10 * round + from : -1);
+            if (self->rank == from)
+                CHECK_CU(cu.GraphLaunch(graph, self->stream));
+            else
+                pass(self, from, self->rank, buffer, COUNT);
+            check_ramp(self, buffer, COUNT, 10 * round + from, 1);
+        }
+    }
+    if (graph)
+        CHECK_CU(cu.GraphExecDestroy(graph));
+}
+
+/* Each rank sends the next these messages, of which the fourth is zero-copy and the second goes
+ * round its slots more than once. Even ranks group their calls, and the last round is on the large
+ * set. */
+static void groups_mix_all_kinds_of_messages(gpu_rank *self)
+{
+    static const size_t counts[] = { 3, 900001, 20000, COUNT, 0, 200003 };
+    enum { KINDS = sizeof counts / sizeof *counts };
+    int next = (self->rank + 1) % self->size, previous = (self->rank + self->size - 1) % self->size;
+    float *out[KINDS], *in[KINDS];
+    sw_registration *registration;
+
+    for (int i = 0; i < KINDS; i++) {
+        out[i] = new_ramp(self, counts[i] + 1, 10 * self->rank + i);
+        in[i] = new_ramp(self, counts[i] + 1, -1);
+    }
+    CHECK_OK(sw_comm_register(self->comm, out[3], sizeof(float[COUNT]), &registration));
+    job_barrier();
+    for (int round = 0; round < 2; round++) {
+        sw_request *requests[2 * KINDS] = { NULL };
+        bool groups = self->rank % 2 == 0;
+
+        for (int i = 0; i < KINDS; i++)
+            CHECK_OK(
+                sw_recv(self->comm, in[i], counts[i] * sizeof(float), previous, i, NULL,
+                        groups ? IN_GROUP(self->stream, &requests[i]) : ON_STREAM(self->stream)));
+        for (int i = 0; i < KINDS; i++)
+            CHECK_OK(sw_send(self->comm, out[i], counts[i] * sizeof(float), next, i,
+                             groups ? IN_GROUP(self->stream, &requests[KINDS + i])
+                                    : ON_STREAM(self->stream)));
+        CHECK_OK(sw_wait_all(requests, 2 * KINDS));
+        for (int i = 0; i < KINDS; i++) {
+            if (counts[i])
+                check_ramp(self, in[i], counts[i], 10 * previous + i, 1);
+            check_ramp(self, in[i] + counts[i], 1, (int)(counts[i] % 1009) - 1, 0);
+            write_ramp(self, in[i], counts[i] + 1, -1);
+        }
+        CHECK_OK(sw_comm_reserve_slots(self->comm));
+    }
+    CHECK_OK(sw_comm_deregister(self->comm, registration));
+    job_barrier();
+}
+
 #define SIMULATE(test, ...) RUN_GPUS(test, .simulated = true, __VA_ARGS__)
+
+static void run_send_slots(void)
+{
+    SIMULATE(a_pipeline_gets_send_slots, .ranks = 4, .env = PATIENT WIDE);
+    SIMULATE(a_pipeline_gets_send_slots, .ranks = 3, .env = PATIENT WIDE "SW_GPU_VMM=0");
+    SIMULATE(a_pipeline_gets_send_slots, .ranks = 3, .hosts = "aab",
+             .env = PATIENT WIDE ONE_CLIQUE);
+    SIMULATE(send_slots_outlast_their_sender, .ranks = 3, .env = PATIENT WIDE);
+    SIMULATE(send_slots_outlast_their_sender, .ranks = 3, .threads = true,
+             .env = PATIENT WIDE "SW_GPU_VMM=0");
+    SIMULATE(messages_stay_small_while_memory_is_short, .ranks = 3,
+             .env = PATIENT WIDE "GPUSIM_MEMORY_MIB=256");
+    SIMULATE(a_stopped_receiver_holds_no_send_up, .ranks = 3, .env = HASTY WIDE);
+    SIMULATE(a_dead_receiver_is_named, .ranks = 3, .killed = 1 << 1, .env = PATIENT WIDE);
+    SIMULATE(send_slots_come_and_go_between_messages, .ranks = 3, .races = true,
+             .env = PATIENT WIDE);
+    SIMULATE(groups_mix_all_kinds_of_messages, .ranks = 3, .races = true, .env = PATIENT WIDE);
+    SIMULATE(groups_mix_all_kinds_of_messages, .ranks = 3, .hosts = "aab", .env = HASTY WIDE);
+    SIMULATE(groups_mix_all_kinds_of_messages, .ranks = 3, .threads = true, .gpus = 1,
+             .env = PATIENT WIDE);
+}
 
 static void run_with_gpudirect(void)
 {
@@ -510,11 +723,16 @@ static void run_with_gpudirect(void)
              .env = PATIENT "SW_TRANSPORTS=verbs SW_GPU_STAGING=32M");
 }
 
-/* With the argument `direct`, the library has a NIC that reaches GPU memory. */
+/* With the argument `direct`, the library has a NIC that reaches GPU memory. With `send`, it
+ * runs the tests of send slots. */
 int main(int argc, char **argv)
 {
     if (argc > 1 && !strcmp(argv[1], "direct")) {
         run_with_gpudirect();
+        return job_result();
+    }
+    if (argc > 1 && !strcmp(argv[1], "send")) {
+        run_send_slots();
         return job_result();
     }
     SIMULATE(small_calls_keep_it_small, .ranks = 8, .unattached = true, .env = "GPUSIM_SMS=132");
@@ -558,13 +776,13 @@ int main(int argc, char **argv)
              .env = PATIENT NO_SWITCH "SW_GPU_VMM=0");
 
     SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2,
-             .env = PATIENT NO_SWITCH);
+             .env = PATIENT NO_PEERS "SW_GPU_STAGING=32M");
     SIMULATE(messages_change_slots_only_when_all_have_arrived, .ranks = 2, .hosts = "ab",
              .env = PATIENT "SW_GPU_STAGING=32M");
     for (int window = 0; window < 2; window++)
         SIMULATE(a_message_is_not_ordered_against_collectives, .ranks = 2, .hosts = "ab",
                  .env = "SW_GPU_GROW_WAIT=2s SW_GPU_STAGING=32M", .argument = &window);
     SIMULATE(a_stopped_counter_of_votes_is_named, .ranks = 2, .env = HASTY NO_SWITCH);
-    SIMULATE(two_ranks_need_no_third, .ranks = 3, .env = HASTY NO_SWITCH);
+    SIMULATE(two_ranks_need_no_third, .ranks = 3, .hosts = "aab", .env = HASTY NO_SWITCH);
     return job_result();
 }
