@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "core/windows.h"
+#include "gpu/memory/pinned.h"
 #include "gpu/runtime/views.h"
 #include "gpu/streams/copy_flags.h"
 #include "gpu/streams/rendezvous.h"
@@ -56,6 +57,7 @@ struct sw_copy_engines {
     sw_gpu *gpu;
     sw_window *window;
     sw_copy_flags *flags;
+    sw_pinned remapped; /* the first member's part of the window, which may go at any time */
     mailbox *mailboxes;
     lane collectives;
     bool has_work;
@@ -428,6 +430,7 @@ static void close_engines(sw_gpu_client *client)
 
     engines->gpu->copy_engines = NULL;
     sw_copy_flags_free(engines->flags);
+    sw_pinned_release(&engines->remapped);
     for (member *each = engines->members; each < engines->members + engines->count; each++) {
         sw_queue_free(&each->collective_copies);
         sw_queue_free(&each->message_copies);
@@ -465,11 +468,19 @@ static lane lane_at(mailbox *box)
 static sw_status connect_members(sw_copy_engines *engines)
 {
     sw_gpu *gpu = engines->gpu;
-    char *shared = engines->window->parts[engines->ranks[0]].data;
+    const sw_part *part = &engines->window->parts[engines->ranks[0]];
+    char *shared = part->data;
 
     if (!shared ||
         !sw_cuda_attribute(gpu->device, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS))
         return SW_OK;
+    if (engines->own) {
+        sw_status status = sw_pinned_remap(&engines->remapped, shared, part->size);
+
+        if (status)
+            return status;
+        shared = engines->remapped.host;
+    }
     engines->mailboxes = (void *)(shared + sw_copy_flags_size(engines->count));
     engines->collectives = lane_at(mailbox_of(engines, 0, 0));
     for (int i = 0; i < engines->count; i++) {
