@@ -55,7 +55,7 @@ sw_status sw_gpu_tiles_open(sw_tiles *tiles)
 
     if (status)
         return status;
-    sw_cuda_use_default_domain();
+    sw_cuda_expect_program_kernels();
     status = make_memory(tiles, hold.gpu);
     sw_release_gpu(&hold);
     return status;

@@ -163,7 +163,8 @@ SW_API sw_status sw_wait(sw_request **request);
  * first error. */
 SW_API sw_status sw_wait_all(sw_request **requests, size_t count);
 
-/* Set *done to 0 and return SW_OK, or set it to 1 and act as sw_wait. Never blocks. */
+/* Set *done to 0 and return SW_OK, or set it to 1 and act as sw_wait. It waits for no
+ * request. It does launch grouped stream calls, which may map slots first (see gpu.h). */
 SW_API sw_status sw_test(sw_request **request, int *done);
 
 /* If the request is a host receive that is not matched yet, end it and set *cancelled to 1. Waiting

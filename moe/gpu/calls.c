@@ -65,7 +65,7 @@ static sw_status dispatch(const char *name, sw_moe_call *call, bool sends, bool 
     if (receives)
         add(&list, SW_MOE_RECEIVE_TOKENS);
     if (receives && d->rows.ready) {
-        sw_cuda_use_default_domain();
+        sw_cuda_expect_program_kernels();
         add(&list, SW_MOE_RECEIVE_BY_EXPERT);
     }
     return launch(name, call, &list, receives ? NULL : &route->gpu->captured);

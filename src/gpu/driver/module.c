@@ -18,7 +18,7 @@ typedef struct loaded {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static loaded *modules;
-static atomic_bool in_default_domain; /* relaxed: the program orders its own calls */
+static atomic_bool has_program_kernels; /* relaxed: the program orders its own calls */
 
 static sw_status fail_without_kernels(void)
 {
@@ -91,9 +91,14 @@ sw_status sw_cuda_kernel(const unsigned char *image, const char *name, CUfunctio
     return status == SW_OK ? SW_OK : sw_fail(status, "kernel %s: %s", name, sw_last_error());
 }
 
-void sw_cuda_use_default_domain(void)
+bool sw_cuda_expects_program_kernels(void)
 {
-    atomic_store_explicit(&in_default_domain, true, memory_order_relaxed);
+    return atomic_load_explicit(&has_program_kernels, memory_order_relaxed);
+}
+
+void sw_cuda_expect_program_kernels(void)
+{
+    atomic_store_explicit(&has_program_kernels, true, memory_order_relaxed);
 }
 
 /* A GPU before sm_90 has one domain, to which the driver maps both. */
@@ -104,11 +109,8 @@ sw_status sw_cuda_launch(CUfunction kernel, unsigned blocks, unsigned threads, u
     CUlaunchAttribute remote = { .id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
                                  .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE };
     CUlaunchConfig config = {
-        blocks,      1,
-        1,           threads,
-        1,           1,
-        shared_size, stream,
-        &remote,     !atomic_load_explicit(&in_default_domain, memory_order_relaxed)
+        blocks, 1,           1,      threads, 1,
+        1,      shared_size, stream, &remote, !sw_cuda_expects_program_kernels()
     };
 
     return SW_CU(LaunchKernelEx, &config, kernel, parameters, NULL);

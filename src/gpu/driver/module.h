@@ -24,10 +24,13 @@ sw_status sw_cuda_kernel(const unsigned char *image, const char *name, CUfunctio
 sw_status sw_cuda_launch(CUfunction kernel, unsigned blocks, unsigned threads, unsigned shared_size,
                          CUstream stream, const void *parameter);
 
-/* Kernels run in the remote memory sync domain, so that their fences do not wait for a GEMM's
- * writes, nor its fences for their stores to peers. But GPU scope does not reach from one domain to
- * another. So call this before the program's own kernels may synchronise with ours while both run.
- * From then on, the process launches ours in the default domain, where those are. */
-void sw_cuda_use_default_domain(void);
+/* Call the first before the program's own kernels may synchronise with ours while both run. It
+ * holds for the process from then on.
+ *
+ * Until then our kernels run in the remote memory sync domain, so that their fences do not wait for
+ * a GEMM's writes, nor its fences for their stores to peers. But GPU scope does not reach from one
+ * domain to another, so afterwards they run in the default one, where the program's are. */
+void sw_cuda_expect_program_kernels(void);
+bool sw_cuda_expects_program_kernels(void);
 
 #endif

@@ -10,14 +10,11 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/thread.h"
+#include "gpu/driver/module.h"
 
 #include <unistd.h>
 
-enum {
-    NAP_US = 200,
-    /* A kernel of the program's, or a wait for a tile, is seen only once it has waited 2 ms. */
-    UNSEEN_WAIT_US = 5000,
-};
+enum { NAP_US = 200 };
 
 /* The use that a call has for large slots, or SW_SLOTS_SMALL. An error comes up again at launch. */
 static int use_of(sw_gpu_slots *slots, const sw_request *call)
@@ -83,9 +80,6 @@ static bool exclude_other_calls(const sw_slot_growth *growth)
 {
     sw_rank_group *group = growth->slots->group;
 
-    if (sw_reaper_context_is_busy(group->gpu->context))
-        return false;
-    usleep(UNSEEN_WAIT_US);
     return !sw_reaper_context_is_busy(group->gpu->context) && sw_group_exclude_others(group);
 }
 
@@ -97,6 +91,25 @@ static bool succeeds_in_time(const sw_slot_growth *growth, bool (*step)(const sw
         usleep(NAP_US);
     }
     return true;
+}
+
+static bool context_is_idle(const sw_slot_growth *growth)
+{
+    return sw_reaper_is_done(growth->synchronization);
+}
+
+/* A kernel of the program's may be about to wait for these calls, on any stream and behind any
+ * work. Only a wait for the whole context rules that out, and that would spoil a capture. */
+static bool no_program_kernel_is_left(sw_slot_growth *growth, const sw_gpu_hold *hold)
+{
+    uint64_t capture;
+
+    if (!sw_cuda_expects_program_kernels())
+        return true;
+    if (sw_launch_capture_of(growth->calls->stream, &capture) || capture)
+        return false;
+    growth->synchronization = sw_reaper_synchronize(hold);
+    return succeeds_in_time(growth, context_is_idle);
 }
 
 /* Collective. Ranks that only send or receive may ask for other slots than their peers. */
@@ -154,7 +167,8 @@ void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool beside_others)
 
     if (sw_hold_gpu(growth->slots->group, "a stream call", &hold))
         return;
-    bool idle = sw_gpu_sees_all_kernels(hold.gpu) && succeeds_in_time(growth, streams_are_idle);
+    bool idle = sw_gpu_sees_all_kernels(hold.gpu) && succeeds_in_time(growth, streams_are_idle) &&
+                no_program_kernel_is_left(growth, &hold);
     sw_release_gpu(&hold);
     if (!idle) {
         log_refusal(growth->slots);

@@ -99,7 +99,8 @@ typedef struct {
     sw_gpu_slots *slots;
     const sw_request *calls;
     unsigned uses;
-    uint64_t end_ns; /* of the wait for earlier work */
+    uint64_t end_ns;          /* of the wait for earlier work */
+    uint64_t synchronization; /* from sw_reaper_synchronize */
     pthread_t thread;
     bool has_thread;
 } sw_slot_growth;

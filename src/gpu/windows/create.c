@@ -333,7 +333,7 @@ sw_status sw_window_device_handle_for(sw_window *window, int version, sw_device_
                        "serves version %d; compile it again",
                        version, SW_DEVICE_VERSION);
     window->gpu->state->handed_out = true;
-    sw_cuda_use_default_domain();
+    sw_cuda_expect_program_kernels();
     *handle = window->gpu->handle;
     return SW_OK;
 }

@@ -118,6 +118,33 @@ static void small_calls_keep_it_small(gpu_rank *self)
                : stats.pinned_size > 8 * MIB && stats.pinned_size < 21 * MIB);
 }
 
+/* Once a program's kernels can wait for calls, any unfinished work in the context might. */
+static void other_work_that_may_wait_for_the_call_stops_growth(gpu_rank *self)
+{
+    sw_window_options options = { sizeof options, .flags = SW_WINDOW_GPU };
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    CUdeviceptr flag = gpu_address(gpu_alloc(self, NULL, 4));
+    sw_device_window *handle;
+    sw_window *window;
+    CUstream other;
+
+    CHECK_OK(sw_window_create(self->comm, 0, &window, &options));
+    CHECK_OK(sw_window_device_handle(window, &handle));
+    CHECK_CU(cu.StreamCreate(&other, CU_STREAM_NON_BLOCKING));
+    CHECK_CU(cu.StreamWaitValue32(other, flag, 1, 0));
+    job_barrier();
+    add_up(self, buffer);
+    CHECK_CU(cu.StreamWriteValue32(self->stream, flag, 1, 0));
+    check_sum(self, buffer);
+    CHECK_EQ(stats_of(self->comm).suspendable_size, 0);
+    CHECK_CU(cu.StreamSynchronize(other));
+    job_barrier();
+    add_up(self, buffer);
+    check_sum(self, buffer);
+    CHECK(stats_of(self->comm).suspendable_size > 0);
+    CHECK_CU(cu.StreamDestroy(other));
+}
+
 static void a_late_peer_holds_no_call_up(gpu_rank *self)
 {
     float *buffer = new_ramp(self, COUNT, self->rank);
@@ -749,6 +776,8 @@ int main(int argc, char **argv)
              .argument = &(bool){ true });
     SIMULATE(one_thread_drives_both_ranks, .ranks = 2, .threads = true, .env = HASTY NO_SWITCH,
              .argument = &(bool){ false });
+    SIMULATE(other_work_that_may_wait_for_the_call_stops_growth, .ranks = 2,
+             .env = "SW_GPU_GROW_WAIT=3s " NO_SWITCH);
     SIMULATE(attaching_maps_them_if_asked, .ranks = 2, .env = "NCCL_RUNTIME_CONNECT=0");
 
     SIMULATE(sums_have_the_same_bits_on_either_slots, .ranks = 4, .env = PATIENT NO_SWITCH);
