@@ -114,7 +114,7 @@ def _failed_cases(output: str) -> list[str]:
     ]
 
 
-def _judge(run: Run, status: int | None, output: str, cases: int) -> tuple[Verdict, str]:
+def _verdict_of(run: Run, status: int | None, output: str, cases: int) -> tuple[Verdict, str]:
     if status != 0 and (excuse := _first_line(run.excuse, output)):
         return Verdict.skipped, excuse
     if run.tests_driver and (status is None or status == 1) and _failed_cases(output):
@@ -146,7 +146,7 @@ def perform(run: Run, limit_s: float) -> Outcome:
     except OSError as error:
         return Outcome(Verdict.FAILED, f"cannot start {run.command[0]} ({error.strerror})")
     cases = len(re.findall("^ok ", output, re.MULTILINE))
-    verdict, note = _judge(run, status, output, cases)
+    verdict, note = _verdict_of(run, status, output, cases)
     differences = _failed_cases(output) if run.tests_driver else []
     if len(output) > 2 * KEPT_BYTES:
         output = f"{output[:KEPT_BYTES]}\n[...]\n{output[-KEPT_BYTES:]}"

@@ -62,27 +62,27 @@ def on_one_gpu(run: Run) -> Run:
     return replace(run, env=run.env | {"CUDA_VISIBLE_DEVICES": first})
 
 
-def with_figures(m: Machine, run: Run, judge: Callable[[Points], list[Figure]]) -> Run:
-    """`judge` gets the out-of-place rows, which are timed on random values."""
+def with_figures(m: Machine, run: Run, figures_of: Callable[[Points], list[Figure]]) -> Run:
+    """`figures_of` gets the out-of-place rows, which are timed on random values."""
     path = m.scratch / "timings.json"
     return replace(
         run,
         command=[*run.command, "--json", path],
-        figures=lambda: judge(perf_json.load(path).points["out_of_place"]),
+        figures=lambda: figures_of(perf_json.load(path).points["out_of_place"]),
     )
 
 
 def compared(
-    m: Machine, runs: dict[str, Run], judge: Callable[[str, Times], list[Figure]]
+    m: Machine, runs: dict[str, Run], figures_of: Callable[[str, Times], list[Figure]]
 ) -> list[Run]:
-    """As each run ends, `judge` gets each size that the first has timed, with all its times."""
+    """As each run ends, `figures_of` gets each size that the first has timed, with all its times."""
     times: dict[int, Times] = {}
 
     def add(label: str, points: Points) -> list[Figure]:
         for point in points:
             times.setdefault(point.size, {})[label] = point.ours.time_us
         known = (size for size in times if next(iter(runs)) in times[size])
-        return [f for size in known for f in judge(perf_json.size_text(size), times[size])]
+        return [f for size in known for f in figures_of(perf_json.size_text(size), times[size])]
 
     return [with_figures(m, run, partial(add, label)) for label, run in runs.items()]
 
@@ -177,7 +177,7 @@ def framework(name: str, packages: str, m: Machine) -> list[Run]:
 
 
 def bandwidth_run(m: Machine, ranks: int, registration: int) -> Run:
-    def judge(points: Points) -> list[Figure]:
+    def figures_of(points: Points) -> list[Figure]:
         point = points[-1]
         share = point.ratio or 0
         rate = 2 * ranks * point.size / point.ours.time_us / 1e3
@@ -190,18 +190,18 @@ def bandwidth_run(m: Machine, ranks: int, registration: int) -> Run:
 
     size = largest_size(m)
     flags = f"-t {ranks} -R {registration} --vs copy {sizes(m, f'-b {size} -e {size}')}"
-    return on_one_gpu(with_figures(m, perf(m, f"all_reduce {flags}"), judge))
+    return on_one_gpu(with_figures(m, perf(m, f"all_reduce {flags}"), figures_of))
 
 
 def latency_run(m: Machine, ranks: int, **env: str) -> Run:
-    def judge(points: Points) -> list[Figure]:
+    def figures_of(points: Points) -> list[Figure]:
         time_us = points[0].ours.time_us
         what = f"all-reduce of 1 KiB in a graph, {ranks} ranks on one GPU"
         what += "".join(f", {name}={value}" for name, value in env.items())
         return [Figure(what, f"{time_us:.2f} us", f"under {LATENCY_US} us", time_us < LATENCY_US)]
 
     run = perf(m, f"all_reduce -t {ranks} -G 1 {sizes(m, '-b 1K -e 1K')}", **env)
-    return on_one_gpu(with_figures(m, run, judge))
+    return on_one_gpu(with_figures(m, run, figures_of))
 
 
 def timings(m: Machine) -> list[Run]:
@@ -213,7 +213,7 @@ def timings(m: Machine) -> list[Run]:
 
 
 def nccl_run(m: Machine, library: Path, flags: str) -> Run:
-    def judge(points: Points) -> list[Figure]:
+    def figures_of(points: Points) -> list[Figure]:
         figures = []
         for small, target in ((True, SMALL_RATIO), (False, LARGE_RATIO)):
             ratios = [(p.ratio or 0, p.size) for p in points if (p.size <= SMALL_SIZE) == small]
@@ -228,7 +228,7 @@ def nccl_run(m: Machine, library: Path, flags: str) -> Run:
         return figures
 
     sweep = sizes(m, f"-b 1K -e {largest_size(m)} -f 4 --rounds 11")
-    run = with_figures(m, perf(m, f"all_reduce {flags} {sweep}", "--nccl", library), judge)
+    run = with_figures(m, perf(m, f"all_reduce {flags} {sweep}", "--nccl", library), figures_of)
     if m.simulated:
         return run
     return replace(run, needs=["is NVIDIA's"], excuse="needs a later NCCL")
@@ -260,7 +260,7 @@ def nccl_one_gpu(m: Machine) -> list[Run]:
     # Connecting allocates, which could wait for the other rank's kernel.
     env["NCCL_RUNTIME_CONNECT"] = "0"
 
-    def judge(collective: str, size: str, times: Times) -> list[Figure]:
+    def figures_of(collective: str, size: str, times: Times) -> list[Figure]:
         what = f"{collective} of {size} in a graph, 2 ranks on one GPU"
         measured = ", ".join(f"{label} {time_us:.1f} us" for label, time_us in times.items())
         return [Figure(what, measured)]
@@ -270,14 +270,16 @@ def nccl_one_gpu(m: Machine) -> list[Run]:
         ours = on_one_gpu(perf(m, f"{collective} {flags}"))
         theirs = replace(ours, name=f"NCCL's {ours.name}", env=ours.env | env, may_be_slow=True)
         theirs = replace(theirs, needs=[f"NCCL API {version};"], excuse="^sw-perf: ")
-        runs += compared(m, {"ours": ours, f"NCCL {version}": theirs}, partial(judge, collective))
+        runs += compared(
+            m, {"ours": ours, f"NCCL {version}": theirs}, partial(figures_of, collective)
+        )
     return runs
 
 
 def sweeps(m: Machine) -> list[Run]:
     ranks = rank_count(m, on_one=4)
 
-    def judge(collective: str, size: str, times: Times) -> list[Figure]:
+    def figures_of(collective: str, size: str, times: Times) -> list[Figure]:
         figures = []
         for name in dict.fromkeys(label.split("=")[0] for label in times if "=" in label):
             best_us, best = min((t, label) for label, t in times.items() if label.startswith(name))
@@ -293,7 +295,7 @@ def sweeps(m: Machine) -> list[Run]:
         for name, values in settings.items():
             for value in values.split()[: 1 if m.simulated else None]:
                 variants[f"{name}={value}"] = perf(m, arguments, **{name: value})
-        runs += compared(m, variants, partial(judge, collective))
+        runs += compared(m, variants, partial(figures_of, collective))
     return [replace(run, may_be_slow=True) for run in runs]
 
 
@@ -310,7 +312,7 @@ def moe(m: Machine) -> list[Run]:
 def rmsnorm_run(m: Machine, ranks: int, flags: str) -> Run:
     row_size = 2 * (256 if m.simulated else FUSED_HIDDEN)
 
-    def judge(points: Points) -> list[Figure]:
+    def figures_of(points: Points) -> list[Figure]:
         figures = []
         for point in points:
             tokens, time_us = point.size // row_size, point.ours.time_us
@@ -325,7 +327,7 @@ def rmsnorm_run(m: Machine, ranks: int, flags: str) -> Run:
         return figures
 
     shape = f"-d bf16 --hidden {row_size // 2} {sizes(m, '-e 64M -f 4 --rounds 7')}"
-    return with_figures(m, perf(m, f"rmsnorm -t {ranks} -G 1 {flags} {shape}"), judge)
+    return with_figures(m, perf(m, f"rmsnorm -t {ranks} -G 1 {flags} {shape}"), figures_of)
 
 
 def fusion(m: Machine) -> list[Run]:

@@ -64,7 +64,7 @@ static CUdevice find_device(const sw_gpu_properties *properties)
 }
 
 /* For a GPU of this node other than ours. The driver has no query for one that is hidden. */
-static sw_refusal judge_neighbour(sw_gpu *gpu, int level, int peer, CUdevice other)
+static sw_refusal check_neighbour(sw_gpu *gpu, int level, int peer, CUdevice other)
 {
     int reachable = 1, atomics = 0;
     sw_p2p_level distance;
@@ -92,7 +92,7 @@ static sw_refusal judge_neighbour(sw_gpu *gpu, int level, int peer, CUdevice oth
                    : SW_REFUSED_BY_DISTANCE;
 }
 
-static sw_refusal judge(const sw_gpu_hold *hold, int peer)
+static sw_refusal check_peer(const sw_gpu_hold *hold, int peer)
 {
     const sw_settings *settings = &hold->group->settings;
     sw_gpu *gpu = hold->gpu;
@@ -102,7 +102,7 @@ static sw_refusal judge(const sw_gpu_hold *hold, int peer)
         return SW_REFUSED_BY_SETTING;
     CUdevice other = find_device(&gpu->properties[peer]);
     if (other != gpu->device && (other >= 0 || sw_gpu_same_node(gpu, peer)))
-        return judge_neighbour(gpu, settings->p2p_level, peer, other);
+        return check_neighbour(gpu, settings->p2p_level, peer, other);
     /* It is this GPU, or one that NVLink joins to it from another node. */
     gpu->atomics[peer] = true;
     return SW_NOT_REFUSED;
@@ -113,7 +113,7 @@ static sw_refusal map_peer(const sw_gpu_hold *hold, const sw_handle_exchange *ex
 {
     const sw_gpu *gpu = hold->gpu;
     int rank = gpu->fabric->rank;
-    sw_refusal verdict = judge(hold, peer);
+    sw_refusal verdict = check_peer(hold, peer);
     sw_refusal failed = sw_gpu_same_node(gpu, peer) ? SW_REFUSED_MAPPING : SW_REFUSED_BY_IMEX;
 
     if (verdict && verdict != SW_STORE_UNCHECKED)

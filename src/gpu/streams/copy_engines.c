@@ -27,7 +27,7 @@ typedef struct {
     _Alignas(64)
         sw_rendezvous rendezvous; /* of its sends; between the first and itself, of collectives */
     offer collectives[2], sends[2], receives[2];
-} mailbox;
+} pair_state;
 
 /* This rank's side of a rendezvous: for all collectives, or for one direction of a peer's messages.
  */
@@ -58,7 +58,7 @@ struct sw_copy_engines {
     sw_window *window;
     sw_copy_flags *flags;
     sw_pinned remapped; /* the first member's part of the window, which may go at any time */
-    mailbox *mailboxes;
+    pair_state *pairs;
     lane collectives;
     bool has_work;
     int count, own;
@@ -80,9 +80,9 @@ static sw_status submit(operations *list, void *stream)
     return count ? SW_CU(StreamBatchMemOp, stream, count, list->at, 0) : SW_OK;
 }
 
-static mailbox *mailbox_of(const sw_copy_engines *engines, int from, int to)
+static pair_state *pair_state_of(const sw_copy_engines *engines, int from, int to)
 {
-    return &engines->mailboxes[from * engines->count + to];
+    return &engines->pairs[from * engines->count + to];
 }
 
 /* -1 unless it is another member. */
@@ -149,7 +149,7 @@ static bool offer_collective(sw_copy_engines *engines, const sw_request *request
                                engines->count, inputs))
         return false;
     for (int peer = 0; peer < engines->count; peer++)
-        mailbox_of(engines, engines->own, peer)->collectives[engines->collectives.parity] =
+        pair_state_of(engines, engines->own, peer)->collectives[engines->collectives.parity] =
             (offer){ request->signature, inputs[peer] + (uint64_t)peer * call->strides[SW_INPUT] };
     return true;
 }
@@ -157,14 +157,14 @@ static bool offer_collective(sw_copy_engines *engines, const sw_request *request
 static bool offer_message(sw_copy_engines *engines, const lane *l, const sw_request *request)
 {
     const sw_transfer *transfer = &request->transfer;
-    mailbox *box = mailbox_of(engines, engines->own, peer_of(engines, request));
+    pair_state *pair = pair_state_of(engines, engines->own, peer_of(engines, request));
     offer made = { request->signature };
 
     if (l->rendezvous->closed ||
         (transfer->is_send && !sw_gpu_find_addresses(engines->gpu, transfer->buffer, transfer->size,
                                                      transfer->peer, 1, &made.source)))
         return false;
-    (transfer->is_send ? box->sends : box->receives)[l->parity] = made;
+    (transfer->is_send ? pair->sends : pair->receives)[l->parity] = made;
     return true;
 }
 
@@ -187,15 +187,16 @@ static sw_status accept_collective(sw_copy_engines *engines, sw_request *request
     sw_status status = SW_OK;
 
     for (int peer = 0; peer < engines->count; peer++)
-        if (!sw_header_equal(mailbox_of(engines, peer, engines->own)->collectives[parity].signature,
-                             request->signature))
+        if (!sw_header_equal(
+                pair_state_of(engines, peer, engines->own)->collectives[parity].signature,
+                request->signature))
             return SW_OK;
     request->route = SW_ROUTE_COPIES;
     for (int peer = 0; peer < engines->count && !status; peer++)
         status =
             add_copy(&engines->members[peer].collective_copies,
                      (copy){ call->buffers[SW_OUTPUT] + (uint64_t)peer * call->strides[SW_OUTPUT],
-                             mailbox_of(engines, peer, engines->own)->collectives[parity].source,
+                             pair_state_of(engines, peer, engines->own)->collectives[parity].source,
                              call->size });
     return status;
 }
@@ -204,8 +205,8 @@ static sw_status accept_message(sw_copy_engines *engines, const lane *l, sw_requ
 {
     const sw_transfer *transfer = &request->transfer;
     int peer = peer_of(engines, request);
-    const mailbox *box = mailbox_of(engines, peer, engines->own);
-    const offer *theirs = &(transfer->is_send ? box->receives : box->sends)[l->parity];
+    const pair_state *pair = pair_state_of(engines, peer, engines->own);
+    const offer *theirs = &(transfer->is_send ? pair->receives : pair->sends)[l->parity];
 
     if (!sw_header_equal(theirs->signature, request->signature))
         return SW_OK;
@@ -459,9 +460,9 @@ static sw_copy_engines *make_engines(sw_gpu *gpu)
     return engines;
 }
 
-static lane lane_at(mailbox *box)
+static lane lane_at(pair_state *pair)
 {
-    return (lane){ &box->rendezvous, .patience_ns = MOST_PATIENCE_NS };
+    return (lane){ &pair->rendezvous, .patience_ns = MOST_PATIENCE_NS };
 }
 
 /* A rank that cannot take part never arrives, which its peers take as declining. */
@@ -481,11 +482,11 @@ static sw_status connect_members(sw_copy_engines *engines)
             return status;
         shared = engines->remapped.host;
     }
-    engines->mailboxes = (void *)(shared + sw_copy_flags_size(engines->count));
-    engines->collectives = lane_at(mailbox_of(engines, 0, 0));
+    engines->pairs = (void *)(shared + sw_copy_flags_size(engines->count));
+    engines->collectives = lane_at(pair_state_of(engines, 0, 0));
     for (int i = 0; i < engines->count; i++) {
-        engines->members[i].sends = lane_at(mailbox_of(engines, engines->own, i));
-        engines->members[i].receives = lane_at(mailbox_of(engines, i, engines->own));
+        engines->members[i].sends = lane_at(pair_state_of(engines, engines->own, i));
+        engines->members[i].receives = lane_at(pair_state_of(engines, i, engines->own));
     }
     return sw_copy_flags_open(gpu, shared, engines->ranks, engines->count, engines->own,
                               &engines->flags);
@@ -502,7 +503,7 @@ sw_status sw_copy_engines_open(const sw_gpu_hold *hold)
     sw_copy_engines *engines = make_engines(gpu);
     if (engines && engines->own == 0 && engines->count > 1)
         shape.size = sw_copy_flags_size(engines->count) +
-                     (uint64_t)engines->count * (uint64_t)engines->count * sizeof(mailbox);
+                     (uint64_t)engines->count * (uint64_t)engines->count * sizeof(pair_state);
     sw_status status = sw_host_window_create(hold->group, engines ? SW_OK : sw_fail_memory("a GPU"),
                                              &shape, &window);
     if (status || !engines) {

@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     request request;
     char *address; /* the reply: where it has mapped this rank's range, or NULL */
-} mailbox;
+} peer_area;
 
 /* Each kind has a thread of its own, since any but the first may wait for the GPU. */
 typedef enum { IMPORT, ALLOCATE, PUBLISH, AWAIT_UNUSED, RELEASE, JOB_KINDS } job_kind;
@@ -138,9 +138,9 @@ static uint64_t count_from(const sw_mapper *mapper, const domain_peer *peer, int
     return sw_signal_read(&sw_window_signals(mapper->window, peer->rank)[signal]);
 }
 
-static const mailbox *mailbox_of(const sw_mapper *mapper, const domain_peer *peer)
+static const peer_area *peer_area_of(const sw_mapper *mapper, const domain_peer *peer)
 {
-    return (const mailbox *)(void *)mapper->window->data + peer->rank;
+    return (const peer_area *)(void *)mapper->window->data + peer->rank;
 }
 
 static sw_status tell(const sw_mapper *mapper, const domain_peer *peer, size_t offset,
@@ -149,14 +149,14 @@ static sw_status tell(const sw_mapper *mapper, const domain_peer *peer, size_t o
     if (is_gone(mapper, peer))
         return SW_OK;
     return sw_window_put(mapper->window, peer->rank,
-                         (uint64_t)mapper->gpu->fabric->rank * sizeof(mailbox) + offset, source,
+                         (uint64_t)mapper->gpu->fabric->rank * sizeof(peer_area) + offset, source,
                          size, signal);
 }
 
 static sw_status reply(const sw_mapper *mapper, domain_peer *peer, char *address)
 {
     peer->reply = address;
-    return tell(mapper, peer, offsetof(mailbox, address), &peer->reply, sizeof peer->reply,
+    return tell(mapper, peer, offsetof(peer_area, address), &peer->reply, sizeof peer->reply,
                 REPLIED);
 }
 
@@ -230,7 +230,7 @@ static sw_status start_release(sw_mapper *mapper, domain_peer *peer, uint64_t ke
 
 static sw_status serve(sw_mapper *mapper, domain_peer *peer)
 {
-    const request *asked = &mailbox_of(mapper, peer)->request;
+    const request *asked = &peer_area_of(mapper, peer)->request;
     sw_status status = SW_OK;
     sw_gpu_window *window;
 
@@ -333,11 +333,11 @@ static void take_replies(sw_mapper *mapper, queued_request done)
     }
     const domain_peer *only = done.registration->peer;
     if (only && !is_gone(mapper, only))
-        done.registration->mapped = mailbox_of(mapper, only)->address;
+        done.registration->mapped = peer_area_of(mapper, only)->address;
     for (int i = 0; i < mapper->peer_count && !only; i++)
         if (!is_gone(mapper, &mapper->peers[i]))
             *sw_range_address(done.registration->range, mapper->peers[i].rank) =
-                mailbox_of(mapper, &mapper->peers[i])->address;
+                peer_area_of(mapper, &mapper->peers[i])->address;
     mapper->phase = PUBLISHING;
     add_job(mapper, PUBLISH, &done.registration->publishing);
 }
@@ -807,7 +807,7 @@ static sw_mapper *make_mapper(sw_gpu *gpu, sw_window *window)
 sw_status sw_mapper_open(const sw_gpu_hold *hold)
 {
     sw_gpu *gpu = hold->gpu;
-    sw_window_shape shape = { (uint64_t)gpu->fabric->size * sizeof(mailbox), NULL, SIGNAL_COUNT };
+    sw_window_shape shape = { (uint64_t)gpu->fabric->size * sizeof(peer_area), NULL, SIGNAL_COUNT };
     sw_window *window = NULL;
     sw_status status = SW_OK;
 

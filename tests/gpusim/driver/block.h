@@ -57,7 +57,7 @@ typedef struct {
     shadow *shared_shadow;
     vector_clock *ended_threads;
 
-    struct thread_tally *tallies; /* for counts.c */
+    struct thread_counts *thread_counts; /* for counts.c */
     unsigned laziness, live, runnable_count, parked_count;
     bool moved;
     fiber *running;

@@ -23,11 +23,11 @@ typedef struct {
     atomic_bool shares_a_gpu;
     bool through_host, multicast;
     gpu_traffic traffic[GPUSIM_MAX_DEVICES];
-} count_board;
+} job_counts;
 
 typedef struct counter {
     backing *segment;
-    count_board *board;
+    job_counts *job;
     unsigned rank;
     int device;
     gpusim_counts counts;
@@ -39,7 +39,7 @@ typedef struct counter {
     uint64_t load_at; /* the value of `trips` at which the last load from a peer is answered */
     list stores;      /* to flags of other GPUs, in this turn */
     uint64_t clock_ns;
-    uint64_t progress, progress_ns; /* the board's, and when this rank saw it change */
+    uint64_t progress, progress_ns; /* the job's, and when this rank saw it change */
 } counter;
 
 /* The calling thread's, between gpusim_count_begin and gpusim_count_end. */
@@ -57,7 +57,7 @@ void counts_copy(const operation *op, CUdeviceptr address, size_t size, bool wri
 /* Whether the work is counted, and the count still goes on. */
 static inline bool is_counted(const operation *op)
 {
-    return op->counter && !op->counter->board->abandoned;
+    return op->counter && !op->counter->job->abandoned;
 }
 
 /* For the rank's thread: run all ranks' work to its end. False if the count was abandoned. */

@@ -6,7 +6,7 @@ enum { FLAG_WIDTH = 8, REMEMBERED_READS = 126 };
 
 _Static_assert(sizeof(backing_name) <= sizeof(gpusim_count_id), "the id holds the segment's name");
 
-struct thread_tally {
+struct thread_counts {
     uint64_t loaded_at; /* the trips after which its last load from a peer was answered */
     uint64_t read_count,
         reads[REMEMBERED_READS]; /* the addresses since its last write or barrier */
@@ -25,7 +25,7 @@ static int owner_of(const backing *memory)
 
 static void add_at_owner(counter *c, int owner, bool remote, bool writes, uint64_t size)
 {
-    gpu_traffic *traffic = &c->board->traffic[owner];
+    gpu_traffic *traffic = &c->job->traffic[owner];
 
     traffic->memory += size;
     if (remote)
@@ -34,7 +34,7 @@ static void add_at_owner(counter *c, int owner, bool remote, bool writes, uint64
 
 static void add_here(counter *c, int place, int width, bool writes, uint64_t size)
 {
-    gpu_traffic *traffic = &c->board->traffic[c->device];
+    gpu_traffic *traffic = &c->job->traffic[c->device];
 
     (writes ? c->counts.written : c->counts.read)[place][width] += size;
     if (place == GPUSIM_PEER)
@@ -47,7 +47,7 @@ static int place_of(const counter *c, int owner)
 }
 
 /* A loop that waits reads the same descriptors on each look, and writes nothing. */
-static bool is_repeated(struct thread_tally *thread, const char *bytes)
+static bool is_repeated(struct thread_counts *thread, const char *bytes)
 {
     for (uint64_t i = 0; i < thread->read_count; i++)
         if (thread->reads[i] == (uintptr_t)bytes)
@@ -62,7 +62,7 @@ void counts_access(const access_info *a)
     if (!is_counted(this_block->launch))
         return;
     counter *c = this_block->launch->counter;
-    struct thread_tally *thread = &this_block->tallies[this_block->running->index];
+    struct thread_counts *thread = &this_block->thread_counts[this_block->running->index];
 
     if (a->writes)
         thread->read_count = 0;
@@ -81,10 +81,10 @@ void counts_access(const access_info *a)
     if ((is_flag && a->reads && (!a->writes || place == GPUSIM_LOCAL)) ||
         (!a->writes && is_repeated(thread, a->bytes)))
         return;
-    c->board->through_host |= place == GPUSIM_HOST && a->writes && !is_flag;
-    c->board->multicast |= a->multicast;
+    c->job->through_host |= place == GPUSIM_HOST && a->writes && !is_flag;
+    c->job->multicast |= a->multicast;
     if (a->writes) /* one pass over a large call's blocks may outlast the others' timeout */
-        c->board->progress++;
+        c->job->progress++;
     if (owner >= 0)
         add_at_owner(c, owner, place == GPUSIM_PEER, a->writes, a->size);
     if (!a->multicast || a->member == 0)
@@ -126,7 +126,7 @@ void counts_launch(const operation *launch)
  * read in that role must not depend on what they have read before. */
 static unsigned forget_reads_at_barrier(unsigned id, unsigned threads, bool vote)
 {
-    this_block->tallies[this_block->running->index].read_count = 0;
+    this_block->thread_counts[this_block->running->index].read_count = 0;
     return wait_at_barrier(id, threads, vote);
 }
 
@@ -134,11 +134,11 @@ void counts_start_block(block *b)
 {
     if (!is_counted(b->launch))
         return;
-    if (!b->tallies)
-        b->tallies = allocate(MAX_THREADS * sizeof *b->tallies);
+    if (!b->thread_counts)
+        b->thread_counts = allocate(MAX_THREADS * sizeof *b->thread_counts);
     for (unsigned i = 0; i < b->core.threads; i++) {
-        b->tallies[i].loaded_at = UINT64_MAX;
-        b->tallies[i].read_count = 0;
+        b->thread_counts[i].loaded_at = UINT64_MAX;
+        b->thread_counts[i].read_count = 0;
     }
     wait_at_barrier = b->core.barrier;
     b->core.barrier = forget_reads_at_barrier;
@@ -146,10 +146,10 @@ void counts_start_block(block *b)
     b->core.time_ns = lockstep_time_ns;
 }
 
-static CUresult make_board(gpusim_count_id *id, unsigned ranks, backing **segment)
+static CUresult make_job_counts(gpusim_count_id *id, unsigned ranks, backing **segment)
 {
-    TRY(backing_new(-1, sizeof(count_board), segment));
-    *(count_board *)(*segment)->bytes = (count_board){ .ranks = ranks };
+    TRY(backing_new(-1, sizeof(job_counts), segment));
+    *(job_counts *)(*segment)->bytes = (job_counts){ .ranks = ranks };
     CUresult result = backing_share(*segment);
 
     *id = (gpusim_count_id){ 0 };
@@ -159,14 +159,14 @@ static CUresult make_board(gpusim_count_id *id, unsigned ranks, backing **segmen
     return result;
 }
 
-static CUresult find_board(const gpusim_count_id *id, unsigned ranks, backing **segment)
+static CUresult find_job_counts(const gpusim_count_id *id, unsigned ranks, backing **segment)
 {
     backing_name name;
 
     memcpy(&name, id, sizeof name);
-    REQUIRE(name.size == sizeof(count_board), INVALID_VALUE);
+    REQUIRE(name.size == sizeof(job_counts), INVALID_VALUE);
     TRY(backing_attach(&name, segment));
-    if (((const count_board *)(*segment)->bytes)->ranks == ranks)
+    if (((const job_counts *)(*segment)->bytes)->ranks == ranks)
         return CUDA_SUCCESS;
     backing_release(*segment);
     return CUDA_ERROR_INVALID_VALUE;
@@ -187,12 +187,12 @@ unsigned gpusim_count_begin(gpusim_count_id *id, unsigned rank, unsigned ranks)
 
     REQUIRE(!this_counter, ILLEGAL_STATE);
     REQUIRE(id && rank < ranks, INVALID_VALUE);
-    TRY(rank ? find_board(id, ranks, &segment) : make_board(id, ranks, &segment));
-    counter c = { segment, (count_board *)segment->bytes, rank, machine.physical[context->device],
+    TRY(rank ? find_job_counts(id, ranks, &segment) : make_job_counts(id, ranks, &segment));
+    counter c = { segment, (job_counts *)segment->bytes, rank, machine.physical[context->device],
                   .clock_ns = now_ns() };
 
-    if (atomic_exchange(&c.board->has_rank[c.device], true))
-        c.board->shares_a_gpu = true;
+    if (atomic_exchange(&c.job->has_rank[c.device], true))
+        c.job->shares_a_gpu = true;
     this_counter = duplicate(&c, sizeof c);
     change_counters(1);
     return CUDA_SUCCESS;
@@ -218,14 +218,14 @@ unsigned gpusim_count_end(gpusim_counts *counts)
     bool complete = lockstep_run(c);
 
     if (complete) {
-        const count_board *board = c->board;
+        const job_counts *job = c->job;
 
         *counts = c->counts;
-        counts->memory = board->traffic[c->device].memory;
-        counts->sent = board->traffic[c->device].sent;
-        counts->received = board->traffic[c->device].received;
-        counts->links_only = !board->shares_a_gpu && !board->through_host;
-        counts->multicast = board->multicast;
+        counts->memory = job->traffic[c->device].memory;
+        counts->sent = job->traffic[c->device].sent;
+        counts->received = job->traffic[c->device].received;
+        counts->links_only = !job->shares_a_gpu && !job->through_host;
+        counts->multicast = job->multicast;
     } else {
         say("rank %u gives up its count: no rank's work has got further for %lu ms", c->rank,
             machine.stall_ms);

@@ -41,7 +41,7 @@ bool lockstep_after_pass(bool moved, bool all_looked)
     for (size_t i = taking_turns.count; i-- > 0;) {
         counter *c = taking_turns.at[i];
 
-        c->board->progress += moved;
+        c->job->progress += moved;
         c->idle_passes = moved ? 0 : c->idle_passes + all_looked;
         if (!c->unfinished || c->idle_passes == IDLE_PASSES)
             end_turn(c);
@@ -58,7 +58,7 @@ uint64_t lockstep_await_load(counter *c)
 {
     uint64_t answered_at = c->load_at = c->trips + 2;
 
-    while (c->trips < answered_at && !c->board->abandoned)
+    while (c->trips < answered_at && !c->job->abandoned)
         this_block->core.backoff();
     return answered_at;
 }
@@ -103,31 +103,31 @@ static void deliver_stores(counter *c)
 /* Whether the count goes on. A rank may have died, or never get to gpusim_count_end. */
 static bool is_alive(counter *c)
 {
-    uint64_t seen = c->board->progress;
+    uint64_t seen = c->job->progress;
 
     if (seen != c->progress) {
         c->progress = seen;
         c->progress_ns = now_ns();
     } else if (now_ns() - c->progress_ns > machine.stall_ms * 1000000) {
-        c->board->abandoned = true;
+        c->job->abandoned = true;
     }
-    return !c->board->abandoned;
+    return !c->job->abandoned;
 }
 
 /* Another process cannot wake this one, so it looks again after a share of the time waited. */
 static bool await_moves(counter *c, uint64_t moves)
 {
-    for (uint64_t start = now_ns(); is_alive(c) && c->board->moves < moves;) {
+    for (uint64_t start = now_ns(); is_alive(c) && c->job->moves < moves;) {
         uint64_t pause = MIN_PAUSE_NS + (now_ns() - start) / 4;
 
         host_sleep(pause < MAX_PAUSE_NS ? pause : MAX_PAUSE_NS);
     }
-    return !c->board->abandoned;
+    return !c->job->abandoned;
 }
 
 static void move(counter *c)
 {
-    c->board->moves++;
+    c->job->moves++;
     hosts_wake();
 }
 
@@ -145,32 +145,32 @@ static void take_turn(counter *c, uint64_t step)
     take_back_stores(c);
     c->counts.trips = c->trips;
     if (c->unfinished)
-        c->board->unfinished_in = step;
+        c->job->unfinished_in = step;
     if (c->stores.count || c->load_at > c->trips)
-        c->board->in_flight_in = step;
+        c->job->in_flight_in = step;
 }
 
 bool lockstep_run(counter *c)
 {
-    const count_board *board = c->board;
+    const job_counts *job = c->job;
 
     c->progress_ns = now_ns();
-    for (uint64_t step = 1, moves = 0;; step++, moves += 2 * board->ranks) {
+    for (uint64_t step = 1, moves = 0;; step++, moves += 2 * job->ranks) {
         if (!await_moves(c, moves + c->rank))
             return false;
         take_turn(c, step);
         move(c);
-        bool alive = await_moves(c, moves + board->ranks);
+        bool alive = await_moves(c, moves + job->ranks);
 
         deliver_stores(c);
         if (!alive)
             return false;
         /* With nothing in flight, the ranks wait for the host or for another on their GPU. */
-        c->trips += board->in_flight_in == step;
-        bool finished = board->unfinished_in != step;
+        c->trips += job->in_flight_in == step;
+        bool finished = job->unfinished_in != step;
 
         move(c);
         if (finished)
-            return await_moves(c, moves + 2 * board->ranks);
+            return await_moves(c, moves + 2 * job->ranks);
     }
 }
