@@ -75,7 +75,7 @@ def with_figures(m: Machine, run: Run, figures_of: Callable[[Points], list[Figur
 def compared(
     m: Machine, runs: dict[str, Run], figures_of: Callable[[str, Times], list[Figure]]
 ) -> list[Run]:
-    """As each run ends, `figures_of` gets each size that the first has timed, with all its times."""
+    """As each run ends, `figures_of` gets each size that the first has timed, with its times."""
     times: dict[int, Times] = {}
 
     def add(label: str, points: Points) -> list[Figure]:

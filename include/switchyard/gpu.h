@@ -45,7 +45,9 @@ SW_API sw_status sw_comm_attach_gpu(sw_comm *comm, const sw_gpu_options *options
  * for its peers. If that fails, or a rank is short of memory, it runs on the small slots, and the
  * ranks try again at the 2nd, 4th, 16th, 64th such call, and so on. Ranks that share a context do
  * not try. A captured collective keeps the slots that it was captured on. While the ranks meet,
- * other threads' calls on the communicator wait.
+ * other threads' calls on the communicator wait. Once the process has made GPU tiles, taken a
+ * window's device handle or passed sw_moe_rows.ready, the call waits for all work in the context,
+ * which would spoil another thread's capture, and a captured call maps nothing.
  *
  * A large send to a peer that the GPU reaches by "nvlink" needs no call of any other rank. It
  * allocates slots for just that peer, and waits up to SW_GPU_GROW_WAIT for a thread of the peer's
