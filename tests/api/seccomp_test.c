@@ -58,7 +58,9 @@ static void shared_memory_needs_no_right_to_trace(sw_comm *comm, int rank)
     trial_spec spec = { ALL_REDUCE, SW_F32, SW_SUM, 512 * KIB };
 
     CHECK_CONTAINS(sw_comm_transport(comm, (rank + 1) % job_size()), "shm");
-    trial_check(trial_start(comm, spec, (trial_choices){ .allocator = true }));
+    /* Where ranks share cores, only what the cache cannot hold is sent zero-copy. */
+    trial_check(trial_start(comm, (trial_spec){ ALL_REDUCE, SW_F32, SW_SUM, 2304 * KIB },
+                            (trial_choices){ .allocator = true }));
     CHECK_OK(sw_comm_get_stats(comm, &stats));
     CHECK(stats.direct_bytes >= MIB);
     for (spec.seed = 0; spec.seed < 12; spec.seed++)
