@@ -162,23 +162,22 @@ sw_status sw_gpu_memory_read(void *to, const void *from, uint64_t size)
     return status;
 }
 
-sw_status sw_gpu_memory_create(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm)
+sw_status sw_gpu_memory_allocate(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm)
 {
     uint64_t bounded = sw_min(size, UINT64_C(1) << 62);
 
     *memory = (sw_gpu_memory){ 0 };
-    free_released_orphans();
     sw_status status = vmm ? create_vmm(memory, device, bounded) : create_legacy(memory, bounded);
     if (!status)
         status = sw_gpu_memory_fill(memory->base, NULL, memory->size);
     if (!status)
         return SW_OK;
-    sw_gpu_memory_destroy(memory);
+    sw_gpu_memory_release(memory);
     return sw_fail(status, "cannot allocate %" PRIu64 " bytes on GPU %d: %.600s", size, device,
                    sw_last_error());
 }
 
-void sw_gpu_memory_destroy(sw_gpu_memory *memory)
+void sw_gpu_memory_release(sw_gpu_memory *memory)
 {
     sw_gpu_pages_forget(memory->base, memory->size);
     if (memory->kind != SW_MEMORY_LEGACY)
@@ -188,6 +187,17 @@ void sw_gpu_memory_destroy(sw_gpu_memory *memory)
     else
         sw_cu.MemFree(sw_gpu_address(memory->base));
     *memory = (sw_gpu_memory){ 0 };
+}
+
+sw_status sw_gpu_memory_create(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm)
+{
+    free_released_orphans();
+    return sw_gpu_memory_allocate(memory, device, size, vmm);
+}
+
+void sw_gpu_memory_destroy(sw_gpu_memory *memory)
+{
+    sw_gpu_memory_release(memory);
     free_released_orphans();
 }
 

@@ -45,6 +45,11 @@ bool sw_gpu_has_vmm(CUdevice device);
 sw_status sw_gpu_memory_create(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm);
 void sw_gpu_memory_destroy(sw_gpu_memory *memory);
 
+/* The same beside kernels that may be waiting for this rank. Those two also free exported legacy
+ * memory that peers have let go of, and cuMemFree waits for the context and holds up launches. */
+sw_status sw_gpu_memory_allocate(sw_gpu_memory *memory, CUdevice device, uint64_t size, bool vmm);
+void sw_gpu_memory_release(sw_gpu_memory *memory);
+
 /* How often the process has called sw_gpu_mem_free. */
 uint64_t sw_gpu_free_count(void);
 

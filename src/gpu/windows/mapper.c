@@ -389,7 +389,7 @@ static void allocate_share(const sw_gpu *gpu, sw_registration *share)
 {
     int rank = gpu->fabric->rank, peer = share->peer->rank;
     sw_status status =
-        sw_gpu_memory_create(&share->memory, gpu->device, share->size, gpu->properties[rank].vmm);
+        sw_gpu_memory_allocate(&share->memory, gpu->device, share->size, gpu->properties[rank].vmm);
 
     if (!status)
         status = sw_gpu_memory_export(share->memory.base, share->size, &share->memory,
@@ -397,7 +397,7 @@ static void allocate_share(const sw_gpu *gpu, sw_registration *share)
     if (status)
         sw_log(SW_LOG_INFO, "%s", sw_last_error());
     if (status || !sw_gpu_can_map(gpu, &share->handle, rank, peer))
-        sw_gpu_memory_destroy(&share->memory);
+        sw_gpu_memory_release(&share->memory);
 }
 
 /* The part of a job that calls the driver, without the lock. */
@@ -414,7 +414,7 @@ static void run_job(sw_mapper *mapper, job_kind kind, job *j)
             allocate_share(gpu, j->registration);
     } else if (kind == PUBLISH && j->registration->peer) {
         if (!j->registration->mapped)
-            sw_gpu_memory_destroy(&j->registration->memory);
+            sw_gpu_memory_release(&j->registration->memory);
     } else if (kind == PUBLISH) {
         if (sw_range_publish(gpu, j->registration->range))
             log_staging(gpu, gpu->fabric->rank);

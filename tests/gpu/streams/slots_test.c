@@ -566,6 +566,32 @@ static void send_slots_outlast_their_sender(gpu_rank *self)
     job_barrier();
 }
 
+/* The child leaves rank 0 with legacy memory to free, which would wait for the other stream. */
+static void a_send_waits_for_no_other_work(gpu_rank *self)
+{
+    float *buffer = new_ramp(self, COUNT, self->rank);
+    CUdeviceptr flag = gpu_address(gpu_alloc(self, NULL, 4));
+    CUstream other;
+    sw_comm *child;
+
+    CHECK_OK(sw_comm_split(self->comm, 0, 0, &child, NULL));
+    for (int rank = 0; rank < self->size; rank++) {
+        if (self->rank == rank)
+            CHECK_OK(sw_comm_destroy(child));
+        job_barrier();
+    }
+    uint64_t idle = stats_of(self->comm).gpu_size;
+    CHECK_CU(cu.StreamCreate(&other, CU_STREAM_NON_BLOCKING));
+    CHECK_CU(cu.StreamWaitValue32(other, flag, 1, 0));
+    job_barrier();
+    pass(self, 0, 1, buffer, COUNT);
+    CHECK_EQ(stats_of(self->comm).gpu_size > idle, self->rank == 0);
+    CHECK_CU(cu.StreamWriteValue32(self->stream, flag, 1, 0));
+    check_ramp(self, buffer, COUNT, self->rank == 2 ? 2 : 0, 1);
+    CHECK_CU(cu.StreamSynchronize(other));
+    CHECK_CU(cu.StreamDestroy(other));
+}
+
 static void messages_stay_small_while_memory_is_short(gpu_rank *self)
 {
     float *buffer = new_ramp(self, COUNT, self->rank);
@@ -730,6 +756,8 @@ static void run_send_slots(void)
     SIMULATE(send_slots_outlast_their_sender, .ranks = 3, .env = PATIENT WIDE);
     SIMULATE(send_slots_outlast_their_sender, .ranks = 3, .threads = true,
              .env = PATIENT WIDE "SW_GPU_VMM=0");
+    SIMULATE(a_send_waits_for_no_other_work, .ranks = 3, .env = PATIENT WIDE);
+    SIMULATE(a_send_waits_for_no_other_work, .ranks = 3, .env = PATIENT WIDE "SW_GPU_VMM=0");
     SIMULATE(messages_stay_small_while_memory_is_short, .ranks = 3,
              .env = PATIENT WIDE "GPUSIM_MEMORY_MIB=256");
     SIMULATE(a_stopped_receiver_holds_no_send_up, .ranks = 3, .env = HASTY WIDE);
