@@ -106,7 +106,9 @@ typedef struct sw_registration sw_registration;
  *
  * Peers can map a range that lies within one allocation of sw_gpu_mem_alloc, of cudaMalloc, or of
  * cuMemCreate with a shareable handle. Any other memory that a stream call accepts may be
- * registered too, and is staged as before; SW_DEBUG=info says so.
+ * registered too, and is staged as before; SW_DEBUG=info says so. Captured calls stage memory from
+ * cuMemCreate, since a graph would not notice other memory being mapped in its place. They do not
+ * if it is a window's, unless SW_GRAPH_MIXING is 0.
  *
  * Threads of the library map it for the peers, whatever those are doing. This waits for them for up
  * to 10 s, and calls are staged until they have. Deregister the memory before you free it. */

@@ -17,6 +17,7 @@ struct sw_views {
     uint64_t latest_key;
     int first, count; /* the ranks that span the domain */
     size_t entry_size, entry_count, next_entry;
+    bool capturing; /* under the stream lock */
     bool taken[];
 };
 
@@ -80,7 +81,17 @@ static uint64_t buffer_id_of(const void *address)
     return id;
 }
 
-sw_mapped_range *sw_range_create(sw_gpu *gpu, char *base, uint64_t size)
+static bool is_vmm(void *address)
+{
+    CUmemGenericAllocationHandle handle;
+
+    if (sw_cu.MemRetainAllocationHandle(&handle, address))
+        return false;
+    sw_cu.MemRelease(handle);
+    return true;
+}
+
+sw_mapped_range *sw_range_create(sw_gpu *gpu, char *base, uint64_t size, bool unannounced)
 {
     sw_views *views = gpu->views;
     sw_mapped_range *range = calloc(1, sizeof *range + (size_t)views->count * sizeof(char *));
@@ -92,6 +103,7 @@ sw_mapped_range *sw_range_create(sw_gpu *gpu, char *base, uint64_t size)
     range->free_count = sw_gpu_free_count();
     range->buffer_id = buffer_id_of(base);
     range->foreign = !sw_gpu_has_allocated(base);
+    range->remappable = unannounced && range->foreign && is_vmm(base);
     pthread_mutex_lock(&views->lock);
     range->mapped = (sw_gpu_mapped){ ++views->latest_key, views->first, views->count };
     range->entry = take_entry(gpu);
@@ -172,13 +184,18 @@ static bool is_still_allocated(sw_mapped_range *range)
     return true;
 }
 
+void sw_views_set_capturing(sw_views *views, bool capturing)
+{
+    views->capturing = capturing;
+}
+
 /* With the lock held. */
 static sw_mapped_range *find(const sw_views *views, const void *buffer, uint64_t size)
 {
     sw_mapped_range *range = size ? views->ranges : NULL;
 
     while (range && !(sw_fits((uintptr_t)buffer - (uintptr_t)range->base, size, range->size) &&
-                      is_still_allocated(range)))
+                      !(views->capturing && range->remappable) && is_still_allocated(range)))
         range = range->next;
     return range;
 }

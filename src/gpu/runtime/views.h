@@ -21,6 +21,7 @@ struct sw_mapped_range {
     /* Private to views.c. */
     sw_mapped_range *next;
     bool withdrawn, foreign; /* the latter: it is not from sw_gpu_mem_alloc */
+    bool remappable;         /* the program can put other memory there, unseen by a graph */
     uint64_t buffer_id, free_count;
 
     /* What goes into the entry. The maker fills in the peers' addresses. */
@@ -33,8 +34,10 @@ sw_status sw_views_open(sw_gpu *gpu);
 void sw_views_free(sw_views *views);
 
 /* NULL if memory is short. Free it once it is withdrawn, and its entry's key has been zeroed or no
- * kernel will run again. */
-sw_mapped_range *sw_range_create(sw_gpu *gpu, char *base, uint64_t size);
+ * kernel will run again. `unannounced` says that the program may free the memory while the key is
+ * still there. If it could then map other memory at the address, captured calls do not find the
+ * range, since their graphs would stay valid. */
+sw_mapped_range *sw_range_create(sw_gpu *gpu, char *base, uint64_t size, bool unannounced);
 void sw_range_free(sw_gpu *gpu, sw_mapped_range *range);
 
 static inline char **sw_range_address(sw_mapped_range *range, int rank)
@@ -48,6 +51,10 @@ sw_status sw_range_publish(sw_gpu *gpu, sw_mapped_range *range);
 
 /* No later call finds it. Kernels that have been launched or captured still do, by its entry. */
 void sw_range_withdraw(sw_gpu *gpu, sw_mapped_range *range);
+
+/* Say whether the calls that are launched from now on are captured. The caller holds the stream
+ * lock, as do those of the next two. */
+void sw_views_set_capturing(sw_views *views, bool capturing);
 
 /* The buffer may have any alignment. Windows come before registered memory, and the latest of each
  * first, so where several windows hold a buffer all ranks take the same. */

@@ -9,6 +9,7 @@
 
 #include "base/numbers.h"
 #include "gpu/driver/driver.h"
+#include "gpu/runtime/views.h"
 #include "gpu/streams/copy_engines.h"
 
 #include <sched.h>
@@ -88,10 +89,10 @@ static sw_status take_calls(batch *b, sw_request *last)
 static void grow_slots(batch *batches, size_t count)
 {
     for (batch *b = batches; b < batches + count; b++)
-        if (b->growth.slots)
+        if (b->growth.slots && !b->status)
             sw_gpu_slots_start_growth(&b->growth, count > 1);
     for (batch *b = batches; b < batches + count; b++) {
-        if (!b->growth.slots)
+        if (!b->growth.slots || b->status)
             continue;
         sw_gpu_slots_finish_growth(&b->growth);
         if (!(b->status = sw_group_enter(b->group)))
@@ -223,6 +224,7 @@ static sw_status find_capture(batch *b)
     void *home = b->calls.first->stream;
     sw_status status = sw_launch_capture_of(home, &b->capture);
 
+    sw_views_set_capturing(b->gpu->views, b->capture != 0);
     for (const sw_request *call = b->calls.first; call != b->same_stream && !status;
          call = call->next) {
         uint64_t other = b->capture;
@@ -371,11 +373,9 @@ static sw_status provide_send_slots(batch *b)
 
 static sw_status enlist(batch *b)
 {
-    sw_status status = find_capture(b);
-
-    b->meets = !status && b->gpu->copy_engines &&
+    b->meets = b->gpu->copy_engines &&
                sw_copy_engines_enlist(b->gpu->copy_engines, b->calls.first, b->capture != 0);
-    return status;
+    return SW_OK;
 }
 
 /* From here on, `message_count` has only those that are left for the kernel. */
@@ -442,6 +442,7 @@ static void launch_batches(batch *batches, size_t count, sw_request *last)
 
     for (size_t i = 0; i < count; i++)
         acquire(&batches[i], last);
+    for_each(&current, batches, count, find_capture);
     grow_slots(batches, count);
     for_each(&current, batches, count, provide_send_slots);
     for_each(&current, batches, count, enlist);

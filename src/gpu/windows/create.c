@@ -143,7 +143,11 @@ static sw_status publish_part(sw_gpu *gpu, sw_gpu_window *window, char *const *a
 {
     const sw_part *own = &window->parts[gpu->fabric->rank];
     size_t column = index_in_domain(gpu, gpu->fabric->rank);
-    sw_mapped_range *range = window->state->range = sw_range_create(gpu, own->data, own->size);
+    /* Without graph mixing, retiring cannot zero the key in turn with replays. */
+    bool unannounced =
+        window->state->registered && !sw_fabric_group(gpu->fabric)->settings.graph_mixing;
+    sw_mapped_range *range = window->state->range =
+        sw_range_create(gpu, own->data, own->size, unannounced);
 
     if (!range)
         return sw_fail_memory("a window");

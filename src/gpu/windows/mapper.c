@@ -609,7 +609,7 @@ static sw_status export_range(sw_gpu *gpu, char *base, uint64_t size, sw_registr
     if (status)
         return status;
     if (made->handle.kind && sw_gpu_domain_can_map(gpu, &made->handle, rank)) {
-        if (!(made->range = sw_range_create(gpu, base, size)))
+        if (!(made->range = sw_range_create(gpu, base, size, true)))
             return sw_fail_memory("a registration");
         if (made->range->entry)
             return SW_OK;

@@ -175,6 +175,24 @@ static void a_graph_outlives_its_registration(gpu_rank *self)
     CHECK_CU(cu.MemAddressFree(address, GRANULE));
 }
 
+static void a_graph_stages_what_peers_have_unmapped(gpu_rank *self)
+{
+    pool p = pool_open(self, POOL_VMM, SIZE);
+    unsigned char *recv = gpu_alloc(self, NULL, SIZE);
+
+    gpu_begin_capture(self);
+    pass_round(self, p.memory, recv, SIZE, 0);
+    CUgraphExec graph = gpu_end_capture(self);
+    CHECK_OK(sw_comm_deregister(self->comm, p.registration));
+    p.registration = NULL;
+    job_barrier();
+    write_pattern(self, p.memory, SIZE, seed_for(0, self->rank));
+    CHECK_CU(cu.GraphLaunch(graph, self->stream));
+    check_pattern(self, recv, SIZE, seed_for(0, previous(self)));
+    CHECK_CU(cu.GraphExecDestroy(graph));
+    pool_close(&p);
+}
+
 static void replace_memory(gpu_rank *self, CUdeviceptr address)
 {
     CHECK_CU(cu.MemUnmap(address, GRANULE));
@@ -189,7 +207,7 @@ static void memory_is_replaced_while_peers_map_it(gpu_rank *self)
     unsigned char *recv = gpu_alloc(self, NULL, SIZE);
     sw_registration *registration;
     sw_device_window *handle;
-    sw_window *window;
+    sw_window *window = NULL;
     CUdeviceptr address;
 
     CHECK_CU(cu.MemAddressReserve(&address, GRANULE, 0, 0, 0));
@@ -201,22 +219,22 @@ static void memory_is_replaced_while_peers_map_it(gpu_rank *self)
 
         CHECK_OK(sw_window_create(self->comm, GRANULE, &window, &options));
         CHECK_OK(sw_window_device_handle(window, &handle));
-        gpu_begin_capture(self);
-        pass_round(self, send, recv, SIZE, 0);
-        CUgraphExec graph = gpu_end_capture(self);
-        CHECK_OK(sw_window_retire(window));
-        replace_memory(self, address);
-        write_pattern(self, send, SIZE, seed_for(0, self->rank));
-        CHECK_CU(cu.GraphLaunch(graph, self->stream));
-        check_pattern(self, recv, SIZE, seed_for(0, previous(self)));
-        CHECK_CU(cu.GraphExecDestroy(graph));
     } else {
         CHECK_OK(sw_comm_register(self->comm, send, GRANULE, &registration));
         job_barrier();
         pass_and_check(self, send, recv, 0);
-        replace_memory(self, address);
-        pass_and_check(self, send, recv, 1);
     }
+    gpu_begin_capture(self);
+    pass_round(self, send, recv, SIZE, 0);
+    CUgraphExec graph = gpu_end_capture(self);
+    if (self->argument)
+        CHECK_OK(sw_window_retire(window));
+    replace_memory(self, address);
+    write_pattern(self, send, SIZE, seed_for(1, self->rank));
+    CHECK_CU(cu.GraphLaunch(graph, self->stream));
+    check_pattern(self, recv, SIZE, seed_for(1, previous(self)));
+    CHECK_CU(cu.GraphExecDestroy(graph));
+    pass_and_check(self, send, recv, 2);
     CHECK_CU(cu.MemUnmap(address, GRANULE));
     CHECK_CU(cu.MemAddressFree(address, GRANULE));
 }
@@ -348,6 +366,9 @@ int main(void)
     RUN_GPUS(memory_is_replaced_while_peers_map_it, .ranks = 2, .env = STRIPED);
     RUN_GPUS(memory_is_replaced_while_peers_map_it, .ranks = 2, .env = STRIPED,
              .argument = "window");
+    RUN_GPUS(memory_is_replaced_while_peers_map_it, .ranks = 2, .env = STRIPED "SW_GRAPH_MIXING=0",
+             .argument = "window");
+    RUN_GPUS(a_graph_stages_what_peers_have_unmapped, .ranks = 2, .env = STRIPED);
     RUN_GPUS(memory_that_the_library_has_freed_is_refused, .ranks = 1, .env = SMALL);
     RUN_GPUS(memory_that_the_library_has_freed_is_refused, .ranks = 1, .env = SMALL "SW_GPU_VMM=0");
     RUN_GPUS(a_call_on_its_stream_keeps_the_mapping, .ranks = 2, .env = STRIPED);
