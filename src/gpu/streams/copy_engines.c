@@ -96,17 +96,17 @@ static int peer_of(const sw_copy_engines *engines, const sw_request *message)
 
 /* ---- Meeting ---- */
 
-static bool suits_copies(const sw_copy_engines *engines, const sw_call *call)
+bool sw_copy_engines_suit(const sw_copy_engines *engines, const sw_call *call)
 {
-    return engines->count == engines->gpu->fabric->size && call->size && !call->attributes &&
-           !call->extents[SW_INPUT] && !call->extents[SW_OUTPUT] &&
+    return engines && engines->count == engines->gpu->fabric->size && call->size &&
+           !call->attributes && !call->extents[SW_INPUT] && !call->extents[SW_OUTPUT] &&
            (call->collective == SW_ALL_GATHER || call->collective == SW_ALL_TO_ALL);
 }
 
 static lane *lane_of(sw_copy_engines *engines, const sw_request *call)
 {
     if (call->is_collective)
-        return suits_copies(engines, &call->call) ? &engines->collectives : NULL;
+        return sw_copy_engines_suit(engines, &call->call) ? &engines->collectives : NULL;
     int peer = peer_of(engines, call);
     if (peer < 0)
         return NULL;

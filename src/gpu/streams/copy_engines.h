@@ -18,6 +18,9 @@
  * no peer on its node whose memory it maps. The other functions need it. */
 sw_status sw_copy_engines_open(const sw_gpu_hold *hold);
 
+/* Whether they serve collectives of this kind. `engines` may be NULL. */
+bool sw_copy_engines_suit(const sw_copy_engines *engines, const sw_call *call);
+
 /* Number a group's messages, and leave SW_ROUTE_WANTED only on calls that need a rendezvous.
  * Returns whether there are any. Every group comes here, since both ends must count all messages.
  */

@@ -90,7 +90,7 @@ static void grow_slots(batch *batches, size_t count)
 {
     for (batch *b = batches; b < batches + count; b++)
         if (b->growth.slots && !b->status)
-            sw_gpu_slots_start_growth(&b->growth, count > 1);
+            sw_gpu_slots_start_growth(&b->growth, b->capture != 0, count > 1);
     for (batch *b = batches; b < batches + count; b++) {
         if (!b->growth.slots || b->status)
             continue;
@@ -389,6 +389,8 @@ static void meet(batch *b)
         return;
     }
     b->copies = sw_copy_engines_have_work(b->gpu->copy_engines);
+    if (b->copies)
+        sw_gpu_slots_discount_copies(&b->streams->slots, b->calls.first);
     for (const sw_request *call = b->calls.first; call; call = call->next)
         b->message_count -= !call->is_collective && call->route == SW_ROUTE_COPIES;
 }
@@ -444,9 +446,9 @@ static void launch_batches(batch *batches, size_t count, sw_request *last)
         acquire(&batches[i], last);
     for_each(&current, batches, count, find_capture);
     grow_slots(batches, count);
-    for_each(&current, batches, count, provide_send_slots);
     for_each(&current, batches, count, enlist);
     choose_routes(batches, count);
+    for_each(&current, batches, count, provide_send_slots);
     compare_streams(batches, count);
     for_each(&current, batches, count, fork_streams);
     for_each(&current, batches, count, launch_messages);

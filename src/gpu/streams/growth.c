@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "gpu/driver/module.h"
+#include "gpu/streams/copy_engines.h"
 
 #include <unistd.h>
 
@@ -41,8 +42,7 @@ bool sw_is_time_to_grow(uint64_t count)
 
 bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_growth *growth)
 {
-    unsigned missing = slots->possible & ~slots->mapped, uses = 0, counted = 0;
-    bool tries = false;
+    unsigned missing = slots->possible & ~slots->mapped, uses = 0, counted = 0, due = 0;
 
     if (!missing || !slots->vote || slots->group->gpu->suspended)
         return false;
@@ -51,28 +51,48 @@ bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_gro
         unsigned bit = missing & 1U << use;
 
         /* Ranks may differ in how many messages a group has, but not in their collectives. */
-        if (bit & ~counted)
-            tries |= sw_is_time_to_grow(++slots->large_calls[use]);
+        if (bit & ~counted && sw_is_time_to_grow(++slots->large_calls[use]))
+            due |= bit;
         counted |= call->is_collective ? 0 : bit;
         uses |= bit;
     }
-    if (tries)
-        *growth = (sw_slot_growth){ slots, calls, uses, sw_now_ns() + slots->wait_ns };
-    return tries;
+    if (due)
+        *growth = (sw_slot_growth){ slots, calls, uses, due, sw_now_ns() + slots->wait_ns };
+    return due != 0;
+}
+
+/* The uses for which nothing has been counted but those of these calls that have this route. */
+static unsigned uses_only_of(sw_gpu_slots *slots, const sw_request *calls, sw_route route)
+{
+    uint64_t counts[SW_NUM_SLOT_USES] = { 0 };
+    unsigned uses = 0;
+
+    for (const sw_request *call = calls; call; call = call->next)
+        if (call->is_collective && call->route == route &&
+            sw_copy_engines_suit(slots->group->gpu->copy_engines, &call->call))
+            counts[use_of(slots, call)]++;
+    for (int use = 0; use < SW_NUM_SLOT_USES; use++)
+        uses |= (unsigned)(counts[use] == slots->large_calls[use]) << use;
+    return uses;
+}
+
+/* All ranks take the copy engines or none does, so their counts stay equal. */
+void sw_gpu_slots_discount_copies(sw_gpu_slots *slots, const sw_request *calls)
+{
+    unsigned uses = uses_only_of(slots, calls, SW_ROUTE_COPIES);
+
+    for (int use = 0; use < SW_NUM_SLOT_USES; use++)
+        if (uses >> use & 1)
+            slots->large_calls[use] = 0;
 }
 
 /* Work ahead of the calls may itself be waiting for what this thread does next. */
 static bool streams_are_idle(const sw_slot_growth *growth)
 {
-    for (const sw_request *call = growth->calls; call; call = call->next) {
-        uint64_t capture;
-
-        if (call->previous && call->previous->stream == call->stream)
-            continue;
-        if (sw_launch_capture_of(call->stream, &capture) ||
-            (!capture && sw_cu.StreamQuery(call->stream)))
+    for (const sw_request *call = growth->calls; call && !growth->captured; call = call->next)
+        if ((!call->previous || call->previous->stream != call->stream) &&
+            sw_cu.StreamQuery(call->stream))
             return false;
-    }
     return true;
 }
 
@@ -102,11 +122,9 @@ static bool context_is_idle(const sw_slot_growth *growth)
  * work. Only a wait for the whole context rules that out, and that would spoil a capture. */
 static bool no_program_kernel_is_left(sw_slot_growth *growth, const sw_gpu_hold *hold)
 {
-    uint64_t capture;
-
     if (!sw_cuda_expects_program_kernels())
         return true;
-    if (sw_launch_capture_of(growth->calls->stream, &capture) || capture)
+    if (growth->captured)
         return false;
     growth->synchronization = sw_reaper_synchronize(hold);
     return succeeds_in_time(growth, context_is_idle);
@@ -161,11 +179,15 @@ static void *grow(void *argument)
 }
 
 /* The caller looks at the streams itself, since CU_STREAM_PER_THREAD is another on each thread. */
-void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool beside_others)
+void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool captured, bool beside_others)
 {
     sw_gpu_hold hold;
 
-    if (sw_hold_gpu(growth->slots->group, "a stream call", &hold))
+    growth->captured = captured;
+    /* Calls that ask for the copy engines need no slots until one has run on a kernel. */
+    if (!captured)
+        growth->uses &= ~uses_only_of(growth->slots, growth->calls, SW_ROUTE_WANTED);
+    if (!(growth->uses & growth->due) || sw_hold_gpu(growth->slots->group, "a stream call", &hold))
         return;
     bool idle = sw_gpu_sees_all_kernels(hold.gpu) && succeeds_in_time(growth, streams_are_idle) &&
                 no_program_kernel_is_left(growth, &hold);

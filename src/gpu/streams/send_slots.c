@@ -144,8 +144,8 @@ static sw_send_slots *missed_by(const sw_gpu_slots *slots, const sw_request *cal
     const sw_gpu_staging *staging = &slots->small->staging;
     const sw_transfer *send = &call->transfer;
 
-    if (call->is_collective || !send->is_send || !staging->pair_numbers[send->peer] ||
-        sw_channel_holds(&staging->shape, send->size))
+    if (call->is_collective || call->route == SW_ROUTE_COPIES || !send->is_send ||
+        !staging->pair_numbers[send->peer] || sw_channel_holds(&staging->shape, send->size))
         return NULL;
     sw_send_slots *own = &slots->send_slots[staging->pair_numbers[send->peer] - 1];
     return own->state == SW_SEND_SLOTS_IN_USE || sw_gpu_view_of_send(slots->group->gpu, send).entry

@@ -78,7 +78,7 @@ sw_status sw_gpu_slots_unmap(sw_gpu_slots *slots, const sw_gpu_hold *hold);
 /* Collective, at the end of sw_gpu_slots_open. `window` is the small one. */
 sw_status sw_send_slots_open(sw_gpu_slots *slots, const sw_window *window);
 
-/* Get send slots for the large sends among these calls, which are about to be launched. It waits a
+/* Get send slots for the large sends among these calls, which have their routes. It waits a
  * bounded time for the peers' threads, and the calls run either way. */
 sw_status sw_send_slots_provide(sw_gpu_slots *slots, const sw_request *calls);
 
@@ -98,11 +98,11 @@ bool sw_is_time_to_grow(uint64_t count);
 typedef struct {
     sw_gpu_slots *slots;
     const sw_request *calls;
-    unsigned uses;
+    unsigned uses, due;       /* the latter are those whose time it is */
     uint64_t end_ns;          /* of the wait for earlier work */
     uint64_t synchronization; /* from sw_reaper_synchronize */
     pthread_t thread;
-    bool has_thread;
+    bool captured, has_thread;
 } sw_slot_growth;
 
 /* Whether to try for large slots before these calls. The caller also holds the progress lock. */
@@ -111,7 +111,10 @@ bool sw_gpu_slots_want(sw_gpu_slots *slots, const sw_request *calls, sw_slot_gro
 /* Map them, if all ranks come to it in time and can. The calls run either way, unless the
  * communicator has failed. With `beside_others` the work is left to a thread, since the caller may
  * drive other ranks that it has to meet. Every start needs its finish. */
-void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool beside_others);
+void sw_gpu_slots_start_growth(sw_slot_growth *growth, bool captured, bool beside_others);
 void sw_gpu_slots_finish_growth(sw_slot_growth *growth);
+
+/* Once the calls have their routes: while all large ones take the copy engines, none counts. */
+void sw_gpu_slots_discount_copies(sw_gpu_slots *slots, const sw_request *calls);
 
 #endif

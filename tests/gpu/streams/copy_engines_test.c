@@ -299,6 +299,34 @@ static void a_sender_that_gives_up_fails_its_receiver(gpu_rank *self)
     pool_close(&p);
 }
 
+static uint64_t large_slots_size(const gpu_rank *self)
+{
+    sw_comm_stats stats = { sizeof stats };
+
+    CHECK_OK(sw_comm_get_stats(self->comm, &stats));
+    return stats.suspendable_size;
+}
+
+/* Rank 1's last two inputs are not registered, so those calls run on kernels. */
+static void only_kernels_need_large_slots(gpu_rank *self)
+{
+    enum { LARGE = 600000, COPIED_CALLS = 2 };
+    pool p = pool_open(self, POOL_VMM, LARGE);
+    unsigned char *plain = gpu_alloc(self, NULL, LARGE), *out = gpu_alloc(self, NULL, 2 * LARGE);
+
+    for (int round = 0; round < COPIED_CALLS + 2; round++) {
+        unsigned char *in = self->rank == 1 && round >= COPIED_CALLS ? plain : p.memory;
+
+        write_pattern(self, in, LARGE, block_seed(round, self->rank, 0));
+        job_barrier();
+        CHECK_OK(sw_all_gather(self->comm, in, out, LARGE, SW_U8, COPIED(self)));
+        for (int from = 0; from < 2; from++)
+            check_pattern(self, out + from * LARGE, LARGE, block_seed(round, from, 0));
+        CHECK_EQ(large_slots_size(self) > 0, round > COPIED_CALLS);
+    }
+    pool_close(&p);
+}
+
 static void the_flag_needs_a_stream(gpu_rank *self)
 {
     sw_call_options options = { sizeof options, .flags = SW_CALL_COPY_ENGINES };
@@ -330,6 +358,8 @@ int main(void)
     RUN_GPUS(a_sender_that_gives_up_fails_its_receiver, .ranks = 2, .env = SMALL);
     RUN_GPUS(a_sender_that_gives_up_fails_its_receiver, .ranks = 2, .env = SMALL,
              .argument = "all-gather");
+    RUN_GPUS(only_kernels_need_large_slots, .ranks = 2, .simulated = true,
+             .env = "SW_GPU_GROW_WAIT=50s SW_MULTICAST=0 GPUSIM_SMS=32");
     RUN_GPUS(the_flag_needs_a_stream, .ranks = 1, .env = SMALL);
     return job_result();
 }
