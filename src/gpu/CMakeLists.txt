@@ -23,5 +23,6 @@ sw_part(gpu_backend
                 streams/registration.c streams/rendezvous.c streams/send_slots.c
                 streams/slots.c streams/state.c
                 streams/suspend.c streams/vote.c windows/create.c windows/flat.c windows/gpudirect.c
-                windows/handles.c windows/mapper.c windows/multicast.c windows/puts.c
+                windows/handles.c windows/mapper.c windows/mapper_imports.c windows/mapper_ranges.c
+                windows/mapper_requests.c windows/mapper_shares.c windows/multicast.c windows/puts.c
         USES executor)
