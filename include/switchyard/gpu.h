@@ -122,8 +122,9 @@ SW_API sw_status sw_comm_register(sw_comm *comm, void *buffer, size_t size,
  * peer can unmap memory from cudaMalloc only when its context is idle. After calls were captured
  * with SW_GRAPH_MIXING=0, this first waits for all work in the context.
  *
- * It succeeds on a communicator that has failed, whose peers unmap when they end it. Ending a
- * communicator ends its registrations. NULL succeeds. */
+ * It succeeds on a communicator that has failed, whose peers unmap when they end it. A peer's
+ * kernel that was running at the failure may write to that call's recv buffer until it ends.
+ * Ending a communicator ends its registrations. NULL succeeds. */
 SW_API sw_status sw_comm_deregister(sw_comm *comm, sw_registration *registration);
 
 /* The address through which `multimem` instructions reach the parts of all ranks that share an

@@ -61,6 +61,14 @@ struct sw_header_words {
     }
 };
 
+/* A kernel's blocks start with this. After a failure the stripes are out of step: a later call
+ * would write over what the failed one has sent, and a late peer could take it for that. */
+SW_DEVICE bool sw_area_is_usable(const sw_tuned_area &area)
+{
+    return sw_block_sync_and(sw_slots_are_mapped(area.comm, area.suspended) &&
+                             (sw_thread_index() || !sw_device_known_failed(area.comm)));
+}
+
 /* One call's use of a stripe, once in a kernel. The whole block makes every call, and has whole
  * warps and SW_HEADER_THREADS for each rank. False means that the communicator has ended. */
 class sw_stripe
@@ -213,12 +221,9 @@ class sw_stripe
      * `await_arrivals`. */
     __device__ __forceinline__ void arrive()
     {
-        int peer = (int)sw_thread_index();
-
         barriers++;
         sw_block_sync();
-        if (is_peer(peer))
-            sw_store_release(&inbox(peer, area.rank)->arrivals, barriers);
+        send_arrivals(barriers);
     }
 
     /* `aliased` also orders accesses through multicast addresses with those through ordinary ones.
@@ -238,6 +243,16 @@ class sw_stripe
         if (aliased)
             sw_fence_alias();
         return alive;
+    }
+
+    /* Leave a call that has failed, and return false. The caller may then reuse its buffers, so
+     * this takes back their addresses, and the arrivals that would let a peer finish. */
+    __device__ __forceinline__ bool withdraw() const
+    {
+        if (is_peer(header_rank()) && header_packet() == ADDRESSES)
+            sw_packet::clear(header(header_rank(), area.rank, ADDRESSES), 16);
+        send_arrivals(0);
+        return false;
     }
 
     /* Count the call. It follows receive_headers, by when every thread has read the counts. */
@@ -317,6 +332,14 @@ class sw_stripe
         sw_packet::clear(at, gap);
         *data = got.data();
         return true;
+    }
+
+    __device__ __forceinline__ void send_arrivals(uint64_t count) const
+    {
+        int peer = (int)sw_thread_index();
+
+        if (is_peer(peer))
+            sw_store_release(&inbox(peer, area.rank)->arrivals, count);
     }
 
     __device__ __forceinline__ void send_words(int peer, unsigned packet, sw_pair64 words) const

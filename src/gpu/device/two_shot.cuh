@@ -139,11 +139,17 @@ class sw_round
         return flags & IN_SWITCH;
     }
 
-    /* Whether the last reduction has a barrier after it. There is none if nobody has anything to
-     * copy out, or has lent a buffer. */
+    /* Whether a reduction needs what a peer may take away once its kernel has ended: a buffer, or
+     * a box that it has bound to the switch. */
+    __device__ bool borrows() const
+    {
+        return flags & (ANY_ADDRESS | IN_SWITCH);
+    }
+
+    /* Whether the last reduction has a barrier after it. */
     __device__ bool ends_with_barrier() const
     {
-        return any_stages(SW_GPU_OUTPUT) || flags & ANY_ADDRESS;
+        return any_stages(SW_GPU_OUTPUT) || borrows();
     }
 
     __device__ __forceinline__ char *input_for(int owner, unsigned staged_at) const
@@ -330,7 +336,7 @@ SW_DEVICE bool sw_two_shot(const Call &call, unsigned index, Partition &&partiti
             if (!stripe.receive_headers(Epilogue::has_parameters, last_packet,
                                         partition.count_for(SW_GPU_OUTPUT, peer, call.signature[0]),
                                         tables.headers))
-                return false;
+                return stripe.withdraw();
             round.read_headers();
             rounds = partition.begin(round);
             if (!arrived && (arrived = round.any_stages(SW_GPU_INPUT)))
@@ -343,8 +349,11 @@ SW_DEVICE bool sw_two_shot(const Call &call, unsigned index, Partition &&partiti
         if (!arrived)
             sw_block_sync();
         else if (!stripe.await_arrivals(call.area.multicast))
-            return false;
+            return stripe.withdraw();
     }
+    /* All ranks have read by now. One that is still there cannot have given up before that. */
+    if (round.borrows() && !stripe.await_arrivals(false))
+        return stripe.withdraw();
     stripe.end();
     sw_block_sync(); /* the block's next stripe has the same tables */
     return true;

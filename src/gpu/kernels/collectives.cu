@@ -67,13 +67,13 @@ struct reduce_blocks : sw_by_blocks {
 
 SW_KERNEL(SW_TUNED_THREADS) sw_one_shot_kernel(const __grid_constant__ sw_tuned_call call)
 {
-    if (sw_slots_are_mapped(call.area.comm, call.area.suspended))
+    if (sw_area_is_usable(call.area))
         sw_one_shot_by_bytes(call, sw_no_epilogue());
 }
 
 SW_KERNEL(SW_TUNED_THREADS) sw_packet_kernel(const __grid_constant__ sw_tuned_call call)
 {
-    if (!sw_slots_are_mapped(call.area.comm, call.area.suspended))
+    if (!sw_area_is_usable(call.area))
         return;
     for (unsigned i = sw_block_index(); i < call.stripes; i += sw_block_count())
         if (!sw_packet_exchange(call, i).run())
@@ -82,18 +82,18 @@ SW_KERNEL(SW_TUNED_THREADS) sw_packet_kernel(const __grid_constant__ sw_tuned_ca
 
 SW_KERNEL(SW_TUNED_THREADS) sw_two_shot_kernel(const __grid_constant__ sw_blocks_call call)
 {
-    if (sw_slots_are_mapped(call.area.comm, call.area.suspended))
+    if (sw_area_is_usable(call.area))
         sw_two_shot_by_bytes(call, sw_no_epilogue());
 }
 
 SW_KERNEL(SW_TUNED_THREADS) sw_copy_kernel(const __grid_constant__ sw_blocks_call call)
 {
-    if (sw_slots_are_mapped(call.area.comm, call.area.suspended))
+    if (sw_area_is_usable(call.area))
         sw_two_shot_by_blocks<copy_blocks>(call);
 }
 
 SW_KERNEL(SW_TUNED_THREADS) sw_reduce_kernel(const __grid_constant__ sw_blocks_call call)
 {
-    if (sw_slots_are_mapped(call.area.comm, call.area.suspended))
+    if (sw_area_is_usable(call.area))
         sw_two_shot_by_blocks<reduce_blocks>(call);
 }

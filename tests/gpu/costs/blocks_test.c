@@ -110,7 +110,7 @@ static void by_multimem(gpu_rank *self)
         with_two_shot((budget){ B + n * B, n * B, .peer_written = B, .trips = 2 }, self, 3, 1, 0));
     reduce_scatter(
         self, "staged multimem reduce-scatter", buffers, B,
-        with_two_shot((budget){ n * B, n * B + B, .peer_read = B, .trips = 3 }, self, 3, 1, 0));
+        with_two_shot((budget){ n * B, n * B + B, .peer_read = B, .trips = 4 }, self, 3, 2, 0));
     CHECK_OK(sw_window_destroy(window));
 }
 

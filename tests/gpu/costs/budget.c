@@ -6,7 +6,7 @@
 /* Around its launches, a call asks for the current context and whether its stream is captured. It
  * waits for the communicator's event, and records it. */
 enum { CALLS_AROUND_LAUNCHES = 4 };
-enum { PACKET = 32, STRIPE_COUNTS = 16, VIEW_ENTRY = 16, POINTER = 8 };
+enum { PACKET = 32, STRIPE_COUNTS = 16, VIEW_ENTRY = 16, POINTER = 8, FAILED_FLAG = 4 };
 
 void budget_begin(gpu_rank *self)
 {
@@ -93,6 +93,7 @@ budget with_stripes(budget payload, const gpu_rank *self, uint64_t packets, uint
     payload.peer_protocol = STRIPES * peers * (packets * PACKET + barriers * FLAG);
     payload.local_protocol =
         STRIPES * (2 * peers * packets * PACKET + (readers + 1) * STRIPE_COUNTS);
+    payload.descriptors += (uint64_t)STRIPES * FAILED_FLAG;
     payload.launches = 1;
     return payload;
 }
@@ -104,6 +105,6 @@ budget with_two_shot(budget payload, const gpu_rank *self, uint64_t packets, uin
 
     payload = with_stripes(payload, self, packets, barriers, WARPS);
     payload.local_protocol += lookups * VIEW_ENTRY;
-    payload.descriptors = lookups * POINTER;
+    payload.descriptors += lookups * POINTER;
     return payload;
 }

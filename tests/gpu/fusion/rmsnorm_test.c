@@ -8,6 +8,7 @@ typedef struct {
     bool inexact;  /* only the canonical order passes */
     bool wide;     /* rows of a model's size */
     bool extended; /* with groups and experts */
+    bool padded;   /* many rows that end within a group */
 } load;
 
 #define ROUNDS(...) (&(load){ __VA_ARGS__ })
@@ -43,6 +44,13 @@ static norm_spec spec_of(const gpu_rank *self, uint64_t *state, int round, int i
     }
     spec.inexact = ((const load *)self->argument)->inexact;
     norm_choose(&spec, self->rank);
+    /* A block holds batch after batch, and other warps quantise a unit than load the next. */
+    if (((const load *)self->argument)->padded) {
+        spec.tokens = 60;
+        spec.hidden = 150;
+        spec.fp8 = NO_FP8;
+        spec.group_count = 128;
+    }
     return extend(self, spec);
 }
 
@@ -186,6 +194,7 @@ static void run_extended(void)
     FUSED(2, STRIPED, .argument = ROUNDS(5, true, .extended = true), .seeds = 2, .races = true);
     FUSED(2, "SW_GPU_STAGING=16M SW_MAX_SMS=4", .argument = ROUNDS(2, true, true, true),
           .threads = true);
+    FUSED(2, STRIPED, .argument = ROUNDS(1, true, .padded = true), .races = true);
     FUSED(4, STRIPED, .argument = ROUNDS(2, .extended = true));
     FUSED(3, "SW_GPU_STAGING=4M SW_MAX_SMS=6 SW_ALGO=oneshot",
           .argument = ROUNDS(2, true, .extended = true), .races = true);

@@ -208,6 +208,138 @@ static void aborting_frees_the_stream(gpu_rank *self)
     gpu_sync(self);
 }
 
+/* Rank 0 gives up before rank 1 has come. Its second replay has the first one's signature. */
+static void a_later_replay_does_not_replace_a_failed_one(gpu_rank *self)
+{
+    unsigned char *send = filled_buffer(self), *recv = gpu_alloc(self, NULL, SIZE), got[128];
+
+    gpu_begin_capture(self);
+    CHECK_OK(sw_all_gather(self->comm, send, recv, sizeof got / 2, SW_U8, ON_STREAM(self->stream)));
+    CUgraphExec graph = gpu_end_capture(self);
+    job_barrier();
+    if (self->rank == 0) {
+        CHECK_CU(cu.GraphLaunch(graph, self->stream));
+        CHECK_CU(cu.MemsetD8Async(gpu_address(send), 0, SIZE, self->stream));
+        CHECK_CU(cu.GraphLaunch(graph, self->stream));
+        CHECK_OK(sw_comm_revoke(self->comm));
+        gpu_sync(self);
+    }
+    job_barrier();
+    if (self->rank == 1) {
+        CHECK_CU(cu.GraphLaunch(graph, self->stream));
+        gpu_read(self, got, recv, sizeof got);
+        CHECK(bytes_all(got, sizeof got, FILL) || sw_comm_error(self->comm));
+    }
+    job_barrier();
+    CHECK_CU(cu.GraphExecDestroy(graph));
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+}
+
+static unsigned char *registered_buffer(gpu_rank *self)
+{
+    unsigned char *buffer = filled_buffer(self);
+    sw_registration *registration;
+
+    CHECK_OK(sw_comm_register(self->comm, buffer, SIZE, &registration));
+    job_barrier();
+    return buffer;
+}
+
+static void a_late_rank_leaves_a_failed_one_s_buffer_alone(gpu_rank *self)
+{
+    unsigned char *send = gpu_alloc(self, NULL, SIZE), *recv = registered_buffer(self);
+
+    gpu_begin_capture(self);
+    CHECK_OK(sw_all_gather(self->comm, send, recv, SIZE / 2, SW_U8, ON_STREAM(self->stream)));
+    CUgraphExec graph = gpu_end_capture(self);
+    job_barrier();
+    for (int rank = 0; rank < 2; rank++) {
+        if (rank == self->rank)
+            CHECK_CU(cu.GraphLaunch(graph, self->stream));
+        if (rank == 0 && self->rank == 0)
+            CHECK_OK(sw_comm_revoke(self->comm));
+        gpu_sync(self);
+        job_barrier();
+    }
+    check_untouched(self, recv);
+    CHECK_CU(cu.GraphExecDestroy(graph));
+    job_barrier();
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+}
+
+enum { HAS_STOPPED, HAS_STARTED, SETTLE_MS = 300 };
+
+/* Rank 0 stops rank 1, and so its simulated GPU, while its kernel waits for the last rank. */
+static void stop_rank_1_in_its_call(gpu_rank *self)
+{
+    job_barrier();
+    if (self->rank == 0) {
+        job_sleep_ms(SETTLE_MS);
+        CHECK_EQ(kill(job_pid(1), SIGSTOP), 0);
+        job_sleep_ms(SETTLE_MS);
+        job_post(HAS_STOPPED);
+    }
+    job_await(HAS_STOPPED);
+}
+
+/* The root has reached the last barrier, and rank 2 has seen that. Only after the root has reused
+ * its buffer does rank 1 read its slice, and pass it on to rank 2. */
+static void a_root_that_gives_up_fails_its_receivers(gpu_rank *self)
+{
+    unsigned char *buffer = registered_buffer(self);
+
+    if (self->rank == 2)
+        stop_rank_1_in_its_call(self);
+    CHECK_OK(sw_broadcast(self->comm, buffer, buffer, SIZE, SW_U8, 0, ON_STREAM(self->stream)));
+    if (self->rank == 2)
+        job_post(HAS_STARTED);
+    else
+        stop_rank_1_in_its_call(self);
+    if (self->rank == 0) {
+        job_await(HAS_STARTED);
+        job_sleep_ms(SETTLE_MS);
+        CHECK_OK(sw_comm_revoke(self->comm));
+        CHECK_CU(cu.MemsetD8Async(gpu_address(buffer), 0, SIZE, self->stream));
+        gpu_sync(self);
+        CHECK_EQ(kill(job_pid(1), SIGCONT), 0);
+    } else {
+        gpu_sync(self);
+        CHECK_FAILS(sw_comm_error(self->comm), SW_ERR_REMOTE, "rank 0");
+    }
+    job_barrier();
+    CHECK_OK(sw_comm_abort(self->comm));
+    self->comm = NULL;
+}
+
+/* The switch reads every rank's staging for rank 1, so none may unbind that before. */
+static void a_rank_may_leave_after_a_sum_in_the_switch(gpu_rank *self)
+{
+    enum { COUNT = 64 };
+    float terms[4 * COUNT], sums[COUNT];
+
+    for (int i = 0; i < 4 * COUNT; i++)
+        terms[i] = (float)(i + self->rank);
+    void *send = gpu_alloc(self, terms, sizeof terms), *recv = gpu_alloc(self, NULL, sizeof sums);
+    job_barrier();
+    if (self->rank != 1)
+        stop_rank_1_in_its_call(self);
+    CHECK_OK(
+        sw_reduce_scatter(self->comm, send, recv, COUNT, SW_F32, SW_SUM, ON_STREAM(self->stream)));
+    if (self->rank == 1)
+        stop_rank_1_in_its_call(self);
+    if (self->rank == 0) {
+        job_sleep_ms(SETTLE_MS);
+        CHECK_EQ(kill(job_pid(1), SIGCONT), 0);
+    }
+    gpu_read(self, sums, recv, sizeof sums);
+    for (int i = 0; i < COUNT; i++)
+        CHECK(sums[i] == (float)(4 * (self->rank * COUNT + i) + 6));
+    CHECK_OK(sw_comm_destroy(self->comm));
+    self->comm = NULL;
+}
+
 static void bad_arguments_start_nothing(gpu_rank *self)
 {
     sw_comm *comm = self->comm;
@@ -286,6 +418,12 @@ int main(void)
              .env = SMALL "SW_ALGO=hierarchical");
     RUN_GPUS(a_late_sender_is_named, .ranks = 2, .env = SMALL);
     RUN_GPUS(aborting_frees_the_stream, .ranks = 2, .env = SMALL, .races = true);
+    RUN_GPUS(a_later_replay_does_not_replace_a_failed_one, .ranks = 2, .env = SMALL);
+    RUN_GPUS(a_late_rank_leaves_a_failed_one_s_buffer_alone, .ranks = 2, .env = SMALL);
+    RUN_GPUS(a_root_that_gives_up_fails_its_receivers, .ranks = 3, .env = SMALL, .simulated = true,
+             .processes = true);
+    RUN_GPUS(a_rank_may_leave_after_a_sum_in_the_switch, .ranks = 4,
+             .env = STRIPED "SW_ALGO=multimem", .simulated = true, .processes = true);
     RUN_GPUS(bad_arguments_start_nothing, .ranks = 2, .unattached = true, .env = SMALL);
     return job_result();
 }
