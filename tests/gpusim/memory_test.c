@@ -278,7 +278,7 @@ int main(void)
     RUN_ON_DEVICES(multicast_sums_over_processes, .ranks = 4);
     RUN_ON_SIMULATOR(fabric_handles_need_an_imex_channel, .ranks = 1);
     RUN_ON_SIMULATOR(only_fabric_handles_cross_nodes_and_only_in_a_clique, .ranks = 3,
-                     .env = "GPUSIM_CLIQUES=aab");
+                     .env = "GPUSIM_IPC=1 GPUSIM_CLIQUES=aab");
     RUN_ON_SIMULATOR(features_can_be_turned_off,
                      .env = "GPUSIM_DEVICES=3 CUDA_VISIBLE_DEVICES=2,0,3,1 GPUSIM_PEER_ACCESS=0 "
                             "GPUSIM_VMM=0 GPUSIM_IPC=0");

@@ -124,7 +124,7 @@ def direct_operators(rank: int, size: int, device: torch.device) -> None:
     torch.testing.assert_close(x.cpu(), torch.rms_norm(2 * expected, (500,), eps=1e-5))
 
 
-def pytorchs_windows(rank: int, size: int, device: torch.device) -> None:
+def pytorchs_windows(rank: int, size: int, device: torch.device, mapped: bool = False) -> None:
     if not hasattr(dist.distributed_c10d, "_new_window"):
         return
     after, before = (rank + 1) % size, (rank - 1) % size
@@ -136,7 +136,8 @@ def pytorchs_windows(rank: int, size: int, device: torch.device) -> None:
         same(tensor[row].cpu(), values(before + row, 500, torch.int32))
     window.signal(before, False)
     window.wait_signal(after, False)
-    same(window.map_remote_tensor(after).view(-1)[:500].cpu(), values(rank, 500, torch.int32))
+    if mapped or window.get_attr(after).access_type.name == "UNIFIED":
+        same(window.map_remote_tensor(after).view(-1)[:500].cpu(), values(rank, 500, torch.int32))
     window.tensor_deregister()
 
 

@@ -1,6 +1,7 @@
 """The backend's CUDA tensors on the simulated driver. PyTorch's own CUDA code does not run here."""
 
 import os
+import os
 import unittest
 from datetime import timedelta
 from unittest import mock
@@ -25,6 +26,12 @@ class Streams(unittest.TestCase):
     @on_ranks(2, backend="gloo")
     def test_a_window_through_another_backend(self, rank: int, size: int) -> None:
         cuda_checks.windows(rank, size, start(rank))
+
+    @on_ranks(2, backend=None)
+    def test_pytorchs_windows_map_peers_on_nvlink(self, rank: int, size: int) -> None:
+        os.environ["SW_TRANSPORTS"] = "shm,nvlink"
+        dist.init_process_group("switchyard", store=new_store("s"), rank=rank, world_size=size)
+        cuda_checks.pytorchs_windows(rank, size, start(rank), mapped=True)
 
     @on_ranks(1, 3)
     def test_the_fused_call(self, rank: int, size: int) -> None:

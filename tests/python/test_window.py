@@ -73,7 +73,7 @@ class PytorchsWindows(unittest.TestCase):
     @on_ranks(1, 3)
     def test_puts_signals_and_mappings(self, rank: int, size: int) -> None:
         self.assertTrue(_supports_window())
-        cuda_checks.pytorchs_windows(rank, size, torch.device("cpu"))
+        cuda_checks.pytorchs_windows(rank, size, torch.device("cpu"), mapped=True)
 
     @on_ranks(2)
     def test_an_asynchronous_wait_ends_only_with_its_signal(self, rank: int, size: int) -> None:

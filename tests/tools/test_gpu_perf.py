@@ -43,13 +43,16 @@ class GpuPerf(Case):
 
     def test_counts_stand_beside_the_least(self) -> None:
         # Packets double 1 KiB for each of three peers, and each also gets a header of 32 bytes.
+        # The second launch is the kernel with which a graph reports its replay.
         keys = "peer_written link least_link least_memory trips least_trips launches driver_calls"
         sent = 3 * (2048 + 32)
         self.assertEqual(
-            self.counts("all_reduce -g 4 -G 1", keys), [sent, sent, 1536, 2048, 1, 1, 1, 1]
+            self.counts("all_reduce -g 4 -G 1", keys), [sent, sent, 1536, 2048, 1, 1, 2, 1]
         )
         self.assertRegex(self.output, r"# COUNTED .* not times")
-        self.assertRegex(self.output, rf"\n# +1024 +float .* in .* {sent} +1536( +1){{4}} +100.0\n")
+        self.assertRegex(
+            self.output, rf"\n# +1024 +float .* in .* {sent} +1536 +1 +1 +2 +1 +100.0\n"
+        )
 
     def test_the_least_follows_the_collective(self) -> None:
         keys = "least_link least_memory least_trips"
@@ -107,7 +110,7 @@ class GpuPerf(Case):
         report = self.report(launched(2, *perf("alltoall -g 2", BUILD / "bin/sw-perf")))
         self.assertEqual([report[key] for key in ("ranks", "threads", "gpus")], [4, 2, 4])
         counts = report["rows"][0]["out_of_place"]["counts"]
-        self.assertEqual([counts[key] for key in ("trips", "link")], [1, 3 * (256 + 32)])
+        self.assertEqual([counts[key] for key in ("trips", "link")], [1, 3 * (2 * 256 + 32)])
 
     def test_a_wrong_result_on_a_gpu_is_found(self) -> None:
         faulty = BUILD / "tests/bin/faulty_perf"
