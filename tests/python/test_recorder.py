@@ -4,6 +4,7 @@ import json
 import os
 import unittest
 import weakref
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,17 +12,17 @@ from forked import new_store, on_ranks
 from torch._C._distributed_c10d import _dump_fr_trace_json
 
 
-def start(rank, size):
+def start(rank: int, size: int) -> None:
     dist.init_process_group("switchyard", store=new_store("s"), rank=rank, world_size=size)
 
 
-def trace():
+def trace() -> Any:
     return json.loads(_dump_fr_trace_json())
 
 
 class FlightRecorder(unittest.TestCase):
     @on_ranks(3, backend=None)
-    def test_it_has_each_groups_calls(self, rank, size):
+    def test_it_has_each_groups_calls(self, rank: int, size: int) -> None:
         os.environ["TORCH_FR_BUFFER_SIZE"] = "20"
         start(rank, size)
         pair = dist.new_group([0, 2], group_desc="ends")
@@ -41,7 +42,7 @@ class FlightRecorder(unittest.TestCase):
         self.assertIsNone(world())
 
     @on_ranks(2, backend=None)
-    def test_the_call_that_failed_is_not_retired(self, rank, size):
+    def test_the_call_that_failed_is_not_retired(self, rank: int, size: int) -> None:
         os.environ["TORCH_NCCL_TRACE_BUFFER_SIZE"] = "20"
         start(rank, size)
         dist.all_reduce(torch.ones(1))

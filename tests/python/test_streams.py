@@ -1,7 +1,6 @@
 """The backend's CUDA tensors on the simulated driver. PyTorch's own CUDA code does not run here."""
 
 import os
-import os
 import unittest
 from datetime import timedelta
 from unittest import mock

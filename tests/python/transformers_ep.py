@@ -2,6 +2,7 @@
 with the whole model's, and its gradients with those under transformers' own all-to-all."""
 
 import tempfile
+from typing import Any
 
 import switchyard.moe.transformers  # noqa: F401
 import torch
@@ -10,7 +11,7 @@ from transformers import MixtralConfig, MixtralForCausalLM
 from transformers.distributed import DistributedConfig
 
 
-def step(folder, tokens, implementation, **sizes):
+def step(folder: str, tokens: torch.Tensor, implementation: str, **sizes: int) -> Any:
     config = DistributedConfig(ep_size=4, ep_implementation=implementation, **sizes)
     model = MixtralForCausalLM.from_pretrained(folder, distributed_config=config).train()
     output = model(tokens, labels=tokens)

@@ -118,8 +118,8 @@ void sw_describe_blocks(sw_gpu *gpu, const sw_call *call, bool needs_units,
         buffers[SW_INPUT].view = buffers[SW_OUTPUT].view = (sw_gpu_view){ 0 };
     if (parameter->has_private_sizes)
         return;
-    parameter->stripes = (uint32_t)sw_min(parameter->stripes,
-                                          sw_divide_up(parameter->largest, parameter->least_share));
+    parameter->stripes = (uint32_t)sw_max(
+        1, sw_min(parameter->stripes, sw_divide_up(parameter->largest, parameter->least_share)));
     if (parameter->sources != SW_RANKS_SELF &&
         sw_max(sw_divide_up(parameter->largest, parameter->stripes), parameter->least_share) >
             parameter->area.slot_size)

@@ -157,7 +157,7 @@ sw_status sw_gpu_selector_init(sw_gpu_selector *selector, const sw_gpu_machine *
     }
     stripe->domain = selector->domains;
     status = sw_selector_create(&selector->plans, stripe, rank, machine->settings->algo,
-                                          machine->settings->reproducible);
+                                machine->settings->reproducible);
     if (!status)
         sw_selector_restrict(selector->plans, machine->has_slots_for, &selector->machine);
     return status;

@@ -28,8 +28,8 @@ typedef struct {
     bool cpu_reduce;
     uint64_t staging_size; /* these two are the limits that the shapes were made for */
     unsigned blocks;
-    /* Where only some peers have slots: the nodes of its plans, how many peers on this rank's and on
-     * others may have them, and which plans keep to those. The test's context is the machine. */
+    /* Where only some peers have slots: the nodes of its plans, how many peers on this rank's and
+     * on others may have them, and which plans keep to those. The test's context is the machine. */
     int nodes, node_peers, rail_peers;
     sw_slots_test has_slots_for;
 } sw_gpu_machine;

@@ -66,9 +66,9 @@ static sw_status map_all(sw_flat *flat, CUdevice device, char *const *addresses)
 sw_status sw_flat_map(sw_flat *flat, CUdevice device, char *const *addresses, int count)
 {
     *flat = (sw_flat){ .count = count, .mappings = calloc((size_t)count, sizeof(mapping)) };
-    sw_status status =
-        flat->mappings ? map_all(flat, device, addresses) : sw_fail_memory("a window's mappings");
-
+    if (!flat->mappings)
+        return sw_fail_memory("a window's mappings");
+    sw_status status = map_all(flat, device, addresses);
     if (status)
         sw_flat_unmap(flat);
     return status;

@@ -83,7 +83,8 @@ static sw_status make_streams(sw_rank_group *group, unsigned max_blocks)
     pthread_mutex_init(&streams->lock, NULL);
     group->gpu->streams = streams;
     sw_gpu_add_client(group->gpu, &streams->client);
-    return sw_launcher_create(&streams->gpu->launcher, &streams->gpu->replays, max_blocks, group->settings.graph_mixing);
+    return sw_launcher_create(&streams->gpu->launcher, &streams->gpu->replays, max_blocks,
+                              group->settings.graph_mixing);
 }
 
 sw_status sw_streams_open(sw_rank_group *group)

@@ -78,7 +78,9 @@ static void check_cluster(int nodes, int gpus_per_node, int domain_size)
     sw_slot_sets sets = sw_slot_sets_of(&machine);
     /* The communicator and the NCCL library's signals have 2 MiB each. */
     uint64_t idle = 4 * MIB + memory_of(sets.sizes[SW_SLOTS_SMALL], &sets.machines->staging, ranks);
-    uint64_t busy = idle + (nodes > 1 ? check_large_calls(&sets, ranks - 1, domain_size > 8 ? MIB : 4 * MIB) : 0);
+    uint64_t busy =
+        idle +
+        (nodes > 1 ? check_large_calls(&sets, ranks - 1, domain_size > 8 ? MIB : 4 * MIB) : 0);
 
     printf("%d nodes of %d: %d MiB idle", nodes, gpus_per_node, (int)(idle / MIB));
     printf(nodes > 1 ? ", %d MiB busy\n" : "\n", (int)(busy / MIB));
