@@ -76,9 +76,11 @@ sw_status shim_windows_add(shim_windows *windows, sw_comm *native, const shim_gp
     if ((status = fill_slot(windows, slot, native, request, votes.on_gpu)) || !votes.on_gpu)
         return status;
     void *described;
-    if (!(status = shim_lsa_describe(native, gpu, slot->native, request->flags, &described)))
-        *request->variable = slot->described = described;
-    return status;
+    if ((status = shim_lsa_describe(native, gpu, slot->native, request->flags, &described)))
+        return status;
+    slot->described = described;
+    *request->variable = described;
+    return SW_OK;
 }
 
 uintptr_t shim_windows_number(const shim_windows *windows, ncclWindow_t win)

@@ -13,7 +13,8 @@ extern const fact our_facts[];
 
 #define FACT(value, ...) { #value, (size_t)(value) },
 #define TYPE(type) FACT(sizeof(type)) FACT(_Alignof(type))
-#define FIELD(type, field) FACT(offsetof(type, field)) FACT(sizeof(((type *)0)->field))
+#define FIELD(type, field) \
+    FACT(offsetof(type, field)) FACT(sizeof(__typeof__(((type *)0)->field)[1]))
 
 /* clang-format off */
 #define FACTS \
