@@ -152,17 +152,18 @@ def build(source: Path, vllm: Path, shm_library: Path) -> None:
         shm, *objects = pool.map(lambda job: compile_unit(source, *job), jobs)
     link(shm_library, [shm])
     link(vllm / "_C.abi3.so", objects)
-    for name in ("_C_AVX2", "_C_AVX512"):
-        (vllm / f"{name}.abi3.so").symlink_to("_C.abi3.so")
+    (vllm / "_C_AVX2.abi3.so").symlink_to("_C.abi3.so")
 
 
 def adapt(vllm: Path) -> None:
     cpu = vllm / "platforms/cpu.py"
     edit(cpu, "if cls.get_cpu_architecture() == CpuArchEnum.X86 and not HAS_TRITON:", "if False:")
     edit(cpu, "not HAS_TRITON and cls.get_cpu_architecture() != CpuArchEnum.X86", "True")
+    # The kernels are those for AVX2, whatever else the CPU has.
+    wider = re.compile(r"torch\.cpu\._is_(amx|avx512)\w*_supported\(\)")
     for path in vllm.rglob("*.py"):
-        if (has_amx := "torch.cpu._is_amx_tile_supported()") in path.read_text():
-            edit(path, has_amx, "False")
+        if wider.search(text := path.read_text()):
+            path.write_text(wider.sub("False", text))
 
 
 def main() -> None:
