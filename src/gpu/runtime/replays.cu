@@ -5,7 +5,8 @@
 
 SW_KERNEL(1) sw_replay_kernel(const sw_replay_parameters p)
 {
-    uint64_t replay = sw_load_relaxed(&p.log->replays), calls = sw_load_relaxed(&p.log->calls);
+    /* Only earlier launches of this kernel have written these. */
+    uint64_t replay = p.log->replays, calls = p.log->calls;
     uint64_t lap = (replay / SW_REPLAY_ENTRIES + 1) % (1 << SW_REPLAY_LAP_BITS);
 
     sw_store_relaxed(&p.log->entries[replay % SW_REPLAY_ENTRIES], p.entry | lap);
