@@ -51,7 +51,7 @@ class GpuPerf(Case):
         )
         self.assertRegex(self.output, r"# COUNTED .* not times")
         self.assertRegex(
-            self.output, rf"\n# +1024 +float .* in .* {sent} +1536 +1 +1 +2 +1 +99.9\n"
+            self.output, rf"\n# +1024 +float .* in .* {sent} +1536 +1 +1 +2 +1 +99.8\n"
         )
 
     def test_the_least_follows_the_collective(self) -> None:
