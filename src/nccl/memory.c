@@ -83,20 +83,6 @@ static ncclResult_t refuse_handle(const char *caller, const void *handle)
     return shim_invalid(caller, "%p is not registered with this communicator", handle);
 }
 
-static ncclResult_t remove_buffer(const char *caller, shim_comm *comm, shim_handle_kind kind,
-                                  const void *handle)
-{
-    ncclResult_t result = shim_require_alive(caller, comm);
-    shim_handle entry;
-
-    if (result != ncclSuccess || !handle)
-        return result;
-    if (!shim_handles_find(&comm->handles, kind, (uintptr_t)handle, &entry) ||
-        !shim_handles_remove(&comm->handles, kind, (uintptr_t)handle))
-        return refuse_handle(caller, handle);
-    return deregister_memory(caller, comm, &entry);
-}
-
 ncclResult_t ncclCommRegister(ncclComm_t comm_handle, void *buff, size_t size, void **handle)
 {
     SHIM_FIND(comm, comm_handle);
@@ -110,8 +96,15 @@ TWIN(ncclCommRegister);
 ncclResult_t ncclCommDeregister(ncclComm_t comm_handle, void *handle)
 {
     SHIM_FIND(comm, comm_handle);
+    ncclResult_t result = shim_require_alive(__func__, comm);
+    shim_handle entry;
 
-    return remove_buffer(__func__, comm, SHIM_REGISTRATION, handle);
+    if (result != ncclSuccess || !handle)
+        return result;
+    if (!shim_handles_find(&comm->handles, SHIM_REGISTRATION, (uintptr_t)handle, &entry) ||
+        !shim_handles_remove(&comm->handles, SHIM_REGISTRATION, (uintptr_t)handle))
+        return refuse_handle(__func__, handle);
+    return deregister_memory(__func__, comm, &entry);
 }
 TWIN(ncclCommDeregister);
 
